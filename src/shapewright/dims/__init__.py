@@ -1,0 +1,35 @@
+"""Sizes as integer expressions, what is known of them, and the conditions that they must meet."""
+
+from .conditions import Condition, Relation, at_most, equal, multiple, unequal
+from .domains import Domain, nearest_sizes, simplified
+from .expr import Atom, Dim, Expr, divide_exactly, evaluate, product, substitute, symbol, symbols_of
+from .facts import Facts
+from .parse import parse_dim
+from .text import format_shape
+
+Shape = tuple[Dim, ...]
+
+__all__ = [
+    "Atom",
+    "Condition",
+    "Dim",
+    "Domain",
+    "Expr",
+    "Facts",
+    "Relation",
+    "Shape",
+    "at_most",
+    "divide_exactly",
+    "equal",
+    "evaluate",
+    "format_shape",
+    "multiple",
+    "nearest_sizes",
+    "parse_dim",
+    "product",
+    "simplified",
+    "substitute",
+    "symbol",
+    "symbols_of",
+    "unequal",
+]

@@ -1,0 +1,138 @@
+"""Decides inequalities between dims. A proof answers True, False or None for unknown."""
+
+from __future__ import annotations
+
+import math
+
+from .expr import Atom, Dim, Expr, all_terms, common_factor, divide_exactly
+
+Interval = tuple[float, float]  # exact ints, or an infinity
+
+_INF = math.inf
+_MAX_DEPTH = 4
+
+
+def _times(a: Interval, b: Interval) -> Interval:
+    corners = [x * y if x and y else 0 for x in a for y in b]
+    return min(corners), max(corners)
+
+
+def _quotient(top: float, bottom: float) -> float:
+    if abs(top) == _INF:
+        return top
+    return top // bottom if bottom != _INF else -(top < 0)
+
+
+class Bounds:
+    """Known ranges of expressions, and what follows from them."""
+
+    def __init__(self) -> None:
+        self.ranges: dict[object, Interval] = {}
+        """Keyed by `Expr.terms`: a range holds for the expression without its constant."""
+        self._lower: dict[Expr, float] = {}
+        self._atoms: dict[Atom, Interval] = {}
+
+    def narrow(self, dim: Expr, low: float = -_INF, high: float = _INF) -> None:
+        """Records that `low <= dim <= high`."""
+        negated = -dim
+        assert isinstance(negated, Expr)
+        for expr, least, most in (dim, low, high), (negated, -high, -low):
+            known = self.ranges.get(expr.terms, (-_INF, _INF))
+            self.ranges[expr.terms] = max(known[0], least - expr.const), min(known[1], most - expr.const)
+        self.forget()
+
+    def forget(self) -> None:
+        self._lower.clear()
+        self._atoms.clear()
+
+    def lower(self, dim: Dim) -> float:
+        if isinstance(dim, int):
+            return dim
+        known = self._lower.get(dim)
+        if known is None:
+            known = self._lower[dim] = self._least(dim, 0)
+        return known
+
+    def upper(self, dim: Dim) -> float:
+        return -self.lower(-dim)
+
+    def le(self, a: Dim, b: Dim) -> bool | None:
+        """Whether `a <= b`."""
+        gap = b - a
+        if self.lower(gap) >= 0:
+            return True
+        return False if self.upper(gap) < 0 else None
+
+    def _atom(self, atom: Atom) -> Interval:
+        known = self._atoms.get(atom)
+        if known is None:
+            low, high = self._derived(atom)
+            least, most = self.ranges.get((((atom,), 1),), (low, high))
+            known = self._atoms[atom] = max(low, least), min(high, most)
+        return known
+
+    def _derived(self, atom: Atom) -> Interval:
+        if atom.kind == "symbol":
+            return 0, _INF
+        lows, highs = [self.lower(arg) for arg in atom.args], [self.upper(arg) for arg in atom.args]
+        if atom.kind == "floor":
+            if lows[1] < 0:
+                return -_INF, _INF
+            divisors = max(lows[1], 1), max(highs[1], 1)
+            corners = [_quotient(top, bottom) for top in (lows[0], highs[0]) for bottom in divisors]
+            return min(corners), max(corners)
+        if atom.kind == "min":
+            return min(lows), min(highs)
+        return (0 if atom.kind == "broadcast" and min(lows) < 1 else max(lows)), max(highs)
+
+    def _least(self, dim: Dim, depth: int) -> float:
+        if isinstance(dim, int):
+            return dim
+        total: float = 0
+        for atoms, weight in dim.terms:
+            span: Interval = (weight, weight)
+            for atom in atoms:
+                span = _times(span, self._atom(atom))
+            total += span[0]
+        total = max(total, self.ranges.get(dim.terms, (total,))[0]) + dim.const
+        if len(dim.terms) > 1 and depth < _MAX_DEPTH:
+            return max(total, self._by_elimination(dim, depth + 1))
+        return total
+
+    def _by_elimination(self, dim: Expr, depth: int) -> float:
+        """Intervals treat terms as unrelated; opening the most complex atom lets them cancel."""
+        lone = [(atoms[0], weight) for atoms, weight in dim.terms if len(atoms) == 1 and atoms[0].args]
+        if not lone:
+            return self._by_factoring(dim, depth)
+        atom, weight = max(lone, key=lambda term: term[0].weight)
+        rest = dim - weight * atom.expr
+        if atom.kind == "floor":
+            top, bottom = atom.args
+            if not isinstance(bottom, int):
+                return self._by_factoring(dim, depth)
+            scaled = self._least(bottom * rest + weight * top, depth) - max(weight, 0) * (bottom - 1)
+            return -_quotient(-scaled, bottom)
+        cases = [self._least(rest + weight * arg, depth) for arg in atom.args]
+        if atom.kind == "broadcast" and self._atom(atom)[0] < 1:
+            return min(cases)
+        return max(cases) if (atom.kind == "min") == (weight < 0) else min(cases)
+
+    def _by_factoring(self, dim: Expr, depth: int) -> float:
+        body = dim - dim.const
+        shared = common_factor(body)
+        if isinstance(shared, int):
+            return self._by_remainder(dim)
+        other = divide_exactly(body, shared)
+        assert other is not None
+        spans = [(self._least(part, depth), -self._least(-part, depth)) for part in (shared, other)]
+        return _times(spans[0], spans[1])[0] + dim.const
+
+    def _by_remainder(self, dim: Expr) -> float:
+        """`x % d` is never negative for a positive `d`, even a symbolic one."""
+        for atoms, _ in all_terms(dim):
+            for atom in atoms:
+                if atom.kind == "floor" and self.lower(atom.args[1]) >= 0:
+                    rest = dim - (atom.args[0] - atom.args[1] * atom.expr)
+                    if isinstance(rest, int):
+                        return rest
+        return -_INF

@@ -1,0 +1,67 @@
+"""What sizes must satisfy, and who asks for it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from .expr import Dim, evaluate, substitute, symbols_of
+
+
+class Relation(NamedTuple):
+    left: Dim
+    sign: Literal["==", "!=", "<="]
+    right: Dim
+
+    def holds(self, sizes: Mapping[str, int]) -> bool:
+        try:
+            gap = evaluate(self.right, sizes) - evaluate(self.left, sizes)
+        except ZeroDivisionError:
+            return False
+        return gap >= 0 if self.sign == "<=" else (gap == 0) == (self.sign == "==")
+
+    def __str__(self) -> str:
+        if isinstance(self.left, int):
+            return f"{self.right} {self.sign.replace('<', '>')} {self.left}"
+        return f"{self.left} {self.sign} {self.right}"
+
+
+def equal(a: Dim, b: Dim) -> Relation:
+    return Relation(a, "==", b)
+
+
+def unequal(a: Dim, b: Dim) -> Relation:
+    return Relation(a, "!=", b)
+
+
+def at_most(a: Dim, b: Dim) -> Relation:
+    return Relation(a, "<=", b)
+
+
+def multiple(dim: Dim, of: Dim) -> Relation:
+    return Relation(dim % of, "==", 0)
+
+
+class Condition(NamedTuple):
+    """At least one of `options` must hold. `str()` gives a Python expression."""
+
+    options: tuple[Relation, ...]
+    node: str = ""
+    """The node that asks for it, such as `Concat "up1/cat"`."""
+
+    @property
+    def symbols(self) -> frozenset[str]:
+        return symbols_of(*[side for option in self.options for side in (option.left, option.right)])
+
+    def holds(self, sizes: Mapping[str, int]) -> bool:
+        return any(option.holds(sizes) for option in self.options)
+
+    def substituted(self, values: Mapping[str, Dim]) -> Condition:
+        options = [
+            Relation(substitute(left, values), sign, substitute(right, values))
+            for left, sign, right in self.options
+        ]
+        return Condition(tuple(options), self.node)
+
+    def __str__(self) -> str:
+        return " or ".join(map(str, self.options)) or "False"

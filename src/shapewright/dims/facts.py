@@ -1,0 +1,244 @@
+"""What is known of a model's symbols: it grows as conditions are required."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+
+from ..errors import ShapeError
+from .bounds import Bounds
+from .conditions import Condition, Relation, at_most, equal
+from .expr import (
+    Atom,
+    Dim,
+    Expr,
+    Kind,
+    combine,
+    evaluate,
+    flattened,
+    from_term,
+    map_atoms,
+    symbol,
+)
+
+_LARGEST = 1 << 62
+
+
+class Facts(Bounds):
+    """Proofs and simplifications that hold wherever every required condition does."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.conditions: dict[tuple[Relation, ...], Condition] = {}
+        self.opaque: dict[str, tuple[str, Dim | None]] = {}
+        """Symbols that are no input dims: the node that made each, and its upper bound."""
+        self.order: dict[str, int] = {}
+        """Input symbols by first appearance. Of two equal ones, the earlier is kept."""
+        self.asker: object = ""
+        """Its `str()` is recorded with each new condition."""
+        self._aliases: dict[str, Dim] = {}
+        self._exact_floors: set[Atom] = set()
+        self._simple: dict[Expr, Dim] = {}
+
+    def forget(self) -> None:
+        super().forget()
+        self._simple.clear()
+
+    def branch(self) -> Facts:
+        """A copy for code that may not run, whose conditions must not leak out."""
+        copy = Facts()
+        copy.opaque, copy.order = self.opaque, self.order
+        copy.ranges, copy._aliases = dict(self.ranges), dict(self._aliases)
+        copy._exact_floors = set(self._exact_floors)
+        return copy
+
+    def fresh(self, stem: str = "unknown", at_most: Dim | None = None) -> Expr:
+        """A new symbol for a size that the input shapes do not determine."""
+        name = f"{stem}_{len(self.opaque)}"
+        while name in self.order:
+            name += "_"
+        self.opaque[name] = str(self.asker), at_most
+        if at_most is not None:
+            slack = at_most - symbol(name)
+            assert isinstance(slack, Expr)
+            self.narrow(slack, low=0)
+            self.narrow(symbol(name), high=self.upper(at_most))
+        return symbol(name)
+
+    def eq(self, a: Dim, b: Dim) -> bool | None:
+        if a == b:
+            return True
+        gap = self.simplify(a - b)
+        if isinstance(gap, int):
+            return gap == 0
+        low = self.lower(gap)
+        if low > 0 or self.upper(gap) < 0:
+            return False
+        return True if low == 0 and self.upper(gap) == 0 else None
+
+    def decide(self, relation: Relation) -> bool | None:
+        left, sign, right = relation
+        if sign == "<=":
+            return self.le(0, self.simplify(right - left))
+        same = self.eq(left, right)
+        return None if same is None else same == (sign == "==")
+
+    def min(self, *dims: Dim) -> Dim:
+        return self._extreme("min", dims)
+
+    def max(self, *dims: Dim) -> Dim:
+        return self._extreme("max", dims)
+
+    def _extreme(self, kind: Kind, dims: tuple[Dim, ...]) -> Dim:
+        sign = 1 if kind == "max" else -1
+
+        def beats(a: Dim, b: Dim) -> bool:
+            return self.lower(sign * (a - b)) >= 0
+
+        kept: list[Dim] = []
+        for dim in flattened(kind, dims):
+            if not any(beats(other, dim) for other in kept):
+                kept = [other for other in kept if not beats(dim, other)] + [dim]
+        return kept[0] if len(kept) == 1 else combine(kind, kept)
+
+    def broadcast(self, *dims: Dim) -> Dim:
+        """The size that compatible `dims` broadcast to. It requires nothing."""
+        flat = [dim for dim in flattened("broadcast", dims) if dim != 1]
+        for dim in flat:
+            if self.lower(dim) > 1:
+                return next((other for other in flat if isinstance(other, int)), dim)
+        if len(flat) > 1 and all(self.lower(dim) >= 1 for dim in flat):
+            return self.max(*flat)
+        return combine("broadcast", flat)
+
+    def simplify(self, dim: Dim) -> Dim:
+        """The shortest known form of `dim`."""
+        if isinstance(dim, int):
+            return dim
+        known = self._simple.get(dim)
+        if known is None:
+            plain = not self._aliases and dim.weight == sum([len(atoms) for atoms, _ in dim.terms])
+            known = dim if plain else self._cancelled(map_atoms(dim, self._simple_atom))
+            self._simple[dim] = known
+        return known
+
+    def _simple_atom(self, atom: Atom) -> Dim:
+        if atom.kind == "symbol":
+            return self.simplify(self._aliases[atom.name]) if atom.name in self._aliases else atom.expr
+        args = tuple([self.simplify(arg) for arg in atom.args])
+        if atom.kind == "floor":
+            return atom.expr if args == atom.args or args[1] == 0 else args[0] // args[1]
+        return self.broadcast(*args) if atom.kind == "broadcast" else self._extreme(atom.kind, args)
+
+    def _cancelled(self, dim: Dim) -> Dim:
+        """`d*(x//d)` is `x` once `d` is known to divide `x`."""
+        if isinstance(dim, int) or not self._exact_floors:
+            return dim
+        for atoms, weight in dim.terms:
+            for index, atom in enumerate(atoms):
+                if atom in self._exact_floors and weight % atom.args[1] == 0:
+                    others = from_term(atoms[:index] + atoms[index + 1 :]) * (weight // atom.args[1])
+                    return self._cancelled(dim - from_term(atoms, weight) + others * atom.args[0])
+        return dim
+
+    def require(self, *options: Relation, what: str = "") -> None:
+        """From here on, one of `options` holds. `what` words the error if none can."""
+        if options in self.conditions:
+            return
+        possible = []
+        for option in options:
+            verdict = self.decide(option)
+            if verdict:
+                return
+            if verdict is None:
+                possible.append(option)
+        if not possible:
+            needed = " or ".join(f"{left} {sign} {right}" for left, sign, right in options)
+            raise ShapeError(f"needs {what}: {needed} is false" if what else f"needs {needed}")
+        self.conditions[options] = Condition(tuple(possible), str(self.asker))
+        if len(possible) == 1:
+            self.assume(possible[0])
+
+    def assume(self, relation: Relation) -> None:
+        """Takes `relation` as true without recording a condition."""
+        gap = self.simplify(relation.right - relation.left)
+        if isinstance(gap, int):
+            return
+        if relation.sign == "==":
+            self._assume_zero(gap)
+        elif relation.sign == "<=":
+            self._assume_nonnegative(gap)
+        elif self.lower(gap) == 0:
+            self._assume_nonnegative(gap - 1)
+        elif self.upper(gap) == 0:
+            self._assume_nonnegative(-gap - 1)
+
+    def _assume_zero(self, gap: Expr) -> None:
+        lone = [(atoms[0], weight) for atoms, weight in gap.terms if len(atoms) == 1]
+        lone.sort(key=lambda term: -self.order.get(term[0].name, _LARGEST))
+        for atom, weight in lone:
+            rest = gap - weight * atom.expr
+            if atom.kind == "floor" and abs(weight) == atom.args[1]:
+                if rest == (-atom.args[0] if weight > 0 else atom.args[0]):
+                    self._exact_floors.add(atom)
+            elif atom.kind == "symbol" and abs(weight) == 1 and isinstance(rest, Expr):
+                value = -weight * rest
+                # An input dim is never rewritten in terms of a size that depends on data.
+                hides = atom.name not in self.opaque and any(name in self.opaque for name in rest.symbols)
+                if atom.name not in rest.symbols and not hides and self.lower(value) >= 0:
+                    self.assume(at_most(int(self.lower(atom.expr)), value))
+                    self._aliases[atom.name] = value
+                    break
+        self._assume_nonnegative(gap)
+        self._assume_nonnegative(-gap)
+
+    def _assume_nonnegative(self, dim: Dim) -> None:
+        if isinstance(dim, int):
+            return
+        self.narrow(dim, low=0)
+        (atoms, weight), *others = dim.terms
+        if not others and weight > 0 > dim.const and all(self.lower(atom.expr) >= 0 for atom in atoms):
+            for atom in atoms:
+                self.narrow(atom.expr, low=1)
+                if atom.args and len(atoms) > 1:
+                    self._assume_nonnegative(atom.expr - 1)
+        if not others and len(atoms) == 1 and atoms[0].kind == ("min" if weight > 0 else "max"):
+            for arg in atoms[0].args:
+                self._assume_nonnegative(weight * arg + dim.const)
+        elif len(dim.symbols) == 1:
+            self._bound_symbol(dim)
+
+    def _bound_symbol(self, dim: Expr) -> None:
+        (name,) = dim.symbols
+        if is_rising(dim):
+            least = bisect_left(range(_LARGEST), True, key=lambda n: evaluate(dim, {name: n}) >= 0)
+            self.narrow(symbol(name), low=least)
+        elif is_rising(-dim):
+            beyond = bisect_left(range(_LARGEST), True, key=lambda n: evaluate(dim, {name: n}) < 0)
+            if beyond < _LARGEST:
+                self.narrow(symbol(name), high=beyond - 1)
+
+    def require_equal(self, a: Dim, b: Dim, what: str = "equal sizes") -> Dim:
+        """Requires `a == b`, and returns the plainer of the two."""
+        if a == b:
+            return a
+        self.require(equal(a, b), what=what)
+        return min(self.simplify(a), self.simplify(b), key=self._complexity)
+
+    def _complexity(self, dim: Dim) -> tuple[bool, int]:
+        if isinstance(dim, int):
+            return False, 0
+        return any(name in self.opaque for name in dim.symbols), dim.weight
+
+
+def is_rising(dim: Dim) -> bool:
+    """Whether `dim` never falls when a symbol grows."""
+    if isinstance(dim, int):
+        return True
+    for atoms, weight in dim.terms:
+        if weight < 0 or (len(atoms) > 1 and any(atom.args for atom in atoms)):
+            return False
+        for atom in atoms:
+            by_constant = atom.kind != "floor" or isinstance(atom.args[1], int)
+            if atom.kind == "broadcast" or not by_constant or not all(map(is_rising, atom.args)):
+                return False
+    return True

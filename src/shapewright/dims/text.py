@@ -1,0 +1,84 @@
+"""Dims as short Python expressions."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+from .expr import Atom, Dim, Expr, all_terms
+
+_PLAIN_NAME = re.compile(r"[\w.]+")
+
+
+def format_shape(shape: Iterable[object] | None) -> str:
+    return "[...]" if shape is None else f"[{', '.join(map(str, shape))}]"
+
+
+@lru_cache(maxsize=1 << 12)
+def format_dim(dim: Dim) -> str:
+    if isinstance(dim, int):
+        return str(dim)
+    if dim.name:
+        return dim.name
+    remainders, rest = _remainders(dim)
+    parts = _parts(rest) + remainders
+    parts.sort(key=lambda part: part[0] < 0)
+    text = ""
+    for weight, factors in parts:
+        if abs(weight) != 1 or not factors:
+            factors = [str(abs(weight)), *factors]
+        # Unary minus binds tighter than // and %.
+        bare = len(factors) == 1 and (weight > 0 or text)
+        body = "*".join(f"({f[1:]})" if f[0] == "\0" and not bare else f.lstrip("\0") for f in factors)
+        text += (" - " if text else "-") + body if weight < 0 else (" + " if text else "") + body
+    return text
+
+
+def _remainders(dim: Expr) -> tuple[list[tuple[int, list[str]]], Dim]:
+    """Spells `x - d*(x//d)` as `x % d` wherever that is shorter."""
+    found = []
+    rest: Dim = dim
+    for atoms, weight in dim.terms:
+        if len(atoms) > 1 or atoms[0].kind != "floor":
+            continue
+        top, bottom = atoms[0].args
+        if isinstance(bottom, int) and not weight % bottom:
+            times = -weight // bottom
+            shorter = rest - times * (top - bottom * atoms[0].expr)
+            if _length(shorter) < _length(rest) - 1:
+                found.append((times, [f"\0{_operand(top)} % {bottom}"]))
+                rest = shorter
+    return found, rest
+
+
+def _length(dim: Dim) -> int:
+    return len(dim.terms) if isinstance(dim, Expr) else 0
+
+
+def _parts(dim: Dim) -> list[tuple[int, list[str]]]:
+    if isinstance(dim, Expr) and dim.const:
+        atom = getattr(dim - dim.const, "atom", None)
+        if atom and atom.kind == "floor" and isinstance(atom.args[1], int) and atom.args[0].const:
+            return [(1, [f"\0{_operand(atom.args[0] + dim.const * atom.args[1])}//{atom.args[1]}"])]
+    return [(weight, [_factor(atom) for atom in atoms]) for atoms, weight in all_terms(dim)]
+
+
+def _factor(atom: Atom) -> str:
+    """A leading NUL marks text that needs brackets inside a product."""
+    if atom.kind == "symbol":
+        return atom.name if _PLAIN_NAME.fullmatch(atom.name) else f"({atom.name})"
+    if atom.kind == "floor":
+        return f"\0{_operand(atom.args[0])}//{_operand(atom.args[1])}"
+    args = ", ".join(map(format_dim, atom.args))
+    if atom.kind == "broadcast":
+        return f"max({args})*min({args}, 1)"
+    return f"{atom.kind}({args})"
+
+
+def _operand(dim: Dim) -> str:
+    if isinstance(dim, int):
+        return str(dim) if dim >= 0 else f"({dim})"
+    if dim.atom and dim.atom.kind in ("symbol", "min", "max"):
+        return _factor(dim.atom)
+    return f"({format_dim(dim)})"
