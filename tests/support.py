@@ -1,0 +1,36 @@
+"""What tests share: small models from text, and onnxruntime as the oracle."""
+
+import numpy as np
+import onnx
+import onnxruntime
+
+
+def model(text, opset=18, ir=9, domains=(), **arrays):
+    """A model from ONNX's text syntax, starting at the graph's signature. `arrays` become initializers."""
+    imports = ", ".join([f'"": {opset}', *(f'"{domain}": 1' for domain in domains)])
+    proto = onnx.parser.parse_model(f"<ir_version: {ir}, opset_import: [{imports}]> g {text}")
+    for name, array in arrays.items():
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))
+    return proto
+
+
+def run(source, /, **feeds):
+    """The outputs of a proto, a path or a result in onnxruntime, with its optimiser off."""
+    if hasattr(source, "to_proto"):
+        source = source.to_proto()
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.intra_op_num_threads = 1
+    content = source.SerializeToString() if isinstance(source, onnx.ModelProto) else str(source)
+    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"]).run(None, feeds)
+
+
+def floats(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
+
+
+def ops(source):
+    """The op types of the main graph, in order, without Constant."""
+    proto = source.to_proto() if hasattr(source, "to_proto") else source
+    return [node.op_type for node in proto.graph.node if node.op_type != "Constant"]
