@@ -9,6 +9,10 @@ from ..dims import Dim, Shape, format_shape
 from . import dtypes
 
 
+class Unknown(Exception):
+    """A rank or a value that a rule needs is not known. The engine then falls back on less."""
+
+
 class Scaled(NamedTuple):
     """The float `dim * factor`: a size after a Cast to float and some arithmetic."""
 
@@ -16,7 +20,8 @@ class Scaled(NamedTuple):
     factor: Fraction
 
 
-Scalar: TypeAlias = "Dim | float | Scaled"
+Scalar: TypeAlias = "Dim | float | Scaled | None"
+"""One element of a small tensor; None if it is unknown."""
 
 
 class Declared(NamedTuple):
@@ -30,7 +35,7 @@ class Declared(NamedTuple):
 
 
 class Info(NamedTuple):
-    """What inference proved of a value. Equal infos do not mean equal values, unless `data` is set."""
+    """What inference proved of a value. Equal infos mean equal values only if they are `known`."""
 
     dtype: int = dtypes.UNDEFINED
     shape: Shape | None = None
@@ -41,11 +46,19 @@ class Info(NamedTuple):
     """Empty for a tensor, else "sequence", "optional", "optional sequence" or "other" (such as a map)."""
     items: tuple[Info, ...] | None = None
     """A container's content, if its length is known."""
+    extent: tuple[Dim, Dim] | None = None
+    """The least and the greatest element of an integer tensor. Both occur, unless it is empty."""
+
+    @property
+    def known(self) -> bool:
+        """Whether every element is known."""
+        return self.data is not None and None not in self.data
 
     @property
     def dims(self) -> Shape:
         """The shape of a value whose rank is known."""
-        assert self.shape is not None
+        if self.shape is None:
+            raise Unknown
         return self.shape
 
     @property
@@ -54,6 +67,11 @@ class Info(NamedTuple):
 
     def with_shape(self, *dims: Dim) -> Info:
         return Info(self.dtype, dims)
+
+    def regrouped(self, shape: Shape) -> Info:
+        """The same elements in the same order."""
+        data = self.data if self.data is not None and all(type(dim) is int for dim in shape) else None
+        return Info(self.dtype, shape, data, "", None, self.extent)
 
     def __str__(self) -> str:
         tensor = f"{dtypes.name_of(self.dtype)}{format_shape(self.shape)}"

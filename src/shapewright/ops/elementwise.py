@@ -1,0 +1,137 @@
+"""Ops that work on each element alone, with broadcasting."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from ..dims import Dim, Shape
+from ..graph import Info, Scalar, dtypes
+from . import scalars
+from .call import Op, elements, small_count
+from .lanes import Lane, broadcasting
+from .registry import Param, lane_rule, shape_rule
+
+UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu
+    HardSigmoid HardSwish LeakyRelu Log Mish Neg Not Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh
+    Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu""".split()  # noqa: SIM905
+ARITHMETIC = """Add Sub Mul Div Mod Pow Min Max Sum Mean And Or Xor BitShift BitwiseAnd BitwiseOr
+    BitwiseXor""".split()  # noqa: SIM905
+COMPARISONS = ["Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"]
+POINTWISE = frozenset(
+    [*UNARY, *ARITHMETIC, *COMPARISONS, "Where", "Cast", "Identity", "IsNaN", "IsInf", "PRelu", "Clip"]
+)
+
+
+def _each(function: Callable[..., Scalar], dtype: int, shape: Shape, inputs: tuple[Info, ...]) -> Info:
+    count = small_count(shape)
+    if count is None:
+        return Info(dtype, shape)
+    columns = []
+    for x in inputs:
+        data = elements(x)
+        if len(data) == 1:
+            data *= count
+        elif len(data) != count:
+            data = tuple(np.broadcast_to(scalars.as_array(data, x.dims), shape).flat)  # type: ignore[arg-type]
+        columns.append(data)
+    results = tuple([scalars.rounded(function(*args), dtype) for args in zip(*columns)])
+    return Info(dtype, shape, None if results and results.count(None) == count else results)
+
+
+@shape_rule("Identity")
+def identity(op: Op, x: Info) -> Info:
+    return x
+
+
+@shape_rule(*UNARY)
+def unary(op: Op, x: Info) -> Info:
+    if x.data is None or op.name not in scalars.COMPUTED:
+        return Info(x.dtype, x.shape)
+    return _each(partial(scalars.compute, op.facts, op.name), x.dtype, x.dims, (x,))
+
+
+@shape_rule(*ARITHMETIC, *COMPARISONS)
+def binary(op: Op, *inputs: Info) -> Info:
+    first = inputs[0]
+    dtype = dtypes.BOOL if op.name in COMPARISONS else first.dtype or (op.name != "Pow") * inputs[-1].dtype
+    if op.opset < 7 and op.attr("broadcast"):
+        return Info(dtype, first.shape)
+    if any(x.shape is None for x in inputs):
+        return Info(dtype)
+    shape = op.broadcast(*[x.dims for x in inputs])
+    if op.name not in scalars.COMPUTED or any(x.data is None for x in inputs):
+        return Info(dtype, shape, extent=_shifted_extent(op.name, inputs))
+    name = "fmod" if op.attr("fmod") else op.name
+    return _each(partial(scalars.compute, op.facts, name), dtype, shape, inputs)
+
+
+def _shifted_extent(name: str, inputs: tuple[Info, ...]) -> tuple[Dim, Dim] | None:
+    if name not in ("Add", "Sub"):
+        return None
+    a, b = inputs if inputs[0].extent or name == "Sub" else inputs[::-1]
+    if a.extent is None or b.data is None or len(b.data) != 1 or not isinstance(b.data[0], scalars.DIM):
+        return None
+    shift = b.data[0] if name == "Add" else -b.data[0]
+    return a.extent[0] + shift, a.extent[1] + shift
+
+
+@shape_rule("Where")
+def where(op: Op, condition: Info, a: Info, b: Info) -> Info:
+    dtype = a.dtype or b.dtype
+    if None in (condition.shape, a.shape, b.shape):
+        return Info(dtype)
+    shape = op.broadcast(condition.dims, a.dims, b.dims)
+    if a.data is None and b.data is None:
+        return Info(dtype, shape)
+    return _each(scalars.choose, dtype, shape, (condition, a, b))
+
+
+@shape_rule("Cast", "CastLike")
+def cast(op: Op, x: Info, like: Info | None = None) -> Info:
+    to = op.attr("to") if like is None else like.dtype
+    if isinstance(to, str):
+        to = getattr(dtypes, to.upper())
+    if x.data is None:
+        return Info(to, x.shape, extent=x.extent if to in (dtypes.INT64, dtypes.INT32) else None)
+    return _each(lambda value: scalars.cast(op.facts, value, to), to, x.dims, (x,))
+
+
+@shape_rule("IsNaN", "IsInf")
+def predicate(op: Op, x: Info) -> Info:
+    return Info(dtypes.BOOL, x.shape)
+
+
+@shape_rule("Clip", min=Param(1, 11), max=Param(2, 11))
+def clip(op: Op, x: Info, *_: Info | None) -> Info:
+    if x.data is None:
+        return Info(x.dtype, x.shape)
+
+    def clipped(value: Scalar) -> Scalar:
+        for limit, name in ("min", "Max"), ("max", "Min"):
+            if op.has(limit):
+                value = scalars.compute(op.facts, name, value, op.entries(limit)[0])
+        return value
+
+    return _each(clipped, x.dtype, x.dims, (x,))
+
+
+@shape_rule("PRelu", same_type=True)
+def prelu(op: Op, x: Info, slope: Info) -> Info:
+    return Info(x.dtype, op.broadcast(x.dims, slope.dims) if op.opset >= 7 else x.shape)
+
+
+@lane_rule(*UNARY, "Identity", "Cast", "CastLike", "IsNaN", "IsInf", "Clip")
+def first_input_lanes(op: Op, *_: Info | None) -> Iterator[Lane]:
+    return broadcasting(op, data=[0])
+
+
+@lane_rule(*ARITHMETIC, *COMPARISONS, "Where", "PRelu")
+def all_input_lanes(op: Op, *inputs: Info) -> Iterator[Lane]:
+    if op.opset >= 7 or not (op.attr("broadcast") or op.name == "PRelu"):
+        for lane in broadcasting(op):
+            yield lane if op.opset >= 8 or (op.opset == 7 and len(inputs) == 2) else lane._replace(broadcasts=())
+    elif op.attr("axis", inputs[0].rank - inputs[1].rank) > 0 or op.name == "PRelu":
+        yield Lane((0, None), (0,))

@@ -1,0 +1,120 @@
+"""Ops that join, split or pad along axes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..dims import Dim
+from ..errors import ShapeError
+from ..graph import Info, dtypes
+from .call import Op, elements, small_count
+from .creation import requested_size
+from .lanes import Lane, other_axes, setting
+from .registry import Param, lane_rule, shape_rule
+from .scalars import as_array, from_array
+
+
+@shape_rule("Concat")
+def concat(op: Op, *inputs: Info) -> Info:
+    dtype = max(x.dtype for x in inputs)
+    ranked = [x for x in inputs if x.shape is not None]
+    if not ranked:
+        return Info(dtype)
+    # onnxruntime skips the checks for an empty input.
+    filled = [x for x in ranked if 0 not in x.dims] or ranked[:1]
+    dims = list(filled[0].dims)
+    axis = op.axis(len(dims), 1)
+    for x in filled[1:]:
+        for index, dim in enumerate(op.shape_of(x, len(dims))):
+            if index != axis:
+                dims[index] = op.equal(dims[index], dim, f"equal sizes on axis {index}")
+    total: Dim = sum(x.dims[axis] for x in ranked if x.rank == len(dims))
+    dims[axis] = total if len(ranked) == len(inputs) else total + op.fresh()
+    shape = tuple(dims)
+    if small_count(shape) is None or all(x.data is None for x in inputs):
+        return Info(dtype, shape)
+    if axis == 0:
+        return Info(dtype, shape, tuple([value for x in filled for value in elements(x)]))
+    return from_array(dtype, np.concatenate([as_array(elements(x), x.dims) for x in filled], axis))
+
+
+@lane_rule("Concat")
+def concat_lanes(op: Op, *inputs: Info) -> Iterator[Lane]:
+    axis = op.axis(inputs[0].rank, 1)
+    return other_axes(op, [axis], range(len(inputs)), new=setting(axis=axis + 1))
+
+
+def split_sizes(op: Op, whole: Dim) -> list[Dim]:
+    count = op.output_count
+    if op.has("split") and op.sizes("split"):
+        sizes = [requested_size(op, size) for size in op.sizes("split")]
+        if len(sizes) != count:
+            raise ShapeError(f"has {len(sizes)} sizes for {count} outputs")
+        op.equal(whole, sum(sizes), "parts that add up to the axis")
+        return sizes
+    if not op.has("num_outputs"):
+        op.multiple(whole, count, f"an axis that splits into {count} equal parts")
+        return [whole // count] * count
+    part = (whole + count - 1) // count
+    last = op.facts.simplify(whole - part * (count - 1))
+    op.at_most(1, last, f"an axis that is long enough for {count} parts")
+    return [part] * (count - 1) + [last]
+
+
+@shape_rule("Split", same_type=True, split=Param(1, 13))
+def split(op: Op, x: Info, *_: Info | None) -> list[Info]:
+    axis = op.axis(x.rank)
+    sizes = split_sizes(op, x.dims[axis])
+    if x.data is not None and all(isinstance(size, int) for size in sizes):
+        parts = np.split(as_array(x.data, x.dims), np.cumsum(sizes)[:-1], axis)  # type: ignore[arg-type]
+        return [from_array(x.dtype, part) for part in parts]
+    return [x.with_shape(*x.dims[:axis], size, *x.dims[axis + 1 :]) for size in sizes]
+
+
+@lane_rule("Split")
+def split_lanes(op: Op, x: Info, *_: Info | None) -> Iterator[Lane]:
+    axis = op.axis(x.rank)
+    return other_axes(op, [axis], new=setting(axis=axis + 1))
+
+
+def padding(op: Op, rank: int) -> dict[int, tuple[Dim | None, Dim | None]]:
+    """What a Pad adds before and after each axis that it changes."""
+    axes, pads = op.axes(rank, range(rank)), op.sizes("paddings" if op.opset < 2 else "pads")
+    if len(pads) != 2 * len(axes):
+        raise ShapeError(f"has {len(pads)} pads for {len(axes)} axes")
+    return {axis: pair for axis, pair in zip(axes, zip(pads, pads[len(axes) :])) if pair != (0, 0)}
+
+
+@shape_rule("Pad", same_type=True, pads=Param(1, 11), value=Param(2, 11), axes=Param(3, 18))
+def pad(op: Op, x: Info, *_: Info | None) -> Info:
+    dims, mode = list(x.dims), op.attr("mode", "constant")
+    pads = padding(op, x.rank)
+    for axis, (before, after) in pads.items():
+        if before is None or after is None:
+            dims[axis] = op.fresh()
+            continue
+        if mode == "reflect":
+            kept = dims[axis] + op.facts.min(before, 0) + op.facts.min(after, 0)
+            op.at_most(op.facts.max(before, after, 0) + 1, kept, "an axis longer than its reflected padding")
+        dims[axis] = requested_size(op, dims[axis] + before + after)
+    widths = [pads.get(axis, (0, 0)) for axis in range(x.rank)]
+    plain = all(isinstance(width, int) and width >= 0 for pair in widths for width in pair)
+    if x.data and x.rank and plain and mode == "constant" and x.dtype == dtypes.INT64 and small_count(tuple(dims)):
+        padded = as_array(op.entries("value", (0,)) * (small_count(tuple(dims)) or 0), tuple(dims))
+        padded[tuple(slice(w[0], w[0] + n) for w, n in zip(widths, x.dims))] = as_array(x.data, x.dims)  # type: ignore[operator]
+        return from_array(x.dtype, padded)
+    return x.with_shape(*dims)
+
+
+@lane_rule("Pad")
+def pad_lanes(op: Op, x: Info, *_: Info | None) -> Iterator[Lane]:
+    padded = padding(op, x.rank)
+    if op.has("axes"):
+        new = setting(axes=tuple([axis + 1 for axis in op.axes(x.rank)]))
+    else:
+        pads = op.sizes("pads")
+        new = setting(pads=(0, *pads[: x.rank], 0, *pads[x.rank :]))
+    known = op.has("axes") or (op.opset > 1 and None not in op.sizes("pads"))
+    return other_axes(op, padded, new=new if known else None)

@@ -1,0 +1,55 @@
+"""The tables of what is known of each operator. A family fills them, in its own module."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from ..graph import Info
+
+if TYPE_CHECKING:
+    from .lanes import Lane
+
+Rule = Callable[..., "Info | Sequence[Info]"]
+LaneRule = Callable[..., Iterable["Lane"]]
+_Rule = TypeVar("_Rule", bound=Rule)
+_LaneRule = TypeVar("_LaneRule", bound=LaneRule)
+
+
+class Param(NamedTuple):
+    """A setting that is input number `index` from opset `since` on, and an attribute before."""
+
+    index: int
+    since: int = 1
+
+
+RULES: dict[str, Rule] = {}
+LANES: dict[str, LaneRule] = {}
+PARAMS: dict[str, dict[str, Param]] = {}
+SAME_TYPE: set[str] = set()
+"""Ops whose outputs all have the element type of their first input."""
+
+
+def shape_rule(*ops: str, same_type: bool = False, **params: Param) -> Callable[[_Rule], _Rule]:
+    """Registers `rule(op, *inputs) -> outputs`. An omitted input is None; spare outputs are dropped."""
+
+    def register(rule: _Rule) -> _Rule:
+        for op in ops:
+            RULES[op] = rule
+            if params:
+                PARAMS[op] = params
+            if same_type:
+                SAME_TYPE.add(op)
+        return rule
+
+    return register
+
+
+def lane_rule(*ops: str) -> Callable[[_LaneRule], _LaneRule]:
+    """Registers `rule(op, *inputs) -> lanes`. It runs after inference, so `op.outputs` is set."""
+
+    def register(rule: _LaneRule) -> _LaneRule:
+        LANES.update(dict.fromkeys(ops, rule))
+        return rule
+
+    return register
