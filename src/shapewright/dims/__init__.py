@@ -1,10 +1,11 @@
 """Sizes as integer expressions, what is known of them, and the conditions that they must meet."""
 
 from .conditions import Condition, Relation, at_most, equal, multiple, unequal
-from .domains import Domain, nearest_sizes, simplified
+from .domains import Domain
 from .expr import Atom, Dim, Expr, divide_exactly, evaluate, product, substitute, symbol, symbols_of
 from .facts import Facts
 from .parse import parse_dim
+from .solving import nearest_sizes, simplified
 from .text import format_shape
 
 Shape = tuple[Dim, ...]

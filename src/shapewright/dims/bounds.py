@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 
-from .expr import Atom, Dim, Expr, all_terms, common_factor, divide_exactly
+from .expr import Atom, Dim, Expr, Monomial, common_factor, divide_exactly, primitive
 
 Interval = tuple[float, float]  # exact ints, or an infinity
 
 _INF = math.inf
+_HUGE = 1 << 512  # a wider int would overflow on meeting an infinity
 _MAX_DEPTH = 4
+_MAX_LIMITS = 3
 
 
 def _times(a: Interval, b: Interval) -> Interval:
     corners = [x * y if x and y else 0 for x in a for y in b]
-    return min(corners), max(corners)
+    low, high = min(corners), max(corners)
+    return -_INF if low < -_HUGE else min(low, _HUGE), _INF if high > _HUGE else max(high, -_HUGE)
 
 
 def _quotient(top: float, bottom: float) -> float:
@@ -27,19 +30,30 @@ class Bounds:
     """Known ranges of expressions, and what follows from them."""
 
     def __init__(self) -> None:
-        self.ranges: dict[object, Interval] = {}
-        """Keyed by `Expr.terms`: a range holds for the expression without its constant."""
+        self._minima: dict[Dim, float] = {}
+        """The least value of each sum, kept in its primitive form."""
+        self._limits: dict[Monomial, tuple[Expr, ...]] = {}
+        """For a product of symbols, the latest sums that subtract it and are never negative."""
         self._lower: dict[Expr, float] = {}
         self._atoms: dict[Atom, Interval] = {}
 
     def narrow(self, dim: Expr, low: float = -_INF, high: float = _INF) -> None:
         """Records that `low <= dim <= high`."""
-        negated = -dim
-        assert isinstance(negated, Expr)
-        for expr, least, most in (dim, low, high), (negated, -high, -low):
-            known = self.ranges.get(expr.terms, (-_INF, _INF))
-            self.ranges[expr.terms] = max(known[0], least - expr.const), min(known[1], most - expr.const)
+        for expr, least in (dim, low), (-dim, -high):
+            assert isinstance(expr, Expr)
+            body, least = primitive(expr), -_quotient(expr.const - least, expr.content)
+            if least > self._minima.get(body, -_INF):
+                self._minima[body] = least
+                self._note_limits(body - int(least))
         self.forget()
+
+    def _note_limits(self, slack: Dim) -> None:
+        assert isinstance(slack, Expr)
+        # Symbols only: the range of any other atom would come to depend on itself.
+        if len(slack.terms) > 1 and is_polynomial(slack):
+            for atoms, weight in slack.terms:
+                if weight == -1:
+                    self._limits[atoms] = (slack, *self._limits.get(atoms, ()))[:_MAX_LIMITS]
 
     def forget(self) -> None:
         self._lower.clear()
@@ -67,7 +81,7 @@ class Bounds:
         known = self._atoms.get(atom)
         if known is None:
             low, high = self._derived(atom)
-            least, most = self.ranges.get((((atom,), 1),), (low, high))
+            least, most = self._minima.get(atom.expr, low), -self._minima.get(-atom.expr, -high)
             known = self._atoms[atom] = max(low, least), min(high, most)
         return known
 
@@ -88,16 +102,28 @@ class Bounds:
     def _least(self, dim: Dim, depth: int) -> float:
         if isinstance(dim, int):
             return dim
+        if dim.content > 1:
+            scaled = _times((self._least(primitive(dim), depth), _INF), (dim.content, dim.content))
+            return scaled[0] + dim.const
         total: float = 0
         for atoms, weight in dim.terms:
             span: Interval = (weight, weight)
             for atom in atoms:
                 span = _times(span, self._atom(atom))
             total += span[0]
-        total = max(total, self.ranges.get(dim.terms, (total,))[0]) + dim.const
+        total = max(total, self._minima.get(primitive(dim), total)) + dim.const
         if len(dim.terms) > 1 and depth < _MAX_DEPTH:
-            return max(total, self._by_elimination(dim, depth + 1))
+            total = max(total, self._by_elimination(dim, depth + 1))
+        if self._limits and depth < 2:
+            total = max(total, self._by_limits(dim, depth + 1))
         return total
+
+    def _by_limits(self, dim: Expr, depth: int) -> float:
+        """Taking away a sum that is never negative can only lower `dim`, and may cancel a term."""
+        for atoms, weight in dim.terms:
+            if weight < 0 and atoms in self._limits:
+                return max([self._least(dim + weight * slack, depth) for slack in self._limits[atoms]])
+        return -_INF
 
     def _by_elimination(self, dim: Expr, depth: int) -> float:
         """Intervals treat terms as unrelated; opening the most complex atom lets them cancel."""
@@ -125,14 +151,21 @@ class Bounds:
         other = divide_exactly(body, shared)
         assert other is not None
         spans = [(self._least(part, depth), -self._least(-part, depth)) for part in (shared, other)]
-        return _times(spans[0], spans[1])[0] + dim.const
+        return max(_times(spans[0], spans[1])[0] + dim.const, self._by_remainder(dim))
 
     def _by_remainder(self, dim: Expr) -> float:
-        """`x % d` is never negative for a positive `d`, even a symbolic one."""
-        for atoms, _ in all_terms(dim):
+        """`x % d` lies from 0 to `d - 1` for a positive `d`, even a symbolic one."""
+        for atoms, _ in dim.terms:
             for atom in atoms:
                 if atom.kind == "floor" and self.lower(atom.args[1]) >= 0:
-                    rest = dim - (atom.args[0] - atom.args[1] * atom.expr)
-                    if isinstance(rest, int):
-                        return rest
+                    top, bottom = atom.args
+                    remainder = top - bottom * atom.expr
+                    for slack in remainder, bottom - 1 - remainder:
+                        if isinstance(slack, Expr) and slack.terms == dim.terms:
+                            return dim.const - slack.const
         return -_INF
+
+
+def is_polynomial(dim: Expr) -> bool:
+    """Whether every atom is a symbol."""
+    return not any(atom.args for atoms, _ in dim.terms for atom in atoms)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
+from ..errors import ShapeError
 from .expr import Dim, evaluate, substitute, symbols_of
 
 
@@ -57,10 +59,10 @@ class Condition(NamedTuple):
         return any(option.holds(sizes) for option in self.options)
 
     def substituted(self, values: Mapping[str, Dim]) -> Condition:
-        options = [
-            Relation(substitute(left, values), sign, substitute(right, values))
-            for left, sign, right in self.options
-        ]
+        options = []
+        for left, sign, right in self.options:
+            with suppress(ShapeError):  # an option that divides by zero does not hold
+                options.append(Relation(substitute(left, values), sign, substitute(right, values)))
         return Condition(tuple(options), self.node)
 
     def __str__(self) -> str:

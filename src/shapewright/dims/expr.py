@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from operator import attrgetter
+from threading import Lock
 from typing import Any, Literal, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -17,6 +18,10 @@ from ..errors import ShapeError, TooComplex
 
 MAX_WEIGHT = 400
 """The most atoms that one expression may hold, nested ones included."""
+MAX_DEPTH = 40
+"""How deep atoms may nest."""
+MAX_BITS = 256
+"""The widest number that an expression may hold."""
 
 Kind = Literal["symbol", "floor", "min", "max", "broadcast"]
 Dim: TypeAlias = "int | Expr"
@@ -25,17 +30,33 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 _cached = lru_cache(maxsize=1 << 15)
 _atoms: WeakValueDictionary[object, Atom] = WeakValueDictionary()
 _exprs: WeakValueDictionary[object, Expr] = WeakValueDictionary()
+_interning = Lock()  # equality is identity, so two threads must not each make their own
 _by_key = attrgetter("key")
+
+
+def _check_numbers(*numbers: object) -> None:
+    for number in numbers:
+        if isinstance(number, int) and number.bit_length() > MAX_BITS:
+            raise TooComplex(f"a size expression holds a number of more than {MAX_BITS} bits")
+
+
+def _too_many_parts() -> TooComplex:
+    return TooComplex(f"a size expression has more than {MAX_WEIGHT} parts")
 
 
 class Atom:
     """A symbol, `args[0] // args[1]`, or the min, max or broadcast of `args`."""
 
-    __slots__ = ("__weakref__", "args", "key", "kind", "name", "symbols", "weight")
+    __slots__ = ("__weakref__", "args", "depth", "key", "kind", "name", "symbols", "weight")
 
     def __init__(self, kind: Kind, args: tuple[Dim, ...], name: str) -> None:
         self.kind, self.args, self.name = kind, args, name
         inner = [arg for arg in args if isinstance(arg, Expr)]
+        nested = [atom.depth for arg in inner for atoms, _ in arg.terms for atom in atoms]
+        self.depth: int = 1 + max(nested, default=-1)
+        if self.depth > MAX_DEPTH:
+            raise TooComplex(f"a size expression nests more than {MAX_DEPTH} deep")
+        _check_numbers(*args)
         self.weight: int = 1 + sum(arg.weight for arg in inner)
         self.symbols: frozenset[str] = symbols_of(*inner) if inner else frozenset([name])
         # Ordered by content, not by age, so that output never depends on earlier work.
@@ -49,14 +70,18 @@ class Atom:
 class Expr:
     """`const` plus a sum of `terms`, each a product of atoms with a coefficient."""
 
-    __slots__ = ("__weakref__", "atom", "const", "symbols", "terms", "weight")
+    __slots__ = ("__weakref__", "atom", "const", "content", "symbols", "terms", "weight")
 
     def __init__(self, terms: tuple[tuple[Monomial, int], ...], const: int) -> None:
         self.terms, self.const = terms, const
         atoms = [atom for monomial, _ in terms for atom in monomial]
         self.weight: int = sum([atom.weight for atom in atoms])
         if self.weight > MAX_WEIGHT:
-            raise TooComplex(f"a size expression has more than {MAX_WEIGHT} parts")
+            raise _too_many_parts()
+        coefficients = [c for _, c in terms]
+        _check_numbers(const, *coefficients)
+        self.content = math.gcd(*coefficients)
+        """The largest number that divides every term."""
         lone = len(atoms) == 1
         self.symbols: frozenset[str] = (
             atoms[0].symbols if lone else frozenset().union(*[atom.symbols for atom in atoms])
@@ -85,19 +110,19 @@ class Expr:
         return _add(self, -other) if isinstance(other, _DIM) else NotImplemented
 
     def __rsub__(self, other: int) -> Dim:
-        return -self + other
+        return -self + other if isinstance(other, int) else NotImplemented
 
     def __floordiv__(self, other: Dim) -> Dim:
         return _floor(self, other) if isinstance(other, _DIM) else NotImplemented
 
     def __rfloordiv__(self, other: int) -> Dim:
-        return _floor(other, self)
+        return _floor(other, self) if isinstance(other, int) else NotImplemented
 
     def __mod__(self, other: Dim) -> Dim:
-        return self - other * (self // other)
+        return self - other * (self // other) if isinstance(other, _DIM) else NotImplemented
 
     def __rmod__(self, other: int) -> Dim:
-        return other - self * (other // self)
+        return other - self * (other // self) if isinstance(other, int) else NotImplemented
 
     def __repr__(self) -> str:
         from .text import format_dim
@@ -124,12 +149,18 @@ def _key(dim: Dim) -> str:
 
 def _atom(kind: Kind, args: tuple[Dim, ...], name: str = "") -> Atom:
     key = (kind, args, name)
-    return _atoms.get(key) or _atoms.setdefault(key, Atom(kind, args, name))
+    if known := _atoms.get(key):
+        return known
+    with _interning:
+        return _atoms.setdefault(key, Atom(kind, args, name))
 
 
 def _intern(terms: tuple[tuple[Monomial, int], ...], const: int) -> Expr:
     key = (terms, const)
-    return _exprs.get(key) or _exprs.setdefault(key, Expr(terms, const))
+    if known := _exprs.get(key):
+        return known
+    with _interning:
+        return _exprs.setdefault(key, Expr(terms, const))
 
 
 def _term_order(term: tuple[Monomial, int]) -> tuple[int, list[str]]:
@@ -155,6 +186,12 @@ def all_terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
     if isinstance(dim, int):
         return (((), dim),) if dim else ()
     return (*dim.terms, ((), dim.const)) if dim.const else dim.terms
+
+
+@_cached
+def primitive(dim: Expr) -> Expr:
+    """The `p` for which `dim` is `dim.content*p + dim.const`."""
+    return _intern(tuple([(atoms, c // dim.content) for atoms, c in dim.terms]), 0)
 
 
 @_cached
@@ -193,6 +230,8 @@ def _multiply(a: Expr, b: Dim) -> Dim:
         if b == 1:
             return a
         return _intern(tuple([(atoms, c * b) for atoms, c in a.terms]), a.const * b) if b else 0
+    if len(a.terms) * len(b.terms) > 4 * MAX_WEIGHT:
+        raise _too_many_parts()
     terms: dict[Monomial, int] = {}
     for left, c in all_terms(a):
         for right, d in all_terms(b):
@@ -279,7 +318,7 @@ def divide_exactly(top: Dim, bottom: Dim) -> Dim | None:
     while top != 0:
         atoms, c = all_terms(top)[0]
         rest = _without(atoms, lead)
-        if rest is None or c % weight:
+        if rest is None or c % weight or not symbols_of(bottom) <= symbols_of(top):
             return None
         step = from_term(rest, c // weight)
         quotient, top = quotient + step, top - step * bottom

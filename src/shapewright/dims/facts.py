@@ -5,20 +5,10 @@ from __future__ import annotations
 from bisect import bisect_left
 
 from ..errors import ShapeError
-from .bounds import Bounds
+from .bounds import Bounds, is_polynomial
 from .conditions import Condition, Relation, at_most, equal
-from .expr import (
-    Atom,
-    Dim,
-    Expr,
-    Kind,
-    combine,
-    evaluate,
-    flattened,
-    from_term,
-    map_atoms,
-    symbol,
-)
+from .expr import Atom, Dim, Expr, Kind, combine, evaluate, flattened, map_atoms, primitive, symbol
+from .residues import Residues
 
 _LARGEST = 1 << 62
 
@@ -36,7 +26,7 @@ class Facts(Bounds):
         self.asker: object = ""
         """Its `str()` is recorded with each new condition."""
         self._aliases: dict[str, Dim] = {}
-        self._exact_floors: set[Atom] = set()
+        self._residues = Residues()
         self._simple: dict[Expr, Dim] = {}
 
     def forget(self) -> None:
@@ -46,15 +36,15 @@ class Facts(Bounds):
     def branch(self) -> Facts:
         """A copy for code that may not run, whose conditions must not leak out."""
         copy = Facts()
-        copy.opaque, copy.order = self.opaque, self.order
-        copy.ranges, copy._aliases = dict(self.ranges), dict(self._aliases)
-        copy._exact_floors = set(self._exact_floors)
+        copy.opaque, copy.order, copy.asker = self.opaque, self.order, self.asker
+        copy._minima, copy._limits = dict(self._minima), dict(self._limits)
+        copy._aliases, copy._residues = dict(self._aliases), Residues(self._residues)
         return copy
 
     def fresh(self, stem: str = "unknown", at_most: Dim | None = None) -> Expr:
         """A new symbol for a size that the input shapes do not determine."""
         name = f"{stem}_{len(self.opaque)}"
-        while name in self.order:
+        while name in self.order or name in self.opaque:
             name += "_"
         self.opaque[name] = str(self.asker), at_most
         if at_most is not None:
@@ -68,10 +58,13 @@ class Facts(Bounds):
         if a == b:
             return True
         gap = self.simplify(a - b)
+        if self._residues and isinstance(gap, Expr):
+            scaled = self._residues.cancelled(gap * self._residues.denominator(gap))
+            gap = scaled if isinstance(scaled, int) else gap
         if isinstance(gap, int):
             return gap == 0
         low = self.lower(gap)
-        if low > 0 or self.upper(gap) < 0:
+        if gap.const % gap.content or low > 0 or self.upper(gap) < 0:
             return False
         return True if low == 0 and self.upper(gap) == 0 else None
 
@@ -116,8 +109,11 @@ class Facts(Bounds):
             return dim
         known = self._simple.get(dim)
         if known is None:
-            plain = not self._aliases and dim.weight == sum([len(atoms) for atoms, _ in dim.terms])
-            known = dim if plain else self._cancelled(map_atoms(dim, self._simple_atom))
+            if is_polynomial(dim) and self._aliases.keys().isdisjoint(dim.symbols):
+                known = dim
+            else:
+                known = map_atoms(dim, self._simple_atom)
+                known = self._residues.cancelled(known) if self._residues else known
             self._simple[dim] = known
         return known
 
@@ -125,20 +121,12 @@ class Facts(Bounds):
         if atom.kind == "symbol":
             return self.simplify(self._aliases[atom.name]) if atom.name in self._aliases else atom.expr
         args = tuple([self.simplify(arg) for arg in atom.args])
-        if atom.kind == "floor":
-            return atom.expr if args == atom.args or args[1] == 0 else args[0] // args[1]
-        return self.broadcast(*args) if atom.kind == "broadcast" else self._extreme(atom.kind, args)
-
-    def _cancelled(self, dim: Dim) -> Dim:
-        """`d*(x//d)` is `x` once `d` is known to divide `x`."""
-        if isinstance(dim, int) or not self._exact_floors:
-            return dim
-        for atoms, weight in dim.terms:
-            for index, atom in enumerate(atoms):
-                if atom in self._exact_floors and weight % atom.args[1] == 0:
-                    others = from_term(atoms[:index] + atoms[index + 1 :]) * (weight // atom.args[1])
-                    return self._cancelled(dim - from_term(atoms, weight) + others * atom.args[0])
-        return dim
+        if atom.kind != "floor":
+            return self.broadcast(*args) if atom.kind == "broadcast" else self._extreme(atom.kind, args)
+        quotient = atom.expr if args == atom.args or args[1] == 0 else args[0] // args[1]
+        if self._residues and isinstance(quotient, Expr):
+            return map_atoms(quotient, self._residues.unshifted)
+        return quotient
 
     def require(self, *options: Relation, what: str = "") -> None:
         """From here on, one of `options` holds. `what` words the error if none can."""
@@ -173,23 +161,36 @@ class Facts(Bounds):
             self._assume_nonnegative(-gap - 1)
 
     def _assume_zero(self, gap: Expr) -> None:
-        lone = [(atoms[0], weight) for atoms, weight in gap.terms if len(atoms) == 1]
+        zero = primitive(gap) + gap.const // gap.content
+        assert isinstance(zero, Expr)
+        self._residues.learn(zero)
+        lone = [(atoms[0], weight) for atoms, weight in zero.terms if len(atoms) == 1 and abs(weight) == 1]
         lone.sort(key=lambda term: -self.order.get(term[0].name, _LARGEST))
         for atom, weight in lone:
-            rest = gap - weight * atom.expr
-            if atom.kind == "floor" and abs(weight) == atom.args[1]:
-                if rest == (-atom.args[0] if weight > 0 else atom.args[0]):
-                    self._exact_floors.add(atom)
-            elif atom.kind == "symbol" and abs(weight) == 1 and isinstance(rest, Expr):
-                value = -weight * rest
-                # An input dim is never rewritten in terms of a size that depends on data.
-                hides = atom.name not in self.opaque and any(name in self.opaque for name in rest.symbols)
-                if atom.name not in rest.symbols and not hides and self.lower(value) >= 0:
-                    self.assume(at_most(int(self.lower(atom.expr)), value))
-                    self._aliases[atom.name] = value
-                    break
-        self._assume_nonnegative(gap)
-        self._assume_nonnegative(-gap)
+            value = atom.expr - weight * zero
+            if atom.kind == "symbol" and isinstance(value, Expr) and self._can_stand_for(atom.name, value):
+                self._alias(atom, value)
+                break
+        self._assume_nonnegative(zero)
+        self._assume_nonnegative(-zero)
+
+    def _can_stand_for(self, name: str, value: Expr) -> bool:
+        if any(other == name or other in self._aliases for other in value.symbols):
+            return False
+        # An input dim is never rewritten in terms of a size that depends on data.
+        hides = name not in self.opaque and any(other in self.opaque for other in value.symbols)
+        return not hides and self.lower(value) >= 0
+
+    def _alias(self, atom: Atom, value: Expr) -> None:
+        """`value` replaces the symbol, and inherits what is known of it."""
+        low, high = self._atom(atom)
+        self._aliases[atom.name] = value
+        self.forget()
+        self.assume(at_most(int(low), value))
+        if high < _LARGEST:
+            self.assume(at_most(value, int(high)))
+        for modulus, remainder in self._residues.get(atom.expr, ()):
+            self.assume(equal(value % modulus, remainder))
 
     def _assume_nonnegative(self, dim: Dim) -> None:
         if isinstance(dim, int):
@@ -204,7 +205,7 @@ class Facts(Bounds):
         if not others and len(atoms) == 1 and atoms[0].kind == ("min" if weight > 0 else "max"):
             for arg in atoms[0].args:
                 self._assume_nonnegative(weight * arg + dim.const)
-        elif len(dim.symbols) == 1:
+        elif len(dim.symbols) == 1 and dim.weight > 1:
             self._bound_symbol(dim)
 
     def _bound_symbol(self, dim: Expr) -> None:

@@ -10,7 +10,8 @@ from ..errors import ShapeError, UsageError
 from .expr import Dim, combine, symbol
 
 MAX_LENGTH = 1000
-MAX_NESTING = 32
+MAX_NESTING = 64
+MAX_SIZE = (1 << 63) - 1
 
 _TOKEN = re.compile(r"[\w.]+|//|\S")
 _NAME = re.compile(r"[^\W\d][\w.]*")
@@ -32,7 +33,7 @@ def parse_dim(text: str) -> Dim:
         raise parser.error("it divides by zero") from None
     if parser.tokens:
         raise parser.error(f"unexpected {parser.tokens[-1]!r}")
-    return dim
+    return parser.in_range(dim)
 
 
 class _Parser:
@@ -45,6 +46,11 @@ class _Parser:
             f"cannot read the dim {self.text!r}: {why}",
             hint="a dim is a whole number, a name, or an expression of them with + - * // % min max",
         )
+
+    def in_range(self, dim: Dim) -> Dim:
+        if isinstance(dim, int) and abs(dim) > MAX_SIZE:
+            raise self.error("a number does not fit in 64 bits")
+        return dim
 
     def take(self, *wanted: str) -> str:
         return self.tokens.pop() if self.tokens and self.tokens[-1] in wanted else ""
@@ -77,7 +83,7 @@ class _Parser:
                 args.append(self.sum(depth + 1))
             return combine("min" if token == "min" else "max", self.closed(args))
         if token.isdecimal():
-            return int(token)
+            return self.in_range(int(token))
         if _NAME.fullmatch(token):
             return symbol(token)
         raise self.error(f"unexpected {token!r}")

@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+from ..errors import TooComplex
 from .expr import Atom, Dim, Expr, all_terms
 
-_PLAIN_NAME = re.compile(r"[\w.]+")
+_PLAIN_NAME = re.compile(r"[^\W\d][\w.]*")
 
 
 def format_shape(shape: Iterable[object] | None) -> str:
@@ -40,14 +41,20 @@ def _remainders(dim: Expr) -> tuple[list[tuple[int, list[str]]], Dim]:
     found = []
     rest: Dim = dim
     for atoms, weight in dim.terms:
-        if len(atoms) > 1 or atoms[0].kind != "floor":
-            continue
-        top, bottom = atoms[0].args
-        if isinstance(bottom, int) and not weight % bottom:
-            times = -weight // bottom
-            shorter = rest - times * (top - bottom * atoms[0].expr)
-            if _length(shorter) < _length(rest) - 1:
-                found.append((times, [f"\0{_operand(top)} % {bottom}"]))
+        for index, atom in enumerate(atoms):
+            if atom.kind != "floor":
+                continue
+            top, bottom = atom.args
+            lead, unit = all_terms(bottom)[0]
+            if lead != atoms[:index] + atoms[index + 1 :] or weight % unit:
+                continue
+            times = -weight // unit
+            try:
+                shorter = rest - times * (top - bottom * atom.expr)
+            except TooComplex:
+                continue
+            if _length(shorter) < _length(rest) - isinstance(top, Expr):
+                found.append((times, [f"\0{_operand(top)} % {_operand(bottom)}"]))
                 rest = shorter
     return found, rest
 
