@@ -1,10 +1,14 @@
 """A thin IR for ONNX, and the reading and writing of its files."""
 
 from . import dtypes
+from .functions import inline_functions, instantiate, is_call
 from .ir import NO_ATTRS, RETURN, Graph, Node, Value, clone_node
+from .loading import load, paused_gc, source_path
 from .model import Model
+from .saving import runnable, save
 from .tensor import Array, Tensor
-from .types import UNKNOWN, Declared, Info, Scalar, Scaled
+from .types import UNKNOWN, Declared, Info, Scalar, Scaled, Unknown
+from .writing import node_proto, to_proto
 
 __all__ = [
     "NO_ATTRS",
@@ -19,7 +23,18 @@ __all__ = [
     "Scalar",
     "Scaled",
     "Tensor",
+    "Unknown",
     "Value",
     "clone_node",
     "dtypes",
+    "inline_functions",
+    "instantiate",
+    "is_call",
+    "load",
+    "node_proto",
+    "paused_gc",
+    "runnable",
+    "save",
+    "source_path",
+    "to_proto",
 ]

@@ -52,3 +52,13 @@ def from_numpy(dtype: np.dtype[Any]) -> int:
 
 def name_of(dtype: int) -> str:
     return "?" if dtype == UNDEFINED else "string" if dtype == STRING else to_numpy(dtype).name
+
+
+# The types after BFLOAT16 are four of fp8, three of 4 bits, one more fp8, two of 2 bits and two of 6.
+BITS = {number: np.dtype(name).itemsize * 8 for number, name in _NATIVE.items() if number != STRING}
+BITS |= dict(enumerate([16, 8, 8, 8, 8, 4, 4, 4, 8, 2, 2, 6, 6], BFLOAT16))
+
+
+def is_native(dtype: int) -> bool:
+    """Whether NumPy has the type by itself."""
+    return dtype in _NATIVE

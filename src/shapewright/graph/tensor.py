@@ -8,11 +8,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from . import dtypes
+from . import dtypes, wire
+from .sources import excerpt
 
 Array: TypeAlias = "np.ndarray[Any, Any]"
 
 _KEPT_ELEMENTS = 1024
+_SAMPLE_BYTES = 64
 
 
 class Tensor:
@@ -34,6 +36,13 @@ class Tensor:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def nbytes(self) -> int:
+        """The size of its elements as ONNX packs them."""
+        if self.dtype not in dtypes.BITS:
+            return len(self.content())
+        return (self.size * dtypes.BITS[self.dtype] + 7) // 8
+
     def array(self) -> Array:
         """The value. Callers must not write to it."""
         if self._array is not None:
@@ -49,3 +58,38 @@ class Tensor:
 
     def reshaped(self, shape: tuple[int, ...]) -> Tensor:
         return Tensor(self.dtype, shape, lambda: self.array().reshape(shape))
+
+    def content(self) -> wire.Piece:
+        """Its elements as `raw_data` holds them; for strings, its `string_data` fields."""
+        if self.dtype == dtypes.STRING:
+            items = self.array().flat
+            return b"".join(wire.field(6, s) if isinstance(s, bytes) else wire.text(6, s) for s in items)
+        if self._array is not None and self._array.size <= _KEPT_ELEMENTS:
+            return bytes(self._packed())
+        return wire.Deferred(self.nbytes, self._packed)
+
+    def _packed(self) -> bytes | memoryview:
+        array = self.array().astype(dtypes.to_numpy(self.dtype), copy=False)
+        if dtypes.is_native(self.dtype):
+            little = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
+            return little.reshape(-1).view(np.uint8).data
+        from onnx.numpy_helper import from_array
+
+        return from_array(array).raw_data
+
+    def sample_key(self) -> tuple[int, tuple[int, ...], bytes]:
+        """Equal for equal tensors. It reads only a few bytes of a stored one; `digest` settles a tie."""
+        content = self.content()
+        if isinstance(content, wire.Deferred):
+            content = wire.joined([content])
+        middle = max(0, (len(content) - _SAMPLE_BYTES) // 2)
+        return self.dtype, self.shape, excerpt(content, middle, _SAMPLE_BYTES)
+
+    def digest(self) -> bytes:
+        """Equal just for tensors with the same type, shape and bits, however they are stored."""
+        import hashlib
+
+        state = hashlib.sha256(f"{self.dtype} {[int(size) for size in self.shape]}".encode())
+        for chunk in wire.stream([self.content()]):
+            state.update(chunk)
+        return state.digest()

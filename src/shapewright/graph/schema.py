@@ -1,0 +1,97 @@
+"""Views of ONNX's messages, with only the fields that we model and with inner messages left as bytes.
+
+Unchanged parts are written from those bytes, and nothing here needs `import onnx`, which takes half a second.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from google.protobuf import descriptor_pool, message_factory
+
+from .wire import field, integer, text
+
+_VIEWS = {
+    "Model": "int64 ir_version 1, Opset* opsets 8, Entry* metadata 14",
+    "Opset": "string domain 1, int64 version 2",
+    "Entry": "bytes key 1, bytes value 2",
+    "Graph": "string name 2",
+    "Function": "string name 1, string* inputs 4, string* outputs 5, Opset* opsets 9, string domain 10,"
+    "string overload 13",
+    "Node": "string* inputs 1, string* outputs 2, string name 3, string op_type 4, bytes* attributes 5,"
+    "string domain 7",
+    "Call": "string overload 8",
+    "Attribute": "string name 1, float f 2, int64 i 3, bytes s 4, float* floats 7, int64* ints 8,"
+    "bytes* strings 9, int32 type 20, string reference 21",
+    "Tensor": "int64* dims 1, int32 dtype 2, float* floats 4, int32* int32s 5, bytes* strings 6,"
+    "int64* int64s 7, string name 8, bytes raw 9, double* doubles 10, uint64* uint64s 11,"
+    "Entry* external 13, int32 location 14",
+    "Sparse": "int64* dims 3",
+    "ValueInfo": "string name 1, bytes type 2",
+    "Type": "TensorType tensor 1, Holder sequence 4, Holder optional 9",
+    "Holder": "Type item 1",
+    "TensorType": "int32 dtype 1, Shape shape 2",
+    "Shape": "Dimension* dims 1",
+    "Dimension": "int64* size 1, string name 2",
+}
+_SCALARS = {"double": 1, "float": 2, "int64": 3, "uint64": 4, "int32": 5, "string": 9, "bytes": 12}
+_MESSAGE, _SINGULAR, _REPEATED = 11, 1, 3
+
+
+def _field_descriptor(declaration: str) -> bytes:
+    kind, name, number = declaration.split()
+    label, kind = _REPEATED if kind.endswith("*") else _SINGULAR, kind.removesuffix("*")
+    typed = integer(5, _SCALARS[kind]) if kind in _SCALARS else integer(5, _MESSAGE) + text(6, f".{kind}")
+    return text(1, name) + integer(3, int(number)) + integer(4, label) + typed
+
+
+def _file_descriptor() -> bytes:
+    """Encoded by hand, since importing descriptor_pb2 takes longer than loading a small model."""
+    messages = [
+        text(1, name) + b"".join(field(2, _field_descriptor(part)) for part in fields.split(","))
+        for name, fields in _VIEWS.items()
+    ]
+    return text(1, "views.proto") + b"".join(field(4, message) for message in messages) + text(12, "proto3")
+
+
+_pool: Any = descriptor_pool.DescriptorPool()
+_pool.AddSerializedFile(_file_descriptor())
+
+
+def _view(name: str) -> Any:
+    return message_factory.GetMessageClass(_pool.FindMessageTypeByName(name))
+
+
+ModelView, GraphView, FunctionView = _view("Model"), _view("Graph"), _view("Function")
+NodeView, CallView, AttributeView = _view("Node"), _view("Call"), _view("Attribute")
+TensorView, SparseView = _view("Tensor"), _view("Sparse")
+ValueInfoView, TypeView = _view("ValueInfo"), _view("Type")
+
+
+def unmodelled(view: Any) -> bytes:
+    """The fields of a message that its view does not name. Empties the view."""
+    for descriptor, _ in view.ListFields():
+        view.ClearField(descriptor.name)
+    rest: bytes = view.SerializeToString()
+    return rest
+
+
+def entries(views: Any) -> dict[str, str]:
+    return {decoded(entry.key): decoded(entry.value) for entry in views}
+
+
+def entry(number: int, key: str, value: str) -> bytes:
+    return field(number, text(1, key) + text(2, value))
+
+
+def decoded(content: bytes) -> str:
+    """Text that is written back as the same bytes, whatever they are."""
+    return content.decode("utf-8", "surrogateescape")
+
+
+def domain_of(spelled: str) -> str:
+    return "" if spelled == "ai.onnx" else spelled
+
+
+def opsets(views: Any) -> dict[str, int]:
+    return {domain_of(opset.domain): opset.version for opset in views}

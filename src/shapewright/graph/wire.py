@@ -1,0 +1,166 @@
+"""Protobuf's wire format, one level at a time, so that large fields are never read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeAlias
+
+from .sources import Blob, Span, excerpt
+
+LARGE = 4096
+"""A field of this many bytes stays in its file."""
+
+_WINDOW = 2 * LARGE
+_LONGEST_HEADER = 20
+_VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
+_BYTES = [bytes([number]) for number in range(128)]
+
+
+class WireError(Exception):
+    """Bytes that are no protobuf message."""
+
+
+class Truncated(WireError):
+    """A field runs past the end of its message."""
+
+
+class Deferred:
+    """Bytes of a known size that are made only while they are written."""
+
+    def __init__(self, size: int, make: Callable[[], bytes | memoryview]) -> None:
+        self._size, self._make = size, make
+
+    def __len__(self) -> int:
+        return self._size
+
+    def chunks(self) -> Iterator[bytes | memoryview]:
+        content = self._make()
+        assert len(content) == self._size
+        yield content
+
+
+Piece: TypeAlias = "bytes | Span | Deferred"
+
+
+def split(message: Blob, numbers: Sequence[int]) -> tuple[list[list[Blob]], bytes]:
+    """The contents of the length-delimited fields with each of `numbers`, and the rest of the message."""
+    found: list[list[Blob]] = [[] for _ in numbers]
+    lists = {number << 3 | _SIZED: contents for number, contents in zip(numbers, found)}
+    rest = bytearray()
+    span = message if isinstance(message, Span) else None
+    # `data` is a window that starts `base` bytes into the message; `at` and `end` count from there.
+    data, base, at, end = message if isinstance(message, bytes) else b"", 0, 0, len(message)
+    refill = -1 if span else end
+    try:
+        while at < end:
+            if at > refill:
+                base, end, at = base + at, end - at, 0
+                data = excerpt(message, base, _WINDOW)
+                refill = end if len(data) == end else len(data) - LARGE - _LONGEST_HEADER
+            start, tag = at, data[at]
+            tag, at = (tag, at + 1) if tag < 128 else _read_varint(data, at)
+            if tag & 7 == _SIZED and tag > 7:
+                size = data[at]
+                size, at = (size, at + 1) if size < 128 else _read_varint(data, at)
+            else:
+                size = _scalar_size(tag, data, at)
+            stop = at + size
+            if stop > end:
+                raise Truncated
+            if tag not in lists:
+                rest += data[start:stop] if size < LARGE else excerpt(message, base + start, stop - start)
+            elif size < LARGE or span is None:
+                lists[tag].append(data[at:stop])
+            else:
+                lists[tag].append(Span(span.source, span.offset + base + at, size))
+            at = stop
+    except IndexError:
+        raise Truncated from None
+    return found, bytes(rest)
+
+
+def _read_varint(data: bytes, at: int) -> tuple[int, int]:
+    number = shift = 0
+    while shift < 70:
+        byte = data[at]
+        number, at, shift = number | (byte & 127) << shift, at + 1, shift + 7
+        if byte < 128:
+            return number, at
+    raise WireError
+
+
+def _scalar_size(tag: int, data: bytes, at: int) -> int:
+    kind = tag & 7
+    if tag < 8 or kind not in (_VARINT, _FIXED64, _FIXED32):
+        raise WireError
+    return _read_varint(data, at)[1] - at if kind == _VARINT else 8 if kind == _FIXED64 else 4
+
+
+def merged(occurrences: Sequence[Blob]) -> Blob:
+    """A message field that occurs several times means their concatenation."""
+    return occurrences[0] if len(occurrences) == 1 else b"".join(map(bytes, occurrences))
+
+
+def varint(number: int) -> bytes:
+    if 0 <= number < 128:
+        return _BYTES[number]
+    number &= (1 << 64) - 1
+    encoded = bytearray()
+    while number > 127:
+        encoded.append(number & 127 | 128)
+        number >>= 7
+    encoded.append(number)
+    return bytes(encoded)
+
+
+def integer(number: int, value: int) -> bytes:
+    return varint(number << 3) + varint(value)
+
+
+def fixed32(number: int, content: bytes) -> bytes:
+    return varint(number << 3 | _FIXED32) + content
+
+
+def header(number: int, size: int) -> bytes:
+    if size < 128 and number < 16:
+        return _BYTES[number << 3 | _SIZED] + _BYTES[size]
+    return varint(number << 3 | _SIZED) + varint(size)
+
+
+def field(number: int, content: bytes) -> bytes:
+    return header(number, len(content)) + content
+
+
+def text(number: int, content: str) -> bytes:
+    return field(number, content.encode("utf-8", "surrogateescape"))
+
+
+def nested(number: int, pieces: Sequence[Piece]) -> list[Piece]:
+    """A field whose content is `pieces`."""
+    return [header(number, size_of(pieces)), *pieces]
+
+
+def size_of(pieces: Iterable[Piece]) -> int:
+    return sum(map(len, pieces))
+
+
+def compacted(pieces: list[Piece]) -> list[Piece]:
+    """The same bytes, with each run of those in memory as one piece."""
+    runs: list[Piece] = []
+    start = 0
+    for index in [index for index, piece in enumerate(pieces) if type(piece) is not bytes]:
+        runs += b"".join(pieces[start:index]), pieces[index]  # type: ignore[arg-type]
+        start = index + 1
+    return [*runs, b"".join(pieces[start:])]  # type: ignore[arg-type]
+
+
+def stream(pieces: Iterable[Piece]) -> Iterator[bytes | memoryview]:
+    for piece in pieces:
+        if isinstance(piece, bytes):
+            yield piece
+        else:
+            yield from piece.chunks()
+
+
+def joined(pieces: Iterable[Piece]) -> bytes:
+    return b"".join(stream(pieces))
