@@ -1,0 +1,249 @@
+"""Adds nodes to a graph in the form that the model's opset wants, and infers each at once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from ..dims import Dim, Expr, Shape
+from ..graph import NO_ATTRS, Array, Graph, Node, Tensor, Value, dtypes
+from ..inference import Inference
+from ..ops import PARAMS
+from ..ops.slicing import TO_THE_END
+from .emitter import Emitter, is_static
+from .opsets import INTRODUCED, NeedsOpset
+from .targets import Target, exact_targets, expand_targets, plain_regrouping
+
+Operand: TypeAlias = "Value | Array | None"
+
+_SHARED_ELEMENTS = 256
+
+
+class Builder:
+    """It appends to `graph.nodes`, so a pass takes them out and puts back each one that it keeps."""
+
+    def __init__(self, inference: Inference, graph: Graph, outer: Builder | None = None) -> None:
+        self.inference, self.graph = inference, graph
+        self.model, self.facts = inference.model, inference.facts
+        self._root: Graph = outer._root if outer else graph
+        self._constants: dict[object, Value] = outer._constants if outer else {}
+        self._attrs: dict[object, Mapping[str, Any]] = outer._attrs if outer else {}
+        self._emitter: Emitter = Emitter(self, outer._emitter if outer else None)
+        for value in graph.initializers:
+            inference.constant(value)
+        for value in graph.inputs:
+            self._emitter.sources.note(value)
+
+    def inside(self, subgraph: Graph) -> Self:
+        """The builder of a subgraph of the node at hand. It reads outer dims and lends nothing outward."""
+        self._emitter.sources.update(entering=subgraph)
+        inference = self.inference.scopes.get(subgraph) or self.inference.branch(subgraph)
+        return type(self)(inference, subgraph, self)
+
+    def keep(self, node: Node, infer: bool = True) -> None:
+        self.graph.nodes.append(node)
+        if infer:
+            self.inference.node(node)
+        for value in node.outputs:
+            self._emitter.sources.note(value)
+
+    def op(self, name: str, /, *inputs: Operand, **settings: Any) -> Value:
+        return self.ops(name, 1, *inputs, **settings)[0]
+
+    def ops(self, name: str, count: int, /, *inputs: Operand, **settings: Any) -> list[Value]:
+        node = self._node(name, count, inputs)
+        self.set(node, **settings)
+        self.keep(node)
+        return list(node.outputs)
+
+    def _node(self, name: str, count: int, inputs: Sequence[Operand]) -> Node:
+        if self.model.opset < INTRODUCED.get(name, 0):
+            raise NeedsOpset(INTRODUCED[name], f"the op {name}")
+        domain, _, op_type = name.rpartition(".")
+        values = [x if x is None or isinstance(x, Value) else self.constant(x) for x in inputs]
+        outputs = [Value(self.model.fresh_name(op_type.lower())) for _ in range(count)]
+        return Node(name, values, outputs, domain=domain)
+
+    def set(self, node: Node, /, **settings: Any) -> None:
+        """Writes each setting as an attribute or an input. Call it before `keep`, since it may add nodes."""
+        params, attrs = PARAMS.get(node.op, NO_ATTRS), {}
+        for name, setting in settings.items():
+            param = params.get(name)
+            setting = tuple(setting) if isinstance(setting, list | range) else setting
+            if param is not None and self.model.opsets.get(node.domain, 1) >= param.since:
+                node.set_input(param.index, self._input(node, setting))
+            else:
+                attrs[name] = setting if param is None else self._attribute(node, name, setting)
+        inputs = list(node.inputs)
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        if len(inputs) < len(node.inputs):
+            node.set_inputs(inputs)
+        if attrs:
+            node.set_attrs(**attrs)
+            # Inference and the writer cache by the identity of the attributes.
+            if all(isinstance(value, int | float | str | tuple) for value in node.attrs.values()):
+                node.attrs = self._attrs.setdefault(repr(node.attrs), node.attrs)
+
+    def _input(self, node: Node, setting: Any) -> Value | None:
+        if setting is None or isinstance(setting, Value):
+            return setting
+        if isinstance(setting, np.ndarray | Tensor):
+            return self.constant(setting)
+        if isinstance(setting, float):
+            return self.constant(np.array(setting, dtypes.to_numpy(node.input(0).info.dtype or dtypes.FLOAT)))
+        if not isinstance(setting, tuple):
+            return self.scalar(setting)
+        if any(isinstance(entry, float) for entry in setting):
+            return self.constant(np.array(setting, np.float32))
+        return self.vector(setting)
+
+    def _attribute(self, node: Node, name: str, setting: Any) -> Any:
+        """The attribute for a setting that later opsets take as an input."""
+        since = PARAMS[node.op][name].since
+        if isinstance(setting, Value):
+            if not setting.info.known or setting.info.data is None:
+                raise NeedsOpset(since, f"a {node.op_type} with computed {name}")
+            setting = setting.info.data if setting.info.rank else setting.info.data[0]
+        if any(isinstance(entry, Expr) for entry in (setting if isinstance(setting, tuple) else [setting])):
+            raise NeedsOpset(since, f"a {node.op_type} with computed {name}")
+        if node.op == "Slice" and name == "steps" and setting is not None:
+            if any(step != 1 for step in setting):
+                raise NeedsOpset(since, "a Slice with steps")
+            return None
+        return setting
+
+    def constant(self, content: Array | Tensor, stem: str = "const") -> Value:
+        key = None
+        if content.size <= _SHARED_ELEMENTS:
+            array = content.array() if isinstance(content, Tensor) else content
+            key = array.dtype, array.shape, repr(array.tolist()) if array.dtype.hasobject else array.tobytes()
+        value = self._constants.get(key)
+        if value is None:
+            tensor = content if isinstance(content, Tensor) else Tensor.of(np.asarray(content))
+            value = Value(self.model.fresh_name(stem), tensor)
+            self._root.initializers.append(value)
+            self.inference.constant(value)
+            if key is not None:
+                self._constants[key] = value
+        return value
+
+    def can_emit(self, dim: Dim) -> bool:
+        return self._emitter.can_emit(dim)
+
+    def vector(self, dims: Sequence[Dim]) -> Value:
+        return self._emitter.vector(dims)
+
+    def scalar(self, dim: Dim, dtype: int = dtypes.INT64) -> Value:
+        dim = self.facts.simplify(dim) if isinstance(dim, Expr) else int(dim)
+        if isinstance(dim, int):
+            return self.constant(np.array(dim).astype(dtypes.to_numpy(dtype)))
+        return self.cast(self._emitter.scalar(dim), dtype)
+
+    def cheapest(self, spellings: Sequence[Shape]) -> Shape:
+        """The first of the vectors that take the fewest new nodes."""
+        return next(filter(is_static, spellings), None) or min(spellings, key=self._emitter.cost)
+
+    def simple(self, shape: Sequence[Dim]) -> Shape:
+        return tuple([self.facts.simplify(dim) if isinstance(dim, Expr) else int(dim) for dim in shape])
+
+    def shape_of(self, x: Value) -> Shape | None:
+        return None if x.info.shape is None else self.simple(x.info.shape)
+
+    def target(self, x: Value, shape: Shape) -> Target:
+        """The cheapest Reshape target. If none holds for empty tensors, inference records that as a condition."""
+        targets = list(exact_targets(self.facts, self.shape_of(x), shape, self.model.opset))
+        if not targets:
+            own = (*(self.shape_of(x) or ()), *[None] * len(shape))
+            copied = tuple(
+                [0 if dim == old and isinstance(dim, Expr) else dim for dim, old in zip(shape, own)]
+            )
+            targets = [Target(copied, False)]
+        pattern = self.cheapest([target.pattern for target in targets])
+        return next(target for target in targets if target.pattern == pattern)
+
+    def set_target(self, node: Node, shape: Sequence[Dim]) -> None:
+        pattern, allowzero = self.target(node.input(0), self.simple(shape))
+        self.set(node, shape=pattern, allowzero=1 if allowzero else None)
+
+    def reshape(self, x: Value, shape: Sequence[Dim]) -> Value:
+        shape, source = self.simple(shape), self.shape_of(x)
+        if shape == source:
+            return x
+        if x.const is not None and is_static(shape):
+            return self.constant(x.const.reshaped(shape), x.name)  # type: ignore[arg-type]
+        targets = exact_targets(self.facts, source, shape, self.model.opset)
+        plain = None
+        if source is not None and not any(is_static(target.pattern) for target in targets):
+            plain = plain_regrouping(self.facts, source, shape)
+        if plain and (plain[0] != "Flatten" or self.model.opset >= 9 or x.info.dtype == dtypes.FLOAT):
+            result = self.op(plain[0], x, **plain[1])
+        else:
+            node = self._node("Reshape", 1, [x])
+            self.set_target(node, shape)
+            self.keep(node)
+            result = node.output
+        result.info = x.info.regrouped(self.simple(shape))
+        return result
+
+    def transpose(self, x: Value, perm: Sequence[int]) -> Value:
+        return x if list(perm) == sorted(perm) else self.op("Transpose", x, perm=tuple(perm))
+
+    def expand(self, x: Value, shape: Sequence[Dim]) -> Value:
+        """`x` broadcast with `shape`."""
+        shape, source = self.simple(shape), self.shape_of(x)
+        if source is None:
+            return self.op("Expand", x, shape=shape)
+        shape = (*source[: max(len(source) - len(shape), 0)], *shape)
+        own = (1,) * (len(shape) - len(source)) + source
+        shape = tuple([old if dim == 1 else dim for dim, old in zip(shape, own)])
+        if shape == source:
+            return x
+        return self.op("Expand", x, shape=self.cheapest(expand_targets(source, shape)))
+
+    def cast(self, x: Value, dtype: int) -> Value:
+        if x.info.dtype == dtype:
+            return x
+        if self.model.opset < 6:
+            raise NeedsOpset(6, "a Cast to a numbered type")
+        return self.op("Cast", x, to=dtype)
+
+    def arange(self, start: Dim, stop: Dim, step: Dim = 1, dtype: int = dtypes.INT64) -> Value:
+        limits = self.simple((start, stop, step))
+        if is_static(limits):
+            return self.constant(np.arange(*limits).astype(dtypes.to_numpy(dtype)))  # type: ignore[call-overload]
+        return self.cast(self.op("Range", *map(self.scalar, limits)), dtype)
+
+    def slice(self, x: Value, axis: int, start: Dim, stop: Dim, step: int = 1) -> Value:
+        """`x[start:stop:step]` along `axis`, as in Python."""
+        start, stop = self.simple((start, stop))
+        if (shape := self.shape_of(x)) is not None:
+            axis %= len(shape)
+            if step == 1 and start == 0 and stop in (shape[axis], TO_THE_END):
+                return x
+            start, stop = [self.position(index, shape[axis]) for index in (start, stop)]
+        return self.op(
+            "Slice", x, starts=(start,), ends=(stop,), axes=(axis,), steps=None if step == 1 else (step,)
+        )
+
+    def position(self, index: Dim, size: Dim) -> Dim:
+        """A Slice bound, counted from the end where that makes it a number."""
+        gap = self.facts.simplify(index - size)
+        if isinstance(index, int) or not isinstance(gap, int) or self.facts.lower(index) < 0:
+            return index
+        return gap if gap < 0 else TO_THE_END - 1 if gap else TO_THE_END
+
+    def concat(self, values: Sequence[Value], axis: int) -> Value:
+        if axis < 0 and values[0].info.shape is not None:
+            axis += values[0].info.rank
+        return values[0] if len(values) == 1 else self.op("Concat", *values, axis=axis)
+
+    def full(self, shape: Sequence[Dim], fill: Array) -> Value:
+        shape, fill = self.simple(shape), np.asarray(fill)
+        if is_static(shape) and np.prod(shape, dtype=object) <= _SHARED_ELEMENTS:  # type: ignore[arg-type]
+            return self.constant(np.full(shape, fill.reshape(()), fill.dtype))  # type: ignore[arg-type]
+        if self.model.opset < 9 or fill.dtype.kind not in "biuf":
+            return self.op("Expand", fill.reshape(()), shape=shape)
+        return self.op("ConstantOfShape", self.vector(shape), value=Tensor.of(fill.reshape(1)))
