@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 from ..dialects import resolve_onnx
-from ..dims import Dim, Expr, Facts, Shape, at_most, equal, multiple
+from ..dims import Dim, Expr, Facts, Shape, at_most, equal, format_shape, multiple
 from ..errors import ShapeError
 from ..graph import Info, Node, Scalar, Unknown
 from .registry import PARAMS
@@ -15,6 +15,10 @@ MAX_DATA = 128
 """The most elements of a tensor whose values are followed."""
 
 _NO_PARAMS: Mapping[str, Any] = {}
+
+
+class Malformed(Exception):
+    """A node's inputs or attributes are not those of its op. The engine adds the node."""
 
 
 class Op:
@@ -42,6 +46,16 @@ class Op:
 
     def attr(self, name: str, default: Any = None) -> Any:
         return self.node.attrs.get(name, default)
+
+    def optional(self, index: int) -> Info | None:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    def input(self, index: int) -> Info:
+        """An input that is not optional."""
+        given = self.optional(index)
+        if given is None:
+            raise Malformed(f"lacks input {index}")
+        return given
 
     def _given(self, name: str) -> Info | None:
         param = PARAMS.get(self.node.op, _NO_PARAMS).get(name)
@@ -75,11 +89,41 @@ class Op:
         """A setting whose entries must all be numbers."""
         entries = self.entries(name, default)
         if not all(isinstance(entry, int) for entry in entries):
-            raise Unknown
+            raise Malformed(f'needs whole numbers for "{name}"') if name in self.node.attrs else Unknown
         return cast("tuple[int, ...]", entries)
 
+    def integer(self, name: str, default: int | None = None) -> int:
+        """A setting that is one number. With no default, it must be given."""
+        entries = self.ints(name, () if default is None else (default,))
+        if len(entries) != 1:
+            raise Malformed(f'needs one number for "{name}"')
+        return entries[0]
+
+    def positive(self, name: str, default: int | None = None) -> int:
+        number = self.integer(name, default)
+        if number < 1:
+            raise Malformed(f'needs a positive "{name}", not {number}')
+        return number
+
+    def number(self, dim: Dim) -> int:
+        """A dim that decides a rank."""
+        if not isinstance(dim, int):
+            raise Unknown
+        return dim
+
+    def size(self, size: Dim | None) -> Dim:
+        """A size that an input's value gives."""
+        if size is None:
+            return self.fresh()
+        self.at_most(0, size, "a size that is not negative")
+        return self.facts.simplify(size)
+
+    def requested(self, name: str, default: Sequence[Dim] = ()) -> Shape:
+        """A setting that holds sizes, with a fresh dim for each unknown one."""
+        return tuple([self.size(size) for size in self.sizes(name, default)])
+
     def axis(self, rank: int, default: int = 0, name: str = "axis") -> int:
-        return normal_axis(self.ints(name, (default,))[0], rank)
+        return normal_axis(self.integer(name, default), rank)
 
     def axes(self, rank: int, default: Sequence[int] = (), name: str = "axes") -> list[int]:
         return [normal_axis(axis, rank) for axis in self.ints(name, default)]
@@ -101,6 +145,11 @@ class Op:
 
     def equal(self, a: Dim, b: Dim, what: str = "equal sizes") -> Dim:
         return a if a == b else self.facts.require_equal(a, b, what)
+
+    def same_shape(self, a: Shape, b: Shape) -> Shape:
+        if len(a) != len(b):
+            raise ShapeError(f"needs equal shapes, not {format_shape(a)} and {format_shape(b)}")
+        return tuple([self.equal(left, right) for left, right in zip(a, b)])
 
     def at_most(self, a: Dim, b: Dim, what: str) -> None:
         if not (type(a) is int and type(b) is int and a <= b):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from ..dims import Dim, product
-from ..graph import Info, Scalar, Scaled, dtypes
+from ..dims import product
+from ..graph import Info, dtypes
 from . import scalars
 from .call import MAX_DATA, Op, elements, small_count
 from .registry import Param, shape_rule
@@ -24,21 +24,13 @@ def size(op: Op, x: Info) -> Info:
     return Info(dtypes.INT64, (), None if x.shape is None else (product(x.shape),))
 
 
-def requested_size(op: Op, size: Dim | None) -> Dim:
-    """A size that an input gives."""
-    if size is None:
-        return op.fresh()
-    op.at_most(0, size, "a size that is not negative")
-    return op.facts.simplify(size)
-
-
 @shape_rule("ConstantOfShape", shape=Param(0))
 def constant_of_shape(op: Op, sizes: Info) -> Info:
     value = op.attr("value")
     fill = Info(dtypes.FLOAT, (), (0.0,)) if value is None else scalars.info_of(value)
     if small_count(sizes.shape) is None:
         return Info(fill.dtype)
-    dims = tuple([requested_size(op, size) for size in op.sizes("shape")])
+    dims = tuple([op.size(size) for size in op.sizes("shape")])
     count = small_count(dims)
     if fill.data is None:
         return Info(fill.dtype, dims)
@@ -47,19 +39,11 @@ def constant_of_shape(op: Op, sizes: Info) -> Info:
     return Info(fill.dtype, dims, None if count is None else fill.data * count, extent=extent)
 
 
-def _whole(value: Scalar) -> Dim | None:
-    if isinstance(value, Scaled):
-        return scalars.floor_of(value) if value.factor.denominator == 1 else None
-    if isinstance(value, float):
-        return int(value) if value.is_integer() else None
-    return value
-
-
 @shape_rule("Range")
 def range_(op: Op, *inputs: Info) -> Info:
     dtype = inputs[0].dtype
     given = [elements(x)[0] if x.shape is not None else None for x in inputs]
-    start, limit, step = map(_whole, given)
+    start, limit, step = map(scalars.whole, given)
     floats = [value for value in given if isinstance(value, float) and math.isfinite(value)]
     if len(floats) == 3 and floats[2]:
         return Info(dtype, (max(math.ceil((floats[1] - floats[0]) / floats[2]), 0),))

@@ -132,6 +132,10 @@ def first_input_lanes(op: Op, *_: Info | None) -> Iterator[Lane]:
 def all_input_lanes(op: Op, *inputs: Info) -> Iterator[Lane]:
     if op.opset >= 7 or not (op.attr("broadcast") or op.name == "PRelu"):
         for lane in broadcasting(op):
-            yield lane if op.opset >= 8 or (op.opset == 7 and len(inputs) == 2) else lane._replace(broadcasts=())
+            yield (
+                lane
+                if op.opset >= 8 or (op.opset == 7 and len(inputs) == 2)
+                else lane._replace(broadcasts=())
+            )
     elif op.attr("axis", inputs[0].rank - inputs[1].rank) > 0 or op.name == "PRelu":
         yield Lane((0, None), (0,))

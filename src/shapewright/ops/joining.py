@@ -10,7 +10,6 @@ from ..dims import Dim
 from ..errors import ShapeError
 from ..graph import Info, dtypes
 from .call import Op, elements, small_count
-from .creation import requested_size
 from .lanes import Lane, other_axes, setting
 from .registry import Param, lane_rule, shape_rule
 from .scalars import as_array, from_array
@@ -49,7 +48,7 @@ def concat_lanes(op: Op, *inputs: Info) -> Iterator[Lane]:
 def split_sizes(op: Op, whole: Dim) -> list[Dim]:
     count = op.output_count
     if op.has("split") and op.sizes("split"):
-        sizes = [requested_size(op, size) for size in op.sizes("split")]
+        sizes = [op.size(size) for size in op.sizes("split")]
         if len(sizes) != count:
             raise ShapeError(f"has {len(sizes)} sizes for {count} outputs")
         op.equal(whole, sum(sizes), "parts that add up to the axis")
@@ -98,10 +97,17 @@ def pad(op: Op, x: Info, *_: Info | None) -> Info:
         if mode == "reflect":
             kept = dims[axis] + op.facts.min(before, 0) + op.facts.min(after, 0)
             op.at_most(op.facts.max(before, after, 0) + 1, kept, "an axis longer than its reflected padding")
-        dims[axis] = requested_size(op, dims[axis] + before + after)
+        dims[axis] = op.size(dims[axis] + before + after)
     widths = [pads.get(axis, (0, 0)) for axis in range(x.rank)]
     plain = all(isinstance(width, int) and width >= 0 for pair in widths for width in pair)
-    if x.data and x.rank and plain and mode == "constant" and x.dtype == dtypes.INT64 and small_count(tuple(dims)):
+    if (
+        x.data
+        and x.rank
+        and plain
+        and mode == "constant"
+        and x.dtype == dtypes.INT64
+        and small_count(tuple(dims))
+    ):
         padded = as_array(op.entries("value", (0,)) * (small_count(tuple(dims)) or 0), tuple(dims))
         padded[tuple(slice(w[0], w[0] + n) for w, n in zip(widths, x.dims))] = as_array(x.data, x.dims)  # type: ignore[operator]
         return from_array(x.dtype, padded)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..dims import Dim
 from .call import Op
+from .registry import LaneRule
 
 NEW = -1
 """An axis put before the first. -2 lies one further out, with an axis of size 1 between; and so on."""
@@ -50,3 +51,15 @@ def broadcasting(op: Op, data: Collection[int] | None = None, spare: int = 0) ->
     for axis in range(NEW, rank - spare):
         inputs = tuple([axis - rank + ranks[i] if i in ranks else None for i in range(len(op.inputs))])
         yield Lane(inputs, (axis,) * op.output_count, tuple(ranks))
+
+
+def along(op: Op, inputs: Mapping[int, int], outputs: int | Sequence[int] = 0, **rest: Any) -> Lane:
+    """A lane from the axes of some inputs, by index. Those that the node leaves out are skipped."""
+    axes = tuple([None if x is None else inputs.get(index) for index, x in enumerate(op.inputs)])
+    count = op.output_count
+    return Lane(axes, (outputs,) * count if isinstance(outputs, int) else tuple(outputs[:count]), **rest)
+
+
+def leading(*data: int) -> LaneRule:
+    """The rule of an op whose one lane is axis 0 of the `data` inputs and of every output."""
+    return lambda op, *_: [along(op, dict.fromkeys(data, 0))]

@@ -11,7 +11,6 @@ from ..dims import Dim, Shape, product
 from ..errors import ShapeError
 from ..graph import Info, Unknown
 from .call import Op, small_count
-from .creation import requested_size
 from .lanes import NEW, Lane, other_axes, setting
 from .registry import Param, lane_rule, shape_rule
 from .scalars import as_array, from_array
@@ -108,8 +107,7 @@ def expand(op: Op, x: Info, _: Info) -> Info:
     own = ((1,) * len(sizes) + x.dims)[len(x.dims) :]
     # Against a size above 1, an unknown entry can only be that size or 1.
     wanted = [
-        1 if size is None and op.facts.lower(dim) > 1 else requested_size(op, size)
-        for size, dim in zip(sizes, own)
+        1 if size is None and op.facts.lower(dim) > 1 else op.size(size) for size, dim in zip(sizes, own)
     ]
     shape = op.broadcast(x.dims, tuple(wanted))
     if x.data is None:
@@ -117,7 +115,9 @@ def expand(op: Op, x: Info, _: Info) -> Info:
     if small_count(shape) is not None:
         return from_array(x.dtype, np.broadcast_to(as_array(x.data, x.dims), shape))  # type: ignore[arg-type]
     numbers = [value for value in x.data if isinstance(value, int)]
-    return Info(x.dtype, shape, extent=(min(numbers), max(numbers)) if 0 < len(x.data) == len(numbers) else None)
+    return Info(
+        x.dtype, shape, extent=(min(numbers), max(numbers)) if 0 < len(x.data) == len(numbers) else None
+    )
 
 
 @lane_rule("Expand")
@@ -138,7 +138,7 @@ def expand_lanes(op: Op, x: Info, _: Info) -> Iterator[Lane]:
 def tile(op: Op, x: Info, *_: Info) -> Info:
     if op.opset < 6:
         raise Unknown
-    repeats = [requested_size(op, size) for size in op.sizes("repeats")]
+    repeats = [op.size(size) for size in op.sizes("repeats")]
     shape = tuple([dim * times for dim, times in zip(op.shape_of(x, len(repeats)), repeats)])
     if x.data is not None and small_count(shape):
         return from_array(x.dtype, np.tile(as_array(x.data, x.dims), repeats))  # type: ignore[arg-type]

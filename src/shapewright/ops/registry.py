@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from ..dims import Dim
 from ..graph import Info
 
 if TYPE_CHECKING:
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
 
 Rule = Callable[..., "Info | Sequence[Info]"]
 LaneRule = Callable[..., Iterable["Lane"]]
+CostRule = Callable[..., Dim]
+_CostRule = TypeVar("_CostRule", bound=CostRule)
 _Rule = TypeVar("_Rule", bound=Rule)
 _LaneRule = TypeVar("_LaneRule", bound=LaneRule)
 
@@ -25,6 +28,7 @@ class Param(NamedTuple):
 
 RULES: dict[str, Rule] = {}
 LANES: dict[str, LaneRule] = {}
+MULTIPLY_ADDS: dict[str, CostRule] = {}
 PARAMS: dict[str, dict[str, Param]] = {}
 SAME_TYPE: set[str] = set()
 """Ops whose outputs all have the element type of their first input."""
@@ -53,3 +57,18 @@ def lane_rule(*ops: str) -> Callable[[_LaneRule], _LaneRule]:
         return rule
 
     return register
+
+
+def cost_rule(*ops: str) -> Callable[[_CostRule], _CostRule]:
+    """Registers `rule(op, *inputs) -> multiply-adds`. It runs after inference, as a lane rule does."""
+
+    def register(rule: _CostRule) -> _CostRule:
+        MULTIPLY_ADDS.update(dict.fromkeys(ops, rule))
+        return rule
+
+    return register
+
+
+def microsoft(names: str) -> list[str]:
+    """The full names of onnxruntime's own ops."""
+    return [f"com.microsoft.{name}" for name in names.split()]

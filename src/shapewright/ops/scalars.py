@@ -80,8 +80,8 @@ def truncated(facts: Facts, top: Dim, bottom: Dim) -> Dim | None:
 
 
 @lru_cache(maxsize=1024)
-def exact_factor(number: float, divide: bool = False) -> Fraction | None:
-    """The fraction f for which float32 `n * number` (or `n / number`) rounds down and up as `n * f` does."""
+def exact_factor(number: float, divide: bool = False, upwards: bool = True) -> Fraction | None:
+    """The fraction f for which float32 `n * number` (or `n / number`) rounds down (and up) as `n * f` does."""
     if not math.isfinite(number) or not number:
         return None
     nice = Fraction(number).limit_denominator(4096)
@@ -91,7 +91,9 @@ def exact_factor(number: float, divide: bool = False) -> Fraction | None:
     sizes = np.arange(_CHECKED_SIZES)
     real = (operator.truediv if divide else operator.mul)(sizes.astype(np.float32), np.float32(number))
     top = sizes * nice.numerator
-    agrees = (np.floor(real) == top // nice.denominator) & (np.ceil(real) == -(-top // nice.denominator))
+    agrees = np.floor(real) == top // nice.denominator
+    if upwards:
+        agrees &= np.ceil(real) == -(-top // nice.denominator)
     return nice if _is_binary(nice) and nice in (number, 1 / number) or agrees.all() else None
 
 
@@ -101,6 +103,14 @@ def _is_binary(factor: Fraction) -> bool:
 
 def floor_of(value: Scaled) -> Dim:
     return value.dim * value.factor.numerator // value.factor.denominator
+
+
+def whole(value: Scalar) -> Dim | None:
+    if isinstance(value, Scaled):
+        return floor_of(value) if value.factor.denominator == 1 else None
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else None
+    return value
 
 
 def _scaled(value: float | Scaled) -> Scaled | None:
@@ -125,8 +135,8 @@ def _plus(a: Any, b: Any, sign: int) -> Scalar:
     a, b = _scaled(a), _scaled(b)
     if a is None or b is None:
         return None
-    whole = any(isinstance(x.dim, int) and (x.dim * x.factor).denominator == 1 for x in (a, b))
-    if not whole and not (_is_binary(a.factor) and _is_binary(b.factor)):
+    integral = any(isinstance(x.dim, int) and (x.dim * x.factor).denominator == 1 for x in (a, b))
+    if not integral and not (_is_binary(a.factor) and _is_binary(b.factor)):
         return None
     parts = [x.factor * x.dim if isinstance(x.dim, int) else x.factor for x in (a, b)]
     dims = [1 if isinstance(x.dim, int) else x.dim for x in (a, b)]
@@ -231,7 +241,9 @@ def cast(facts: Facts, value: Scalar, to: int) -> Scalar:
     if to in _WIDE_FLOATS:
         return rounded(as_float(value) if isinstance(value, int | Expr) else value, to)
     if to == dtypes.BOOL:
-        dim = value.dim if isinstance(value, Scaled) else int(value != 0) if isinstance(value, float) else value
+        dim = (
+            value.dim if isinstance(value, Scaled) else int(value != 0) if isinstance(value, float) else value
+        )
         return 1 - _same(facts, dim, 0)
     if to not in _WIDE_INTEGERS:
         return None

@@ -1,0 +1,43 @@
+"""Ops that draw random values."""
+
+from __future__ import annotations
+
+from ..graph import Info, dtypes
+from .call import Op
+from .elementwise import first_input_lanes
+from .lanes import leading
+from .registry import Param, lane_rule, shape_rule
+
+_LIKE = ["RandomNormalLike", "RandomUniformLike", "Bernoulli"]
+RANDOM = frozenset([*_LIKE, "RandomNormal", "RandomUniform", "Multinomial"])
+"""Dropout is random too, but only while training: see `is_random`."""
+
+
+def is_random(op: Op) -> bool:
+    if op.name == "Dropout":
+        return op.entries("training_mode", (0,)) != (0,) and op.entries("ratio", (0.5,)) != (0,)
+    return op.name in RANDOM
+
+
+@shape_rule(*_LIKE, "EyeLike")
+def like(op: Op, x: Info) -> Info:
+    return Info(op.integer("dtype", x.dtype), op.shape_of(x, 2) if op.name == "EyeLike" else x.shape)
+
+
+@shape_rule("RandomNormal", "RandomUniform")
+def random(op: Op) -> Info:
+    return Info(op.integer("dtype", dtypes.FLOAT), op.requested("shape"))
+
+
+@shape_rule("Multinomial")
+def multinomial(op: Op, x: Info) -> Info:
+    return Info(op.integer("dtype", dtypes.INT32), (op.shape_of(x, 2)[0], op.integer("sample_size", 1)))
+
+
+@shape_rule("Dropout", ratio=Param(1, 12), training_mode=Param(2, 12))
+def dropout(op: Op, x: Info, *_: Info | None) -> list[Info]:
+    return [Info(x.dtype, x.shape), Info(dtypes.BOOL if op.opset >= 10 else x.dtype, x.shape)]
+
+
+lane_rule(*_LIKE, "Dropout")(first_input_lanes)
+lane_rule("Multinomial")(leading(0))

@@ -1,0 +1,197 @@
+"""Convolutions and pools: ops that slide a window over the spatial axes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..dims import Dim, Shape, product
+from ..errors import ShapeError
+from ..graph import Info, dtypes
+from .call import Op
+from .lanes import Lane, along, leading
+from .registry import Param, cost_rule, lane_rule, microsoft, shape_rule
+
+CONVOLUTIONS = {
+    **dict.fromkeys(["Conv", "ConvInteger", "DeformConv", *microsoft("FusedConv NhwcConv NhwcFusedConv")], 1),
+    **dict.fromkeys(["QLinearConv", *microsoft("QLinearConv")], 3),
+}
+"""Each with the index of its weight."""
+POOLS = ["MaxPool", "AveragePool", "LpPool", *microsoft("QLinearAveragePool NhwcMaxPool")]
+GLOBAL_POOLS = ["GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool", *microsoft("QLinearGlobalAveragePool")]
+
+
+class Window(NamedTuple):
+    """The geometry along one spatial axis."""
+
+    kernel: Dim
+    stride: int
+    dilation: int
+    before: int
+    after: int
+    same: bool
+    """Whether `auto_pad` picks the padding from the size. `before` and `after` are then 0."""
+
+    @property
+    def reach(self) -> Dim:
+        return (self.kernel - 1) * self.dilation + 1
+
+
+def windows(op: Op) -> list[Window]:
+    """One for each spatial axis of a convolution, a transposed one or a pool."""
+    kernel: Shape = op.ints("kernel_shape")
+    if not kernel:
+        weight = op.input(CONVOLUTIONS.get(op.name, 1)).dims
+        kernel = weight[1:-1] if op.name == "com.microsoft.NhwcConv" else weight[2:]
+    return windows_of(op, kernel)
+
+
+def windows_of(op: Op, kernel: Shape) -> list[Window]:
+    count, auto = len(kernel), op.attr("auto_pad") or "NOTSET"
+    strides, dilations = op.ints("strides") or (1,) * count, op.ints("dilations") or (1,) * count
+    pads = (auto == "NOTSET" and op.ints("pads")) or (0,) * (2 * count)
+    if not count or not len(strides) == len(dilations) == count or len(pads) != 2 * count:
+        raise ShapeError(f"has strides, dilations or pads that do not fit its {count} spatial axes")
+    if min(strides + dilations) < 1:
+        raise ShapeError("has a stride or a dilation below 1")
+    same = auto.startswith("SAME")
+    return [Window(*row, same) for row in zip(kernel, strides, dilations, pads, pads[count:])]
+
+
+def is_channels_last(op: Op) -> bool:
+    return "Nhwc" in op.name or bool(op.attr("channels_last"))
+
+
+def _channels_first(op: Op, dims: Shape) -> Shape:
+    if len(dims) < 3:
+        raise ShapeError(f"needs an input of rank 3 or more, not {len(dims)}")
+    return (dims[0], dims[-1], *dims[1:-1]) if is_channels_last(op) else dims
+
+
+def _laid_out(op: Op, batch: Dim, channels: Dim, sizes: list[Dim]) -> Shape:
+    return (batch, *sizes, channels) if is_channels_last(op) else (batch, channels, *sizes)
+
+
+def positions(op: Op, size: Dim, window: Window) -> Dim:
+    """How many times a convolution's window fits."""
+    if window.same:
+        op.at_most(1, size, "an axis that is not empty")
+        return (size + window.stride - 1) // window.stride
+    padded = size + window.before + window.after
+    op.at_most(window.reach, padded, "a padded axis as long as the kernel")
+    return (padded - window.reach) // window.stride + 1
+
+
+@shape_rule(*CONVOLUTIONS)
+def conv(op: Op, x: Info, *rest: Info | None) -> Info:
+    axes = windows(op)
+    batch, channels, *sizes = _channels_first(op, op.shape_of(x, len(axes) + 2))
+    weight = op.shape_of(op.input(CONVOLUTIONS[op.name]), len(axes) + 2)
+    per_group = weight[-1 if op.name == "com.microsoft.NhwcConv" else 1]
+    op.equal(channels, per_group * op.attr("group", 1), "as many channels as its weight takes")
+    shape = _laid_out(op, batch, weight[0], [positions(op, *pair) for pair in zip(sizes, axes)])
+    if op.name == "DeformConv":
+        for index in 2, 4:
+            if (field := op.optional(index)) is not None:
+                dims = op.shape_of(field, len(shape))
+                op.same_shape((dims[0], *dims[2:]), (shape[0], *shape[2:]))
+    dtype = op.input(7).dtype if CONVOLUTIONS[op.name] == 3 else x.dtype
+    return Info(dtypes.INT32 if op.name == "ConvInteger" else dtype, shape)
+
+
+@lane_rule(*CONVOLUTIONS)
+def conv_lanes(op: Op, *_: Info | None) -> list[Lane]:
+    data = (0, 2, 4) if op.name == "DeformConv" else (0, 3) if "Fused" in op.name else (0,)
+    return [along(op, dict.fromkeys(data, 0))]
+
+
+@cost_rule(*CONVOLUTIONS)
+def conv_cost(op: Op, *_: Info | None) -> Dim:
+    return product(op.outputs[0].dims) * product(op.input(CONVOLUTIONS[op.name]).dims[1:])
+
+
+@shape_rule("ConvTranspose")
+def conv_transpose(op: Op, x: Info, weight: Info, _: Info | None = None) -> Info:
+    axes = windows(op)
+    batch, channels, *sizes = op.shape_of(x, len(axes) + 2)
+    taken, per_group, *_kernel = op.shape_of(weight, len(axes) + 2)
+    op.equal(channels, taken, "as many channels as its weight takes")
+    extras = op.ints("output_padding") or (0,) * len(axes)
+    spread: list[Dim] = []
+    for size, window, extra in zip(sizes, axes, extras, strict=True):
+        op.at_most(1, size, "an axis that is not empty")
+        full = (size - 1) * window.stride + window.reach + extra
+        cropped = full - window.before - window.after
+        spread.append(op.facts.min(full, size * window.stride) if window.same else cropped)
+    spread = list(op.ints("output_shape")[-len(axes) :]) or spread
+    for size in spread:
+        op.at_most(1, size, "an output that is not empty")
+    return x.with_shape(batch, per_group * op.attr("group", 1), *spread)
+
+
+@lane_rule("ConvTranspose")
+def conv_transpose_lanes(op: Op, x: Info, *_: Info | None) -> Iterator[Lane]:
+    spatial = op.ints("output_shape")[2 - x.rank :]
+    yield along(op, {0: 0}, edit=(lambda _: {"output_shape": spatial}) if spatial else None)
+
+
+@cost_rule("ConvTranspose")
+def conv_transpose_cost(op: Op, x: Info, weight: Info, *_: Info | None) -> Dim:
+    return product(x.dims) * product(weight.dims[1:])
+
+
+def _pooled(op: Op, size: Dim, window: Window) -> Dim:
+    op.at_most(1, size, "an axis that is not empty")
+    if window.same or not op.attr("ceil_mode"):
+        return positions(op, size, window)
+    # A last window that would start in the padding is dropped.
+    slack = op.facts.min(window.after - window.reach + window.stride, 0)
+    count = (size + window.before + slack + window.stride - 1) // window.stride
+    op.at_most(1, count, "a padded axis that reaches the kernel")
+    return count
+
+
+@shape_rule(*POOLS)
+def pool(op: Op, x: Info, *_: Info | None) -> list[Info]:
+    axes = windows(op)
+    batch, channels, *sizes = _channels_first(op, op.shape_of(x, len(axes) + 2))
+    shape = _laid_out(op, batch, channels, [_pooled(op, *pair) for pair in zip(sizes, axes)])
+    return [Info(x.dtype, shape), Info(dtypes.INT64, shape)]
+
+
+@shape_rule(*GLOBAL_POOLS, same_type=True)
+def global_pool(op: Op, x: Info, *_: Info) -> Info:
+    batch, channels, *sizes = _channels_first(op, x.dims)
+    return Info(x.dtype, _laid_out(op, batch, channels, [1] * len(sizes)))
+
+
+@lane_rule(*POOLS, *GLOBAL_POOLS)
+def pool_lanes(op: Op, x: Info, *_: Info | None) -> Iterator[Lane]:
+    # MaxPool's indices count through the whole tensor.
+    if not any(value.uses for value in op.node.outputs[1:]):
+        yield along(op, {0: 0})
+        channels = x.rank - 1 if is_channels_last(op) else 1
+        yield along(op, {0: channels}, channels)
+
+
+@shape_rule("MaxUnpool", same_type=True, output_shape=Param(2))
+def max_unpool(op: Op, x: Info, indices: Info, _: Info | None = None) -> Info:
+    if op.has("output_shape"):
+        return Info(x.dtype, op.requested("output_shape"))
+    axes = windows(op)
+    batch, channels, *sizes = op.same_shape(op.shape_of(x, len(axes) + 2), indices.dims)
+    spread = [(size - 1) * w.stride - w.before - w.after + w.kernel for size, w in zip(sizes, axes)]
+    return x.with_shape(batch, channels, *spread)
+
+
+@shape_rule("Col2Im", same_type=True, image_shape=Param(1), block_shape=Param(2))
+def col2im(op: Op, x: Info, *_: Info) -> Info:
+    batch, stacked, columns = op.shape_of(x, 3)
+    image, block = op.requested("image_shape"), op.requested("block_shape")
+    blocks = product([positions(op, *pair) for pair in zip(image, windows_of(op, block), strict=True)])
+    op.equal(columns, blocks, "one column for each block")
+    op.multiple(stacked, product(block), "whole blocks")
+    return x.with_shape(batch, stacked // product(block), *image)
+
+
+lane_rule("Col2Im")(leading(0))
