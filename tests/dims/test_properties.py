@@ -23,7 +23,7 @@ from shapewright.dims import (
     symbol,
 )
 from shapewright.dims.expr import combine
-from shapewright.errors import ShapeError
+from shapewright.errors import ShapeError, TooComplex
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "300"))
 NAMES = "abc"
@@ -60,7 +60,7 @@ def play(recipe, values):
 def attempt(recipe, values):
     try:
         return play(recipe, values)
-    except (ZeroDivisionError, ShapeError):
+    except (ZeroDivisionError, ShapeError, TooComplex):
         return None
 
 
@@ -147,8 +147,14 @@ def test_proofs_hold_wherever_the_conditions_do(seed):
             continue
         assert [sizes for sizes in GRID if meets(facts.conditions.values(), sizes)] == points, asked
         points = rng.sample(points, min(len(points), 12))
+        # Questions built from the conditions' own parts are the ones that use what was learnt.
+        sides = [side for each in asked for option in each.options for side in option[::2]] or [1]
+        parts = {**SYMBOLS, "p": rng.choice(sides), "q": rng.choice(sides)}
+        points = [{name: evaluate(dim, sizes) for name, dim in parts.items()} for sizes in points]
         for _ in range(6):
-            (first, a), (second, b) = drawn(rng, 3), drawn(rng, 2)
+            first, second = tape(rng, rng.randint(1, 3), "abcpq"), tape(rng, rng.randint(0, 2), "abcpq")
+            if None in (a := attempt(first, parts), b := attempt(second, parts)):
+                continue
             low, high, simple = facts.lower(a), facts.upper(a), facts.simplify(a)
             least, most = facts.min(a, b), facts.max(a, b)
             verdicts = {sign: facts.decide(Relation(a, sign, b)) for sign in COMPARISONS}

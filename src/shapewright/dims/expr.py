@@ -332,7 +332,7 @@ def combine(kind: Kind, dims: Iterable[Dim]) -> Dim:
         return _floor(args[0], args[1])
     flat = flattened(kind, args)
     if kind == "broadcast":
-        fixed = [dim for dim in flat if isinstance(dim, int) and dim != 1]
+        fixed: list[Dim] = [dim for dim in flat if isinstance(dim, int) and dim != 1]
         flat = fixed[:1] or [dim for dim in flat if dim != 1] or [1]
     else:
         best: dict[object, Dim] = {}
@@ -368,7 +368,7 @@ def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
 
     def replace(atom: Atom) -> Dim:
         if atom.kind == "symbol":
-            return values[atom.name] if atom.name in values else atom.expr
+            return values.get(atom.name, atom.expr)
         return combine(atom.kind, [substitute(arg, values) for arg in atom.args])
 
     return map_atoms(dim, replace)

@@ -14,7 +14,6 @@ MAX_NESTING = 64
 MAX_SIZE = (1 << 63) - 1
 
 _TOKEN = re.compile(r"[\w.]+|//|\S")
-_NAME = re.compile(r"[^\W\d][\w.]*")
 _SUMS: dict[str, Callable[[Dim, Dim], Dim]] = {"+": operator.add, "-": operator.sub}
 _PRODUCTS: dict[str, Callable[[Dim, Dim], Dim]] = {
     "*": operator.mul,
@@ -84,7 +83,7 @@ class _Parser:
             return combine("min" if token == "min" else "max", self.closed(args))
         if token.isdecimal():
             return self.in_range(int(token))
-        if _NAME.fullmatch(token):
+        if (token[0] + token[1:].replace(".", "_")).isidentifier():
             return symbol(token)
         raise self.error(f"unexpected {token!r}")
 

@@ -22,7 +22,7 @@ def simplified(conditions: Iterable[Condition]) -> list[Condition]:
     for name in frozenset[str]().union(*[condition.symbols for condition in asked]):
         nonempty.narrow(symbol(name), low=1)
     alone: dict[str, list[Condition]] = defaultdict(list)
-    joint = []
+    joint: list[Condition] = []
     for condition in _undecided(nonempty, asked):
         names = condition.symbols
         (alone[min(names)] if len(names) == 1 else joint).append(condition)

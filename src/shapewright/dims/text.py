@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 
 from ..errors import TooComplex
-from .expr import Atom, Dim, Expr, all_terms
+from .expr import Atom, Dim, Expr, all_terms, common_factor, divide_exactly, from_term
+
+_Part = tuple[int, list[str]]
+"""A coefficient and the text of its factors."""
 
 _PLAIN_NAME = re.compile(r"[^\W\d][\w.]*")
 
@@ -23,10 +27,17 @@ def format_dim(dim: Dim) -> str:
     if dim.name:
         return dim.name
     remainders, rest = _remainders(dim)
-    parts = _parts(rest) + remainders
-    parts.sort(key=lambda part: part[0] < 0)
+    spellings = [_parts(rest) + remainders]
+    if len(dim.terms) > 1 and len(dim.terms[0][0]) > 1:
+        with suppress(TooComplex):
+            if factored := _factored(dim):
+                spellings.append([factored])
+    return min(map(_sum, spellings), key=len)
+
+
+def _sum(parts: list[_Part]) -> str:
     text = ""
-    for weight, factors in parts:
+    for weight, factors in sorted(parts, key=lambda part: part[0] < 0):
         if abs(weight) != 1 or not factors:
             factors = [str(abs(weight)), *factors]
         # Unary minus binds tighter than // and %.
@@ -36,7 +47,26 @@ def format_dim(dim: Dim) -> str:
     return text
 
 
-def _remainders(dim: Expr) -> tuple[list[tuple[int, list[str]]], Dim]:
+def _factored(dim: Expr) -> _Part | None:
+    """`dim` as one product, if it is one: `(h - 2)*(w - 2)` is stored multiplied out."""
+    shared = common_factor(dim)
+    ((atoms, weight),) = all_terms(shared)
+    rest = divide_exactly(dim, shared)
+    sums = []
+    while isinstance(rest, Expr):
+        # What multiplies one atom is a factor of the whole, when the whole has factors.
+        pivot = rest.terms[0][0][0]
+        multiplier = sum(from_term(others[1:], c) for others, c in rest.terms if others[0] is pivot)
+        multiplier = divide_exactly(multiplier, common_factor(multiplier)) or 1
+        factor = divide_exactly(rest, multiplier) if isinstance(multiplier, Expr) else None
+        if factor is None and rest is dim:
+            return None
+        sums.append(f"({factor or rest})")
+        rest = None if factor is None else multiplier
+    return weight, [*map(_factor, atoms), *sums]
+
+
+def _remainders(dim: Expr) -> tuple[list[_Part], Dim]:
     """Spells `x - d*(x//d)` as `x % d` wherever that is shorter."""
     found = []
     rest: Dim = dim
@@ -63,7 +93,7 @@ def _length(dim: Dim) -> int:
     return len(dim.terms) if isinstance(dim, Expr) else 0
 
 
-def _parts(dim: Dim) -> list[tuple[int, list[str]]]:
+def _parts(dim: Dim) -> list[_Part]:
     if isinstance(dim, Expr) and dim.const:
         atom = getattr(dim - dim.const, "atom", None)
         if atom and atom.kind == "floor" and isinstance(atom.args[1], int) and atom.args[0].const:
