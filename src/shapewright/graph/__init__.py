@@ -5,10 +5,10 @@ from .functions import inline_functions, instantiate, is_call
 from .ir import NO_ATTRS, RETURN, Graph, Node, Value, clone_node
 from .loading import load, paused_gc, source_path
 from .model import Model
+from .protos import node_proto, to_proto
 from .saving import runnable, save
 from .tensor import Array, Tensor
 from .types import UNKNOWN, Declared, Info, Scalar, Scaled, Unknown
-from .writing import node_proto, to_proto
 
 __all__ = [
     "NO_ATTRS",

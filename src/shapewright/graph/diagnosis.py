@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from ..errors import InvalidModel
-from .wire import Truncated
+from ..errors import InvalidModel, ShapewrightError, TooComplex
+from .wire import MAX_UNMODELLED, Oversized, Truncated
 
 _AGAIN = "download or export it again"
 _EXPORT = "export the model to ONNX first, for example with torch.onnx.export"
@@ -37,7 +37,7 @@ _LOOKALIKES = [
 ]
 
 
-def not_a_model(label: str, start: bytes, error: Exception) -> InvalidModel:
+def not_a_model(label: str, start: bytes, error: Exception) -> ShapewrightError:
     """`start` is the file's first bytes."""
     for pattern, what, hint in _LOOKALIKES:
         if re.match(pattern, start, re.DOTALL):
@@ -46,6 +46,11 @@ def not_a_model(label: str, start: bytes, error: Exception) -> InvalidModel:
         return InvalidModel(f"{label} is not an ONNX model", hint="name the .onnx file, not its data file")
     if isinstance(error, Truncated):
         return InvalidModel(f"{label} is truncated: it ends before the model does", hint=_AGAIN)
+    if isinstance(error, Oversized):
+        return TooComplex(
+            f"{label} has a field of over {MAX_UNMODELLED >> 20} MiB that is not a tensor",
+            hint="remove large metadata, doc strings and training information",
+        )
     if "UTF-8" in str(error):
         return InvalidModel(f"{label} has a name that is not UTF-8 text", hint=_AGAIN)
     return InvalidModel(f"{label} is damaged, or is not an ONNX model", hint=_AGAIN)

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import InvalidModel
+
 UNDEFINED, FLOAT, UINT8, INT8, UINT16, INT16, INT32, INT64, STRING, BOOL = range(10)
 FLOAT16, DOUBLE, UINT32, UINT64, COMPLEX64, COMPLEX128, BFLOAT16 = range(10, 17)
 
@@ -31,6 +33,26 @@ _NATIVE = {
     COMPLEX128: "complex128",
 }
 _NUMBERS = {np.dtype(name): number for number, name in _NATIVE.items()}
+_EXTENDED = {
+    BFLOAT16: ("bfloat16", 16),
+    17: ("float8_e4m3fn", 8),
+    18: ("float8_e4m3fnuz", 8),
+    19: ("float8_e5m2", 8),
+    20: ("float8_e5m2fnuz", 8),
+    21: ("uint4", 4),
+    22: ("int4", 4),
+    23: ("float4_e2m1fn", 4),
+    24: ("float8_e8m0fnu", 8),
+    25: ("uint2", 2),
+    26: ("int2", 2),
+    27: ("float6_e2m3fn", 6),
+    28: ("float6_e3m2fn", 6),
+}
+NAMES = (
+    _NATIVE | {number: name for number, (name, _) in _EXTENDED.items()} | {UNDEFINED: "?", STRING: "string"}
+)
+BITS = {number: np.dtype(name).itemsize * 8 for number, name in _NATIVE.items() if number != STRING}
+BITS |= {number: bits for number, (_, bits) in _EXTENDED.items()}
 
 
 @cache
@@ -39,7 +61,10 @@ def to_numpy(dtype: int) -> np.dtype[Any]:
         return np.dtype(_NATIVE[dtype])
     from onnx.helper import tensor_dtype_to_np_dtype  # slow to import, and rarely needed
 
-    return np.dtype(tensor_dtype_to_np_dtype(dtype))
+    try:
+        return np.dtype(tensor_dtype_to_np_dtype(dtype))
+    except KeyError:
+        raise unknown(dtype) from None
 
 
 def from_numpy(dtype: np.dtype[Any]) -> int:
@@ -51,14 +76,16 @@ def from_numpy(dtype: np.dtype[Any]) -> int:
 
 
 def name_of(dtype: int) -> str:
-    return "?" if dtype == UNDEFINED else "string" if dtype == STRING else to_numpy(dtype).name
-
-
-# The types after BFLOAT16 are four of fp8, three of 4 bits, one more fp8, two of 2 bits and two of 6.
-BITS = {number: np.dtype(name).itemsize * 8 for number, name in _NATIVE.items() if number != STRING}
-BITS |= dict(enumerate([16, 8, 8, 8, 8, 4, 4, 4, 8, 2, 2, 6, 6], BFLOAT16))
+    return NAMES.get(dtype) or f"type {dtype}"
 
 
 def is_native(dtype: int) -> bool:
     """Whether NumPy has the type by itself."""
     return dtype in _NATIVE
+
+
+def unknown(dtype: int) -> InvalidModel:
+    return InvalidModel(
+        f"the model uses the unknown element type {dtype}",
+        hint="if the type is new in ONNX, upgrade onnx and shapewright; else export the model again",
+    )

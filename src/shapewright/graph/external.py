@@ -81,5 +81,8 @@ class DataFolder:
 
 
 def _is_within(target: Path, folder: Path, real_folder: Path) -> bool:
-    """A Hugging Face cache links a model and its data into one folder of blobs; no other link may leave."""
-    return target.is_relative_to(os.path.realpath(folder)) or target.is_relative_to(real_folder)
+    """Links may lead to the model's real folder, or to the blobs of the Hugging Face cache that it is in."""
+    folder = Path(os.path.realpath(folder))
+    repositories = [path.parent for path in folder.parents if path.name == "snapshots"]
+    blobs = [root / "blobs" for repository in repositories for root in (repository, repository.parent)]
+    return any(map(target.is_relative_to, [folder, real_folder, *blobs]))

@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from ..errors import InvalidModel, TooComplex
+from ..errors import InvalidModel, Refusal
 from . import schema, wire
 from .attributes import Reference, constant_of
-from .ir import Graph, Node, Value
+from .ir import Graph, Node
 from .model import Model
-from .types import UNKNOWN
-
-MAX_NESTING = 30
-"""Of subgraphs. Protobuf's parsers stop at 100 messages, and each level takes three."""
-MAX_CALL_DEPTH = 64
-MAX_INLINED_NODES = 1_000_000
 
 FunctionKey: TypeAlias = tuple[str, str, str]
 """Domain, name and overload."""
@@ -31,10 +25,10 @@ class Function(NamedTuple):
 
 
 def is_call(model: Model, node: Node) -> bool:
-    return bool(model.functions) and _key(node) in model.functions
+    return bool(model.functions) and called_key(node) in model.functions
 
 
-def _key(node: Node) -> FunctionKey:
+def called_key(node: Node) -> FunctionKey:
     origin = node.origin or b""
     message = origin if isinstance(origin, bytes) else wire.split(origin, (5,))[1]
     return node.domain, node.op_type, schema.CallView.FromString(message).overload
@@ -42,7 +36,7 @@ def _key(node: Node) -> FunctionKey:
 
 def instantiate(model: Model, node: Node) -> Graph:
     """A copy of the called body, with fresh names. Its inputs and outputs pair up with those of `node`."""
-    function: Function = model.functions[_key(node)]
+    function: Function = model.functions[called_key(node)]
     body = function.body.clone({})
     if len(node.inputs) > len(body.inputs) or len(node.outputs) > len(body.ports):
         raise InvalidModel(
@@ -79,7 +73,6 @@ def _bind(node: Node, arguments: Mapping[str, Any]) -> None:
 
 def _rename(model: Model, graph: Graph, prefix: str) -> None:
     for value in (*graph.inputs, *graph.initializers, *(v for node in graph.nodes for v in node.outputs)):
-        value.info = UNKNOWN
         if value.name:
             value.rename(model.fresh_name(prefix + value.name))
     for node in graph.nodes:
@@ -95,8 +88,6 @@ def inline_functions(model: Model) -> None:
     if not model.functions:
         return
     _inline(model, model.graph)
-    for function in model.functions.values():
-        model.opsets = function.opsets | model.opsets
     unused = (
         {domain for domain, _, _ in model.functions} - {node.domain for node in model.graph.walk()} - {""}
     )
@@ -118,11 +109,15 @@ def _inline(model: Model, graph: Graph) -> None:
 
 def _spliced(model: Model, call: Node) -> list[Node]:
     """The body's nodes, reading the call's inputs and making its very outputs."""
+    function = model.functions[called_key(call)]
+    _check_opsets(model, function)
+    for domain, version in function.opsets.items():
+        model.opsets.setdefault(domain, version)
     body = instantiate(model, call)
     made = {value for node in body.nodes for value in node.outputs}
     for parameter, argument in zip(body.inputs, call.inputs):
         if argument is not None:
-            _substitute(parameter, argument)
+            parameter.replace_with(argument)
     for index, output in enumerate(call.outputs):
         result = body.sink.input(index)
         if not output.name:
@@ -130,7 +125,7 @@ def _spliced(model: Model, call: Node) -> list[Node]:
         if result in made and result.producer is not None:
             output.const = result.const
             result.producer.set_outputs([output if v is result else v for v in result.producer.outputs])
-            _substitute(result, output)
+            result.replace_with(output)
         else:
             body.nodes.append(Node("Identity", [result], [output]))
     body.sink.unlink()
@@ -138,62 +133,23 @@ def _spliced(model: Model, call: Node) -> list[Node]:
     return body.nodes
 
 
-def _substitute(old: Value, new: Value) -> None:
-    """Also renames the ports of subgraphs that return `old` directly."""
-    old.replace_with(new)
-
-
-class _Extent(NamedTuple):
-    """Of a graph once its calls are inlined."""
-
-    nodes: int
-    nesting: int
-    calls: int
-
-
-def check_calls(model: Model) -> None:
-    """Refuses recursion, and calls that would blow up when inlined."""
-    extents: dict[FunctionKey, _Extent | None] = {}
-
-    def of_function(key: FunctionKey, depth: int) -> _Extent:
-        if key not in extents:
-            extents[key] = None
-            extents[key] = of_graph(model.functions[key].body, depth + 1)
-        extent = extents[key]
-        if extent is None:
-            raise InvalidModel(
-                f'the function "{key[0]}.{key[1]}" calls itself, which ONNX forbids',
-                hint="write the recursion as a Loop, and export the model again",
+def _check_opsets(model: Model, function: Function) -> None:
+    """A body keeps its meaning only if each operator is the same in its own opset and in the model's."""
+    for node in function.body.walk():
+        own, outer = function.opsets.get(node.domain), model.opsets.get(node.domain)
+        if own and outer and own != outer and _since(node, own) != _since(node, outer):
+            raise Refusal(
+                f'cannot inline the function "{function.body.name}": it uses {node.op_type} of opset {own}, '
+                f"which differs from that of the model's opset {outer}",
+                node=str(node),
+                hint="export the model and its functions with one opset",
             )
-        return extent._replace(calls=extent.calls + 1)
-
-    def parts(graph: Graph, depth: int) -> Iterator[_Extent]:
-        yield _Extent(len(graph.nodes), 0, 0)
-        for node in graph.nodes:
-            for inner in node.graphs.values():
-                extent = of_graph(inner, depth + 1)
-                yield extent._replace(nesting=extent.nesting + 1)
-            if (key := _key(node)) in model.functions:
-                yield of_function(key, depth)
-
-    def of_graph(graph: Graph, depth: int) -> _Extent:
-        if depth > MAX_CALL_DEPTH + MAX_NESTING:
-            raise _too_complex(f"nest more than {MAX_CALL_DEPTH} deep")
-        nodes, nesting, calls = zip(*parts(graph, depth))
-        return _Extent(sum(nodes), max(nesting), max(calls))
-
-    for key in model.functions:
-        of_function(key, 0)
-    whole = of_graph(model.graph, 0)
-    if whole.calls > MAX_CALL_DEPTH:
-        raise _too_complex(f"nest more than {MAX_CALL_DEPTH} deep")
-    if whole.nesting > MAX_NESTING:
-        raise _too_complex(f"nest subgraphs more than {MAX_NESTING} deep")
-    if whole.nodes > MAX_INLINED_NODES:
-        raise _too_complex(f"expand to more than {MAX_INLINED_NODES:,} nodes")
 
 
-def _too_complex(what: str) -> TooComplex:
-    return TooComplex(
-        f"the model's function calls {what}", hint="use a Loop for what repeats, or split the model"
-    )
+def _since(node: Node, opset: int) -> int | None:
+    from onnx import defs
+
+    try:
+        return defs.get_schema(node.op_type, opset, node.domain).since_version
+    except defs.SchemaError:
+        return None

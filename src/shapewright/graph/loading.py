@@ -8,15 +8,15 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, EncodeError
 
-from ..errors import InvalidModel, UsageError
+from ..errors import InvalidModel, TooComplex, UsageError
 from . import schema, wire
+from .calls import check_calls
 from .diagnosis import not_a_model
 from .external import DataFolder
-from .functions import check_calls
 from .model import Model
 from .reading import Reader
 from .sources import Blob, SourceBytes, SourceFile, Span, excerpt, unreadable
@@ -99,19 +99,47 @@ def _serialized(source: onnx.ModelProto | bytes) -> bytes:
             f"cannot read a model from an object of type {type(source).__name__}",
             hint="pass a path, an onnx.ModelProto or its bytes",
         )
-    return source.SerializeToString()
+    try:
+        return source.SerializeToString()
+    except (EncodeError, ValueError):
+        return wire.joined(_in_parts(source))
+
+
+def _in_parts(message: Any) -> list[wire.Piece]:
+    """Protobuf does not serialize over 2 GB at once, but onnx.load returns such models."""
+    pieces: list[wire.Piece] = []
+    for descriptor, value in message.ListFields():
+        if descriptor.name in ("graph", "node", "initializer"):
+            parts = [_in_parts(value)] if descriptor.name == "graph" else [[_whole(item)] for item in value]
+            pieces += [piece for part in parts for piece in wire.nested(descriptor.number, part)]
+        else:
+            pieces.append(_whole(type(message)(**{descriptor.name: value})))
+    return pieces
+
+
+def _whole(message: Any) -> bytes:
+    try:
+        content: bytes = message.SerializeToString()
+    except (EncodeError, ValueError):
+        raise TooComplex(
+            "a tensor or a subgraph of the model is over 2 GB, or is nested too deeply for protobuf",
+            hint="pass the path of the model's file",
+        ) from None
+    return content
 
 
 def _read(blob: Blob, file: SourceFile | None) -> Model:
     (graphs, functions), rest = wire.split(blob, (7, 25))
     view = schema.ModelView.FromString(rest)
-    if not graphs:
+    if not graphs or view.ir_version < 1:
         raise wire.WireError
-    folder = DataFolder(file and file.path)
+    if not view.opsets and view.ir_version >= 3:
+        raise InvalidModel(
+            "the model names no opset, so the file may be cut short", hint="download or export it again"
+        )
+    folder = DataFolder(file.path if file else None)
     reader = Reader(view.ir_version, folder)
     model = Model(reader.graph(wire.merged(graphs)), schema.opsets(view.opsets), view.ir_version)
-    if not model.opsets and model.ir_version >= 3:
-        raise wire.Truncated
     model.functions = {function.key: function for function in map(reader.function, functions)}
     model.names, model.metadata = reader.names, schema.entries(view.metadata)
     model.origin = ModelOrigin(schema.unmodelled(view), file, tuple(folder.files.values()))

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from ..errors import InvalidModel, TooComplex
 from . import schema, wire
 from .attributes import Subgraphs, constant_of, read_attribute
+from .calls import MAX_NESTING
 from .external import DataFolder
-from .functions import MAX_NESTING, Function
-from .ir import NO_ATTRS, Graph, Node, Value
+from .functions import Function
+from .ir import NO_ATTRS, RETURN, Graph, Node, Value
 from .ordering import sorted_nodes
 from .sources import Blob
 from .stored import read_sparse, read_tensor
@@ -32,6 +33,7 @@ class _Attributes(NamedTuple):
     subgraphs: dict[str, Blob]
     constant: Tensor | None
     is_external: bool
+    """Whether they point into a data file, so that the node cannot be written as it was read."""
 
 
 class _Scope:
@@ -71,15 +73,13 @@ class _Scope:
 
     def close(self) -> None:
         for name, value in self.awaited.items():
-            outer = self.outer and self.outer.find(name)
+            outer = self.outer.find(name) if self.outer else None
             if outer is None:
                 user = next(iter(value.uses))
-                where = f"{user} reads" if user.outputs else "the graph returns"
-                raise InvalidModel(
-                    f'{where} "{name}", which no node, input or initializer defines',
-                    node=str(user) if user.outputs else "",
-                    hint=_REDO,
-                )
+                node = "" if user.op == RETURN else str(user)
+                where = f"{node} reads" if node else "the graph returns"
+                message = f'{where} "{name}", which no node, input or initializer defines'
+                raise InvalidModel(message, node=node, hint=_REDO)
             value.replace_with(outer)
 
 
@@ -98,12 +98,8 @@ class Reader:
         graph.inputs = [self._annotated(blob, scope) for blob in inputs]
         order = {value.name: place for place, value in enumerate(graph.inputs)}
         graph.origin = GraphOrigin(schema.unmodelled(view), order)
-        tensors: list[tuple[str, Tensor]] = [
-            (t.name, t) for t in [read_tensor(b, self._folder) for b in dense]
-        ]
-        tensors += [(t.values.name, t) for t in [read_sparse(b, self._folder) for b in sparse]]
-        for name, tensor in tensors:
-            value = scope.values[name] if order.get(name) is not None else scope.define(name)
+        for name, tensor in self._initializers(dense, sparse).items():
+            value = scope.values[name] if name in order else scope.define(name)
             if name in order and self._ir_version >= 4:
                 value.default = tensor
             else:
@@ -120,11 +116,25 @@ class Reader:
         body = Graph(view.name)
         body.inputs = [scope.define(name) for name in view.inputs]
         body.ports = [Value(name) for name in view.outputs]
+        if not all(value.name for value in (*body.inputs, *body.ports)):
+            raise InvalidModel(f'an input or output of the function "{view.name}" has no name', hint=_REDO)
         self._body(body, nodes, infos, scope)
         attributes = self._read_attributes(tuple(defaults))
         graphs = {name: self.graph(inner) for name, inner in attributes.subgraphs.items()}
         key = schema.domain_of(view.domain), view.name, view.overload
         return Function(key, body, {**attributes.plain, **graphs}, schema.opsets(view.opsets), rest)
+
+    def _initializers(self, dense: list[Blob], sparse: list[Blob]) -> dict[str, Tensor]:
+        tensors: dict[str, Tensor] = {}
+        for blobs, read in (dense, read_tensor), (sparse, read_sparse):
+            for blob in blobs:
+                tensor = read(blob, self._folder)
+                first = tensors.setdefault(tensor.name, tensor)
+                if first is not tensor and first.digest() != tensor.digest():
+                    raise InvalidModel(f'two different initializers are named "{tensor.name}"', hint=_REDO)
+        if "" in tensors:
+            raise InvalidModel("an initializer has no name", hint=_REDO)
+        return tensors
 
     def _annotated(self, blob: Blob, scope: _Scope | None) -> Value:
         name, annotation = self._annotations.read(blob)
@@ -149,14 +159,9 @@ class Reader:
 
     def _nodes(self, blobs: list[Blob], scope: _Scope) -> list[Node]:
         nodes = []
-        known, find, define, parse = scope.values.get, scope.find, scope.define, schema.NodeView.FromString
+        known, find, define, parse = scope.values.get, scope.find, scope.define, schema.parse_node
         for blob in blobs:
-            if type(blob) is bytes:
-                view = parse(blob)
-                encoded = view.attributes[:]
-            else:
-                (encoded,), rest = wire.split(blob, (5,))
-                view = parse(rest)
+            view, encoded = parse(blob)
             inputs = [known(name) or find(name) for name in view.inputs[:]]
             op, domain = view.op_type, view.domain
             if domain and (domain := schema.domain_of(domain)):
@@ -175,8 +180,6 @@ class Reader:
                 value.producer = node
                 if op == "Constant":
                     value.const = constant
-                if node in value.uses:
-                    scope.is_sorted = False
             nodes.append(node)
         return nodes
 

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from google.protobuf import descriptor_pool, message_factory
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.unknown_fields import UnknownFieldSet
 
-from .wire import field, integer, text
+from .sources import Blob
+from .wire import field, split, text
 
 _VIEWS = {
     "Model": "int64 ir_version 1, Opset* opsets 8, Entry* metadata 14",
@@ -34,28 +36,27 @@ _VIEWS = {
     "Shape": "Dimension* dims 1",
     "Dimension": "int64* size 1, string name 2",
 }
-_SCALARS = {"double": 1, "float": 2, "int64": 3, "uint64": 4, "int32": 5, "string": 9, "bytes": 12}
-_MESSAGE, _SINGULAR, _REPEATED = 11, 1, 3
 
 
-def _field_descriptor(declaration: str) -> bytes:
-    kind, name, number = declaration.split()
-    label, kind = _REPEATED if kind.endswith("*") else _SINGULAR, kind.removesuffix("*")
-    typed = integer(5, _SCALARS[kind]) if kind in _SCALARS else integer(5, _MESSAGE) + text(6, f".{kind}")
-    return text(1, name) + integer(3, int(number)) + integer(4, label) + typed
+def _descriptors() -> descriptor_pool.DescriptorPool:
+    file = descriptor_pb2.FileDescriptorProto(name="views.proto", syntax="proto3")
+    spec = descriptor_pb2.FieldDescriptorProto
+    for view, fields in _VIEWS.items():
+        message = file.message_type.add(name=view)
+        for kind, name, number in map(str.split, fields.split(",")):
+            label = spec.LABEL_REPEATED if kind.endswith("*") else spec.LABEL_OPTIONAL
+            kind = kind.removesuffix("*")
+            member = message.field.add(name=name, number=int(number), label=label)
+            if kind in _VIEWS:
+                member.type, member.type_name = spec.TYPE_MESSAGE, f".{kind}"
+            else:
+                member.type = getattr(spec, f"TYPE_{kind.upper()}")
+    pool = descriptor_pool.DescriptorPool()
+    pool.AddSerializedFile(file.SerializeToString())
+    return pool
 
 
-def _file_descriptor() -> bytes:
-    """Encoded by hand, since importing descriptor_pb2 takes longer than loading a small model."""
-    messages = [
-        text(1, name) + b"".join(field(2, _field_descriptor(part)) for part in fields.split(","))
-        for name, fields in _VIEWS.items()
-    ]
-    return text(1, "views.proto") + b"".join(field(4, message) for message in messages) + text(12, "proto3")
-
-
-_pool: Any = descriptor_pool.DescriptorPool()
-_pool.AddSerializedFile(_file_descriptor())
+_pool = _descriptors()
 
 
 def _view(name: str) -> Any:
@@ -68,8 +69,19 @@ TensorView, SparseView = _view("Tensor"), _view("Sparse")
 ValueInfoView, TypeView = _view("ValueInfo"), _view("Type")
 
 
+def parse_node(blob: Blob) -> tuple[Any, list[Blob]]:
+    """Its view, and its attributes, of which the large ones stay unread."""
+    if type(blob) is bytes:
+        view = NodeView.FromString(blob)
+        return view, view.attributes[:]
+    (attributes,), rest = split(blob, (5,))
+    return NodeView.FromString(rest), attributes
+
+
 def unmodelled(view: Any) -> bytes:
-    """The fields of a message that its view does not name. Empties the view."""
+    """The fields of a message that its view does not name. The view is used up."""
+    if not UnknownFieldSet(view):
+        return b""
     for descriptor, _ in view.ListFields():
         view.ClearField(descriptor.name)
     rest: bytes = view.SerializeToString()

@@ -35,13 +35,13 @@ _FIELD_OF = {
     dtypes.UINT64: _UINT64S,
 }
 _PAYLOADS = (RAW, _FLOATS, _DOUBLES, _INT32S, _INT64S, _UINT64S)
-_EXTERNAL = 1
+EXTERNAL = 1
 _MAX_RANK = 64
 _REEXPORT = "the file is damaged; export or download it again"
 
 
 class StoredTensor(Tensor):
-    """`payload` is the content of field `number`, or None if the elements are in a typed field of `message`."""
+    """`payload` is the content of field `number`, or None if `message` has it in a typed field."""
 
     __slots__ = ("is_external", "is_verbatim", "message", "name", "number", "payload")
 
@@ -88,9 +88,9 @@ class StoredTensor(Tensor):
             ) from None
 
     def _decoded(self) -> Array:
+        kind = dtypes.to_numpy(self.dtype)
         if not dtypes.is_native(self.dtype):
             return self._decoded_by_onnx()
-        kind = dtypes.to_numpy(self.dtype)
         if self.payload is not None and self.is_raw:
             return np.frombuffer(bytes(self.payload), kind.newbyteorder("<")).astype(kind, copy=False)
         name, storage = _TYPED[self.number]
@@ -109,27 +109,33 @@ class StoredTensor(Tensor):
         proto = onnx.TensorProto.FromString(wire.joined(self.elements()))
         proto.data_type = self.dtype
         proto.dims.extend(self.shape)
-        try:
-            return onnx.numpy_helper.to_array(proto)
-        except KeyError:
-            raise _unknown_type(self) from None
+        return onnx.numpy_helper.to_array(proto)
 
 
 class SparseTensor(Tensor):
-    __slots__ = ("indices", "message", "values")
+    __slots__ = ("indices", "message", "name", "values")
 
     def __init__(self, values: StoredTensor, indices: StoredTensor, message: bytes) -> None:
         super().__init__(values.dtype, tuple(schema.SparseView.FromString(message).dims), None)
-        self.values, self.indices, self.message = values, indices, message
+        self.values, self.indices, self.message, self.name = values, indices, message, values.name
+
+    def sample_key(self) -> tuple[int, tuple[int, ...], bytes]:
+        return self.dtype, self.shape, self.values.sample_key()[2]
+
+    def digest(self) -> bytes:
+        """Never that of a dense tensor, which could be too large to make."""
+        return repr(self.shape).encode() + self.values.digest() + self.indices.digest()
 
     def _load(self) -> Array:
-        dense = np.full(self.shape, "" if self.dtype == dtypes.STRING else 0, dtypes.to_numpy(self.dtype))
-        indices = self.indices.array()
+        indices, kind = self.indices.array(), dtypes.to_numpy(self.dtype)
         try:
+            dense = (
+                np.full(self.shape, "", kind) if self.dtype == dtypes.STRING else np.zeros(self.shape, kind)
+            )
             flat = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), self.shape)
             dense.reshape(-1)[flat] = self.values.array()
         except (IndexError, TypeError, ValueError):
-            message = f'the indices of sparse tensor "{self.values.name}" do not fit its shape'
+            message = f'the indices of sparse tensor "{self.name}" do not fit its shape'
             raise InvalidModel(message, hint=_REEXPORT) from None
         return dense
 
@@ -139,7 +145,7 @@ def read_sparse(blob: Blob, folder: DataFolder) -> SparseTensor:
     tensor = SparseTensor(
         read_tensor(wire.merged(values), folder), read_tensor(wire.merged(indices), folder), rest
     )
-    _check_shape(tensor.values.name, tensor.shape)
+    _check_shape(tensor.name, tensor.shape)
     return tensor
 
 
@@ -150,8 +156,8 @@ def read_tensor(blob: Blob, folder: DataFolder) -> StoredTensor:
     tensor = StoredTensor(dtype, shape, view.name, message)
     _check_shape(tensor.name, shape)
     if dtype not in dtypes.BITS and dtype != dtypes.STRING:
-        raise _unknown_type(tensor)
-    if view.location == _EXTERNAL and dtype != dtypes.STRING:
+        raise dtypes.unknown(dtype)
+    if view.location == EXTERNAL and dtype != dtypes.STRING:
         tensor.payload = folder.span(schema.entries(view.external), tensor.name, tensor.nbytes)
         tensor.is_external = True
         return tensor
@@ -175,7 +181,7 @@ def _without_payload(blob: Blob) -> tuple[bytes, int, Blob | None]:
     payloads = [(number, payload) for number, parts in zip(_PAYLOADS, found) for payload in parts]
     if len(payloads) == 1:
         return rest, *payloads[0]
-    return bytes(blob), RAW, None
+    return bytes(blob) if payloads else rest, RAW, None
 
 
 def _check_shape(name: str, shape: tuple[int, ...]) -> None:
@@ -197,11 +203,4 @@ def _wrong_size(tensor: StoredTensor, found: int, needed: int, unit: str) -> Inv
     return InvalidModel(
         f'tensor "{tensor.name}" holds {found} {unit}, but its shape {list(tensor.shape)} needs {needed}',
         hint=_REEXPORT,
-    )
-
-
-def _unknown_type(tensor: StoredTensor) -> InvalidModel:
-    return InvalidModel(
-        f'tensor "{tensor.name}" has the unknown element type {tensor.dtype}',
-        hint="if the type is new in ONNX, upgrade onnx and shapewright; else export the model again",
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from . import schema, wire
+from . import dtypes, schema, wire
 from .ir import Value
 from .sources import Blob
 from .types import UNKNOWN, Declared, Info
@@ -51,6 +51,8 @@ def _declared(kind: bytes) -> Declared | None:
     if container not in _CONTAINERS or not view.HasField("tensor"):
         return Declared(0, None, "other") if holders or any(wire.split(kind, _OTHER_KINDS)[0]) else None
     tensor = view.tensor
+    if tensor.dtype not in dtypes.NAMES:
+        raise dtypes.unknown(tensor.dtype)
     dims = tuple(map(_dim, tensor.shape.dims)) if tensor.HasField("shape") else None
     return Declared(tensor.dtype, dims, container)
 
@@ -97,6 +99,11 @@ def _best_known(value: Value) -> Declared | None:
     return _as_declared(value.info) if tensor is None else Declared(tensor.dtype, tensor.shape)
 
 
+def _without_shape(declared: Declared | None) -> Declared | None:
+    """The shape that was read may no longer hold."""
+    return None if declared is None else declared._replace(dims=None)
+
+
 _NO_ANNOTATION = Annotation(None, b"", b"")
 
 
@@ -114,15 +121,14 @@ class AnnotationWriter:
 
     def intermediates(self, values: list[Value], number: int) -> bytes:
         """The fields `number` for those of `values` that have something to say."""
-        fields, tails, header = [], self._tails, wire.header
+        fields: list[bytes] = []
+        tails, header = self._tails, wire.header
         for value in values:
             info, origin = value.info, value.origin
             if value.const is not None or info is UNKNOWN or not info.dtype:
                 if origin is None or not origin.notes:
                     continue
-                # The shape that was read may no longer hold.
-                declared = _best_known(value) or (origin.declared and origin.declared._replace(dims=None))
-                tail = self._tail(declared, origin)
+                tail = self._tail(_best_known(value) or _without_shape(origin.declared), origin)
             else:
                 key = info.dtype, info.shape, info.container, id(origin)
                 tail = tails.get(key) or tails.setdefault(key, self._tail(_as_declared(info), origin))

@@ -9,6 +9,10 @@ from .sources import Blob, Span, excerpt
 
 LARGE = 4096
 """A field of this many bytes stays in its file."""
+MAX_MESSAGE = 2**31 - 1
+"""Protobuf's limit."""
+MAX_UNMODELLED = 256 << 20
+"""Of a field that is carried along in memory, such as a doc string."""
 
 _WINDOW = 2 * LARGE
 _LONGEST_HEADER = 20
@@ -22,6 +26,10 @@ class WireError(Exception):
 
 class Truncated(WireError):
     """A field runs past the end of its message."""
+
+
+class Oversized(WireError):
+    """A field that must be held in memory is over `MAX_UNMODELLED`."""
 
 
 class Deferred:
@@ -68,6 +76,8 @@ def split(message: Blob, numbers: Sequence[int]) -> tuple[list[list[Blob]], byte
             if stop > end:
                 raise Truncated
             if tag not in lists:
+                if size > MAX_UNMODELLED:
+                    raise Oversized
                 rest += data[start:stop] if size < LARGE else excerpt(message, base + start, stop - start)
             elif size < LARGE or span is None:
                 lists[tag].append(data[at:stop])

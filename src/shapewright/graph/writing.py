@@ -3,49 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..errors import TooComplex
 from . import dtypes, schema, wire
 from .attributes import attribute_notes, encode_attribute
 from .functions import Function
-from .ir import Graph, Node, Value
+from .ir import Graph, Node
 from .loading import paused_gc
 from .model import Model
+from .naming import names_for_duplicates, separate_values
+from .placement import Placement
 from .sources import Blob
 from .stored import RAW, SparseTensor, StoredTensor
 from .tensor import Tensor
 from .value_infos import AnnotationWriter
 from .wire import Piece
 
-if TYPE_CHECKING:
-    import onnx
 
-MAX_MESSAGE = 2**31 - 1
-"""Protobuf's limit."""
-
-
-class Placement:
-    """Decides where a tensor's elements go. This one keeps them all in the model."""
-
-    moves_inline_tensors = False
-
-    def place(self, tensor: Tensor) -> bytes | None:
-        """The fields that say where the elements are, or None if they are inline."""
-        return None
+def encode(model: Model, placement: Placement) -> list[Piece]:
+    with paused_gc():
+        separate_values(model, model.graph)
+        return Writer(placement, lists_initializers=model.ir_version < 4).model(model)
 
 
 class Writer:
-    def __init__(self, ir_version: int, placement: Placement) -> None:
-        self._ir_version, self._placement = ir_version, placement
+    def __init__(self, placement: Placement, *, lists_initializers: bool = False) -> None:
+        self._placement, self._lists_initializers = placement, lists_initializers
         self._annotations = AnnotationWriter()
         self._attributes: dict[tuple[Any, ...], list[Piece]] = {}
 
     def model(self, model: Model) -> list[Piece]:
-        with paused_gc():
-            pieces = [wire.integer(1, model.ir_version), model.origin.notes if model.origin else b""]
-            graph = wire.nested(7, self._graph(model.graph))
-            functions = [p for f in model.functions.values() for p in wire.nested(25, self._function(f))]
+        pieces = [wire.integer(1, model.ir_version), model.origin.notes if model.origin else b""]
+        graph = wire.nested(7, self._graph(model.graph))
+        functions = [piece for f in model.functions.values() for piece in wire.nested(25, self._function(f))]
         opsets = [wire.field(8, wire.text(1, name) + wire.integer(2, n)) for name, n in model.opsets.items()]
         metadata = [schema.entry(14, key, value) for key, value in model.metadata.items()]
         # The opsets come last, so that a file cut short is never a valid model.
@@ -63,7 +53,7 @@ class Writer:
         annotations = self._annotations
         inputs = {value.name: annotations.port(value, value) for value in graph.inputs}
         constants = graph.initializers
-        if self._ir_version < 4:
+        if self._lists_initializers:
             inputs, constants = self._with_initializers(inputs, graph), []
         pieces += [wire.field(11, message) for message in inputs.values()]
         pieces += [
@@ -93,7 +83,7 @@ class Writer:
 
     def _nodes(self, nodes: list[Node], number: int) -> list[Piece]:
         pieces: list[Piece] = []
-        renamed, header = _names_for_duplicates(nodes), wire.header
+        renamed, header = names_for_duplicates(nodes), wire.header
         moves = self._placement.moves_inline_tensors
         for node in nodes:
             if node.dirty or node.graphs or node in renamed or (moves and node.attrs):
@@ -103,11 +93,17 @@ class Writer:
         return pieces
 
     def node(self, node: Node, name: str) -> list[Piece]:
-        fields = [wire.text(1, "" if value is None else value.name) for value in node.inputs]
-        fields += [wire.text(2, value.name) for value in node.outputs]
+        header = wire.header
+        fields: list[bytes] = []
+        for value in node.inputs:
+            encoded = b"" if value is None else value.name.encode()
+            fields += header(1, len(encoded)), encoded
+        for value in node.outputs:
+            encoded = value.name.encode()
+            fields += header(2, len(encoded)), encoded
         if name:
-            fields.append(wire.text(3, name))
-        fields.append(wire.text(4, node.op_type))
+            fields.append(wire.field(3, name.encode()))
+        fields.append(wire.field(4, node.op_type.encode()))
         old_attributes, notes = _old_parts(node.origin)
         if node.domain:
             notes = wire.text(7, node.domain) + notes
@@ -159,8 +155,8 @@ def _old_parts(origin: Blob | None) -> tuple[list[Blob], bytes]:
     """A node's attributes as they were read, and the fields that we do not model."""
     if origin is None:
         return [], b""
-    (_, _, _, _, attributes, _), notes = wire.split(origin, (1, 2, 3, 4, 5, 7))
-    return attributes, notes
+    view, attributes = schema.parse_node(origin)
+    return attributes, schema.unmodelled(view)
 
 
 def _graph_attributes(node: Node) -> dict[str, Any]:
@@ -171,40 +167,3 @@ def _graph_attributes(node: Node) -> dict[str, Any]:
         else:
             attributes[key] = graph
     return attributes
-
-
-def _names_for_duplicates(nodes: list[Node]) -> dict[Node, str]:
-    """onnxruntime rejects a graph in which two nodes share a name."""
-    names = [node.name for node in nodes if node.name]
-    taken = set(names)
-    renamed: dict[Node, str] = {}
-    counts: dict[str, int] = {}
-    for node in nodes if len(taken) < len(names) else ():
-        name = node.name
-        if name and name in counts:
-            while name in taken:
-                counts[node.name] += 1
-                name = f"{node.name}_{counts[node.name]}"
-            taken.add(name)
-            renamed[node] = name
-        counts.setdefault(node.name, 0)
-    return renamed
-
-
-def to_proto(model: Model) -> onnx.ModelProto:
-    """The model with all its weights in memory."""
-    import onnx
-
-    pieces = Writer(model.ir_version, Placement()).model(model)
-    if wire.size_of(pieces) > MAX_MESSAGE:
-        raise TooComplex(
-            "the model is over 2 GB, which is more than protobuf can parse",
-            hint="save it to a file, which puts the weights in a data file, and open that with onnx.load",
-        )
-    return onnx.ModelProto.FromString(wire.joined(pieces))
-
-
-def node_proto(node: Node) -> onnx.NodeProto:
-    import onnx
-
-    return onnx.NodeProto.FromString(wire.joined(Writer(4, Placement()).node(node, node.name)))

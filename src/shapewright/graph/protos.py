@@ -1,0 +1,43 @@
+"""To and from onnx's own message classes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ..errors import TooComplex
+from . import wire
+from .ir import Node
+from .model import Model
+from .placement import Placement
+from .sources import SourceBytes, Span
+from .writing import Writer, encode
+
+if TYPE_CHECKING:
+    import onnx
+
+
+def to_proto(model: Model) -> onnx.ModelProto:
+    """The model with all its weights in memory."""
+    import onnx
+
+    content = wire.joined(encode(model, Placement()))
+    if len(content) <= wire.MAX_MESSAGE:
+        return onnx.ModelProto.FromString(content)
+    # A message can hold more than protobuf parses at once.
+    ((graph,),), rest = wire.split(Span(SourceBytes(content), 0, len(content)), (7,))
+    (nodes, initializers), graph_rest = wire.split(graph, (1, 5))
+    proto = onnx.ModelProto.FromString(rest + wire.field(7, graph_rest))
+    for repeated, parts in (proto.graph.node, nodes), (proto.graph.initializer, initializers):
+        for part in parts:
+            if len(part) > wire.MAX_MESSAGE:
+                raise TooComplex(
+                    "a tensor or a subgraph is over 2 GB", hint="save the model to a file instead"
+                )
+            repeated.add().MergeFromString(bytes(part))
+    return proto
+
+
+def node_proto(node: Node) -> onnx.NodeProto:
+    import onnx
+
+    return onnx.NodeProto.FromString(wire.joined(Writer(Placement()).node(node, node.name)))
