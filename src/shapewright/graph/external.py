@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 from ..errors import InvalidModel
 from .sources import SourceFile, Span, unreadable
@@ -50,7 +50,7 @@ class DataFolder:
                 f'tensor "{tensor}" is in the data file "{location}", and a model in memory has no folder',
                 hint="pass the model's path, or load it together with its external data",
             )
-        spelled = PureWindowsPath(location)  # takes both kinds of slash
+        spelled = Path(location.replace("\\", "/"))
         if spelled.anchor or ".." in spelled.parts or "\0" in location:
             raise InvalidModel(
                 f'the data of tensor "{tensor}" is at "{location}", outside the model\'s folder',
@@ -83,6 +83,6 @@ class DataFolder:
 def _is_within(target: Path, folder: Path, real_folder: Path) -> bool:
     """Links may lead to the model's real folder, or to the blobs of the Hugging Face cache that it is in."""
     folder = Path(os.path.realpath(folder))
-    repositories = [path.parent for path in folder.parents if path.name == "snapshots"]
+    repositories = [path for path in folder.parents if path.name.startswith(("models--", "datasets--"))]
     blobs = [root / "blobs" for repository in repositories for root in (repository, repository.parent)]
     return any(map(target.is_relative_to, [folder, real_folder, *blobs]))

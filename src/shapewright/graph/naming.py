@@ -11,15 +11,13 @@ def separate_values(model: Model, graph: Graph, outer: tuple[set[str], ...] = ()
     values = [*graph.inputs, *graph.initializers, *[value for node in graph.nodes for value in node.outputs]]
     spelled = [value.name for value in values if value.name]
     names = set(spelled)
+    model.names |= names
     if len(names) < len(spelled) or not all(map(names.isdisjoint, outer)):
-        model.names |= names
         # The model's inputs and outputs have the first claim.
         ranked = dict.fromkeys([*graph.inputs, *([] if outer else graph.outputs), *values])
         names = set()
         for value in ranked:
             if value.name and any(value.name in taken for taken in (names, *outer)):
-                for taken in outer:
-                    model.names |= taken
                 value.rename(model.fresh_name(value.name))
             names.add(value.name)
     if outer:

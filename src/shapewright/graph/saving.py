@@ -36,7 +36,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     if origin.file is not None:
         origin.file.check()
     with reporting_failures(named):
-        target = named.resolve() if named.is_symlink() and not _is_stream(named) else named
+        target = Path(os.path.realpath(named)) if named.is_symlink() and not _is_stream(named) else named
         _check_target(target, origin)
         layout = _layout(model, f"{target.name}.data")
         # The source may be the only copy, so its replacement must reach the disk first.

@@ -14,22 +14,23 @@ from .sources import Blob
 from .wire import field, split, text
 
 _VIEWS = {
+    "Unread": "",  # for metadata: damage in it is noticed, and the rest is carried along
     "Model": "int64 ir_version 1, Opset* opsets 8, Entry* metadata 14",
     "Opset": "string domain 1, int64 version 2",
     "Entry": "bytes key 1, bytes value 2",
-    "Graph": "string name 2",
+    "Graph": "string name 2, Unread* notes 16",
     "Function": "string name 1, string* inputs 4, string* outputs 5, Opset* opsets 9, string domain 10,"
-    "string overload 13",
+    "string overload 13, Unread* notes 14",
     "Node": "string* inputs 1, string* outputs 2, string name 3, string op_type 4, bytes* attributes 5,"
-    "string domain 7",
+    "string domain 7, Unread* notes 9",
     "Call": "string overload 8",
     "Attribute": "string name 1, float f 2, int64 i 3, bytes s 4, float* floats 7, int64* ints 8,"
     "bytes* strings 9, int32 type 20, string reference 21",
     "Tensor": "int64* dims 1, int32 dtype 2, float* floats 4, int32* int32s 5, bytes* strings 6,"
     "int64* int64s 7, string name 8, bytes raw 9, double* doubles 10, uint64* uint64s 11,"
-    "Entry* external 13, int32 location 14",
+    "Entry* external 13, int32 location 14, Unread* notes 16",
     "Sparse": "int64* dims 3",
-    "ValueInfo": "string name 1, bytes type 2",
+    "ValueInfo": "string name 1, bytes type 2, Unread* notes 4",
     "Type": "TensorType tensor 1, Holder sequence 4, Holder optional 9",
     "Holder": "Type item 1",
     "TensorType": "int32 dtype 1, Shape shape 2",
@@ -43,7 +44,7 @@ def _descriptors() -> descriptor_pool.DescriptorPool:
     spec = descriptor_pb2.FieldDescriptorProto
     for view, fields in _VIEWS.items():
         message = file.message_type.add(name=view)
-        for kind, name, number in map(str.split, fields.split(",")):
+        for kind, name, number in map(str.split, filter(None, fields.split(","))):
             label = spec.LABEL_REPEATED if kind.endswith("*") else spec.LABEL_OPTIONAL
             kind = kind.removesuffix("*")
             member = message.field.add(name=name, number=int(number), label=label)
@@ -79,11 +80,12 @@ def parse_node(blob: Blob) -> tuple[Any, list[Blob]]:
 
 
 def unmodelled(view: Any) -> bytes:
-    """The fields of a message that its view does not name. The view is used up."""
-    if not UnknownFieldSet(view):
+    """A message's metadata, and the fields that its view does not name. The view is used up."""
+    if not UnknownFieldSet(view) and not getattr(view, "notes", None):
         return b""
     for descriptor, _ in view.ListFields():
-        view.ClearField(descriptor.name)
+        if descriptor.name != "notes":
+            view.ClearField(descriptor.name)
     rest: bytes = view.SerializeToString()
     return rest
 
