@@ -1,6 +1,7 @@
 """Each dialect against the answers of its own framework, and Reshape as a value."""
 
 import copy
+import doctest
 import json
 import pickle
 import subprocess
@@ -240,3 +241,8 @@ def test_a_traced_array_gets_dims_and_its_facts_get_the_conditions():
 def test_importing_it_leaves_onnx_alone():
     code = "import sys, shapewright.dialects; sys.exit('onnx' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_manuals_examples_run():
+    failed, attempted = doctest.testfile(str(Path(__file__).parents[2] / "docs/dialects.md"), False)
+    assert attempted and not failed

@@ -104,6 +104,11 @@ def test_results_and_conditions_are_short(shape, pattern, result, conditions):
     assert list(map(str, facts.conditions.values())) == conditions
 
 
+def test_copied_sums_are_never_multiplied_out():
+    shape = dims(" ".join(f"s{axis}+1" for axis in range(12)))
+    assert resolve_onnx(Facts(), shape, [0] * 11 + [-1]) == resolve_onnx(Facts(), shape, shape) == shape
+
+
 def test_windows_ask_each_axis_to_divide():
     facts = Facts()
     resolve_onnx(facts, dims("b h w 96"), dims("b h//7 7 w//7 7 96"))

@@ -3,6 +3,7 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
+from itertools import pairwise
 
 import pytest
 
@@ -115,6 +116,25 @@ def test_a_fresh_size_stays_under_its_bound_and_never_replaces_an_input():
     assert facts.require_equal(found, h) == facts.simplify(found) == h
 
 
+def test_of_equal_sizes_the_earliest_is_kept_however_long_the_chain():
+    facts = Facts()
+    sizes = [facts.fresh() for _ in range(400)]
+    for earlier, later in reversed(list(pairwise(sizes))):
+        facts.require_equal(earlier, later)
+    assert facts.simplify(sizes[-1]) == sizes[0]
+
+
+def test_repeated_slices_stay_flat():
+    facts = Facts()
+    assert str(reduce(lambda size, _: facts.max(size - 1, 0), range(100), h)) == "max(h - 100, 0)"
+
+
+def test_a_proof_with_millions_of_cases_is_given_up():
+    groups = [[symbol(f"s{i}_{j}") for j in range(45)] for i in range(4)]
+    least, most = (sum(combine(kind, group) for group in groups) for kind in ("min", "max"))
+    assert Facts().le(least, most) is not False
+
+
 def test_a_unet_asks_for_one_multiple():
     joins = asked(*[equal(2 * halved(h, n + 1), halved(h, n)) for n in range(5)], at_most(1, h // 32))
     assert list(map(str, simplified(joins))) == ["h % 32 == 0"]
@@ -143,6 +163,7 @@ def test_conditions_that_no_size_meets_are_kept_as_asked():
         ([equal(h, a + b)], {"h": 1, "a": 90_000, "b": 1}, {"h": [90_001], "a": [], "b": []}),
         ([at_most(h, 512), multiple(h, 8)], {"h": 10**9}, {"h": [512]}),
         ([multiple(h * h, 9), at_most(10**6, h)], {"h": 5}, {"h": [10**6 + 2]}),
+        ([multiple(h, 16000)], {"h": 100}, {"h": [16000]}),
         ([multiple(h, 8), multiple(w, 8)], {"h": 9, "w": 8}, {"h": [8, 16]}),
     ],
 )
@@ -212,7 +233,7 @@ def test_any_text_is_refused_or_means_what_it_does_in_python():
         try:
             dim = parse_dim(text)
             expected = eval(text, {}, sizes)
-        except (UsageError, ZeroDivisionError):
+        except (UsageError, ZeroDivisionError, TypeError):  # Python has no min of one number
             continue
         read += 1
         assert evaluate(dim, sizes) == expected, text

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..dims import Dim, Expr, Facts, Relation, at_most, divide_exactly, equal, multiple, product
+from ..dims import Dim, Expr, Facts, Relation, at_most, divide_exactly, equal, format_shape, multiple, product
 from ..dims.expr import common_factor
 from ..errors import ShapeError
 
@@ -20,34 +20,35 @@ class _Ratio(NamedTuple):
 
 def inferred_size(facts: Facts, shape: Sequence[Dim], others: Sequence[Dim]) -> Dim:
     """The size that makes `others` hold as many elements as `shape`."""
-    count, known = product(shape), product(others)
-    if known == 0:
+    if 0 in others:
         raise ShapeError("cannot infer a size, since the other sizes multiply to 0")
-    if isinstance(count, int) and isinstance(known, int):
-        if count % known:
-            raise ShapeError(f"cannot infer a size, since {known} does not divide {count} elements")
-        return count // known
     for size in others:
-        if isinstance(size, Expr):
+        if isinstance(size, Expr) and facts.lower(size) < 1:
             facts.require(at_most(1, size), what="no empty axis beside an inferred size")
-    if count == 0:
+    if 0 in shape:
         return 0
     top, bottom, _ = _cancel(facts, shape, others)
     if bottom == 1:
         return top
-    facts.require(multiple(top, bottom), what=f"{known} to divide {count} elements")
+    if _are_numbers(*shape, *others):
+        raise ShapeError(
+            f"cannot infer a size, since {product(others)} does not divide {product(shape)} elements"
+        )
+    facts.require(multiple(top, bottom), what=f"a whole size beside {format_shape(others)}")
     return facts.simplify(top // bottom)
 
 
 def require_same_count(facts: Facts, shape: Sequence[Dim], sizes: Sequence[Dim]) -> None:
-    have, want = product(shape), product(sizes)
-    if have == want:
+    if _are_numbers(*shape, *sizes):
+        have, want = product(shape), product(sizes)
+        if have != want:
+            raise ShapeError(f"{have} elements do not fit {format_shape(sizes)}, which holds {want}")
         return
-    if isinstance(have, int) and isinstance(want, int):
-        raise ShapeError(f"cannot fit {have} elements into a shape that holds {want}")
-    what = f"{have} elements to fill a shape that holds {want}"
-    if have == 0 or want == 0:
-        facts.require(*_emptiness(shape if want == 0 else sizes), what=what)
+    if 0 in shape or 0 in sizes:
+        other = sizes if 0 in shape else shape
+        facts.require(
+            *[equal(size, 0) for size in dict.fromkeys(other) or [1]], what=_same_count(shape, sizes)
+        )
         return
     top, bottom, shared = _cancel(facts, shape, sizes)
     if top == bottom:
@@ -55,9 +56,17 @@ def require_same_count(facts: Facts, shape: Sequence[Dim], sizes: Sequence[Dim])
     parts = _whole_divisions(facts, top, bottom) or _whole_divisions(facts, bottom, top)
     for dividend, divisor in parts:
         empty = _emptiness([*shared, *[other for other, _ in parts if other != dividend]])
-        facts.require(*empty, multiple(dividend, divisor), what=what)
+        facts.require(*empty, multiple(dividend, divisor), what=_same_count(shape, sizes))
     if not parts:
-        facts.require(*_emptiness(shared), equal(top, bottom), what=what)
+        facts.require(*_emptiness(shared), equal(top, bottom), what=_same_count(shape, sizes))
+
+
+def _are_numbers(*dims: Dim) -> bool:
+    return Expr not in map(type, dims)
+
+
+def _same_count(shape: Sequence[Dim], sizes: Sequence[Dim]) -> str:
+    return f"as many elements in {format_shape(sizes)} as in {format_shape(shape)}"
 
 
 def _emptiness(factors: Sequence[Dim]) -> list[Relation]:
@@ -74,7 +83,10 @@ def _cancel(facts: Facts, shape: Sequence[Dim], sizes: Sequence[Dim]) -> _Ratio:
             shared.append(size)
         else:
             below.append(size)
-    ratio = _reduced(product(above), product(below), shared, below + above)
+    top, bottom = product(above), product(below)
+    if bottom == 1:
+        return _Ratio(facts.simplify(top), 1, shared)
+    ratio = _reduced(top, bottom, shared, below + above)
     ratio = _reduced(facts.simplify(ratio.top), facts.simplify(ratio.bottom), ratio.shared, ())
     for quotient, dividend, divisor in _floors(ratio.bottom):
         rest = divide_exactly(ratio.top, dividend)

@@ -11,6 +11,7 @@ Interval = tuple[float, float]  # exact ints, or an infinity
 _INF = math.inf
 _HUGE = 1 << 512  # a wider int would overflow on meeting an infinity
 _MAX_DEPTH = 4
+_MAX_STEPS = 48  # for one bound; a proof that needs more is given up
 _MAX_LIMITS = 3
 
 
@@ -36,6 +37,7 @@ class Bounds:
         """For a product of symbols, the latest sums that subtract it and are never negative."""
         self._lower: dict[Expr, float] = {}
         self._atoms: dict[Atom, Interval] = {}
+        self._steps_left = 0
 
     def narrow(self, dim: Expr, low: float = -_INF, high: float = _INF) -> None:
         """Records that `low <= dim <= high`."""
@@ -64,7 +66,9 @@ class Bounds:
             return dim
         known = self._lower.get(dim)
         if known is None:
+            outer, self._steps_left = self._steps_left, _MAX_STEPS
             known = self._lower[dim] = self._least(dim, 0)
+            self._steps_left = outer
         return known
 
     def upper(self, dim: Dim) -> float:
@@ -112,7 +116,8 @@ class Bounds:
                 span = _times(span, self._atom(atom))
             total += span[0]
         total = max(total, self._minima.get(primitive(dim), total)) + dim.const
-        if len(dim.terms) > 1 and depth < _MAX_DEPTH:
+        if len(dim.terms) > 1 and depth < _MAX_DEPTH and self._steps_left > 0:
+            self._steps_left -= len(dim.terms) // 8 + 1
             total = max(total, self._by_elimination(dim, depth + 1))
         if self._limits and depth < 2:
             total = max(total, self._by_limits(dim, depth + 1))
@@ -138,6 +143,7 @@ class Bounds:
                 return self._by_factoring(dim, depth)
             scaled = self._least(bottom * rest + weight * top, depth) - max(weight, 0) * (bottom - 1)
             return -_quotient(-scaled, bottom)
+        self._steps_left -= len(atom.args) // 4
         cases = [self._least(rest + weight * arg, depth) for arg in atom.args]
         if atom.kind == "broadcast" and self._atom(atom)[0] < 1:
             return min(cases)

@@ -349,8 +349,12 @@ def flattened(kind: Kind, dims: Iterable[Dim]) -> list[Dim]:
     """The distinct operands of a nest of `kind`."""
     flat: dict[Dim, None] = {}
     for dim in dims:
-        atom = dim.atom if isinstance(dim, Expr) else None
-        flat.update(dict.fromkeys(atom.args if atom and atom.kind == kind else (dim,)))
+        # A constant moves inside a min or max: max(x, 0) - 1 == max(x - 1, -1).
+        shift = dim.const if isinstance(dim, Expr) and kind != "broadcast" else 0
+        atom = getattr(dim - shift, "atom", None)
+        flat.update(
+            dict.fromkeys([arg + shift for arg in atom.args] if atom and atom.kind == kind else (dim,))
+        )
     return list(flat)
 
 

@@ -3,11 +3,24 @@
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections.abc import Iterable
 
 from ..errors import ShapeError
 from .bounds import Bounds, is_polynomial
 from .conditions import Condition, Relation, at_most, equal
-from .expr import Atom, Dim, Expr, Kind, combine, evaluate, flattened, map_atoms, primitive, symbol
+from .expr import (
+    Atom,
+    Dim,
+    Expr,
+    Kind,
+    combine,
+    evaluate,
+    flattened,
+    map_atoms,
+    primitive,
+    substitute,
+    symbol,
+)
 from .residues import Residues
 
 _LARGEST = 1 << 62
@@ -25,6 +38,7 @@ class Facts(Bounds):
         """Input symbols by first appearance. Of two equal ones, the earlier is kept."""
         self.asker: object = ""
         """Its `str()` is recorded with each new condition."""
+        self._births: dict[str, int] = {}
         self._aliases: dict[str, Dim] = {}
         self._residues = Residues()
         self._simple: dict[Expr, Dim] = {}
@@ -37,7 +51,7 @@ class Facts(Bounds):
         """A copy for code that may not run, whose conditions must not leak out."""
         copy = Facts()
         copy.opaque, copy.order, copy.asker = self.opaque, self.order, self.asker
-        copy._minima, copy._limits = dict(self._minima), dict(self._limits)
+        copy._births, copy._minima, copy._limits = self._births, dict(self._minima), dict(self._limits)
         copy._aliases, copy._residues = dict(self._aliases), Residues(self._residues)
         return copy
 
@@ -46,6 +60,7 @@ class Facts(Bounds):
         name = f"{stem}_{len(self.opaque)}"
         while name in self.order or name in self.opaque:
             name += "_"
+        self._births[name] = len(self.opaque)
         self.opaque[name] = str(self.asker), at_most
         if at_most is not None:
             slack = at_most - symbol(name)
@@ -87,11 +102,15 @@ class Facts(Bounds):
         def beats(a: Dim, b: Dim) -> bool:
             return self.lower(sign * (a - b)) >= 0
 
-        kept: list[Dim] = []
-        for dim in flattened(kind, dims):
-            if not any(beats(other, dim) for other in kept):
-                kept = [other for other in kept if not beats(dim, other)] + [dim]
-        return kept[0] if len(kept) == 1 else combine(kind, kept)
+        def winners(rivals: Iterable[Dim]) -> list[Dim]:
+            kept: list[Dim] = []
+            for dim in rivals:
+                if not any(beats(other, dim) for other in kept):
+                    kept = [other for other in kept if not beats(dim, other)] + [dim]
+            return kept
+
+        kept = winners(dims)
+        return kept[0] if len(kept) == 1 else combine(kind, winners(flattened(kind, kept)))
 
     def broadcast(self, *dims: Dim) -> Dim:
         """The size that compatible `dims` broadcast to. It requires nothing."""
@@ -165,7 +184,9 @@ class Facts(Bounds):
         assert isinstance(zero, Expr)
         self._residues.learn(zero)
         lone = [(atoms[0], weight) for atoms, weight in zero.terms if len(atoms) == 1 and abs(weight) == 1]
-        lone.sort(key=lambda term: -self.order.get(term[0].name, _LARGEST))
+        lone.sort(
+            key=lambda term: (-self.order.get(term[0].name, _LARGEST), -self._births.get(term[0].name, 0))
+        )
         for atom, weight in lone:
             value = atom.expr - weight * zero
             if atom.kind == "symbol" and isinstance(value, Expr) and self._can_stand_for(atom.name, value):
@@ -184,6 +205,11 @@ class Facts(Bounds):
     def _alias(self, atom: Atom, value: Expr) -> None:
         """`value` replaces the symbol, and inherits what is known of it."""
         low, high = self._atom(atom)
+        # Aliases never refer to each other, so that no chain of them has to be followed.
+        stale = [
+            name for name, old in self._aliases.items() if isinstance(old, Expr) and atom.name in old.symbols
+        ]
+        self._aliases |= {name: substitute(self._aliases[name], {atom.name: value}) for name in stale}
         self._aliases[atom.name] = value
         self.forget()
         self.assume(at_most(int(low), value))

@@ -12,7 +12,7 @@ from .domains import Domain
 from .expr import Expr, divide_exactly, symbol
 from .facts import Facts
 
-_MAX_SEARCH = 4096
+_MAX_SEARCH = 1 << 16
 
 
 def simplified(conditions: Iterable[Condition]) -> list[Condition]:
