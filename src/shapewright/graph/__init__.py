@@ -9,6 +9,7 @@ from .protos import node_proto, to_proto
 from .saving import runnable, save
 from .tensor import Array, Tensor
 from .types import UNKNOWN, Declared, Info, Scalar, Scaled, Unknown
+from .value_infos import declared_type
 
 __all__ = [
     "NO_ATTRS",
@@ -26,6 +27,7 @@ __all__ = [
     "Unknown",
     "Value",
     "clone_node",
+    "declared_type",
     "dtypes",
     "inline_functions",
     "instantiate",

@@ -38,11 +38,11 @@ class AnnotationReader:
         annotation = self._known.get(key)
         if annotation is None:
             kind = view.type
-            annotation = self._known[key] = Annotation(_declared(kind), kind, schema.unmodelled(view))
+            annotation = self._known[key] = Annotation(declared_type(kind), kind, schema.unmodelled(view))
         return name, annotation
 
 
-def _declared(kind: bytes) -> Declared | None:
+def declared_type(kind: bytes) -> Declared | None:
     view, holders = schema.TypeView.FromString(kind), []
     while holder := next(filter(view.HasField, _HOLDERS), None):
         holders.append(holder)
