@@ -48,6 +48,10 @@ class Info(NamedTuple):
     """A container's content, if its length is known."""
     extent: tuple[Dim, Dim] | None = None
     """The least and the greatest element of an integer tensor. Both occur, unless it is empty."""
+    counting: bool = False
+    """Whether the elements count up by one through the `extent`, in flat order."""
+    length: Dim | None = None
+    """How many tensors a sequence holds."""
 
     @property
     def known(self) -> bool:
@@ -71,7 +75,7 @@ class Info(NamedTuple):
     def regrouped(self, shape: Shape) -> Info:
         """The same elements in the same order."""
         data = self.data if self.data is not None and all(type(dim) is int for dim in shape) else None
-        return Info(self.dtype, shape, data, "", None, self.extent)
+        return Info(self.dtype, shape, data, "", None, self.extent, self.counting)
 
     def __str__(self) -> str:
         tensor = f"{dtypes.name_of(self.dtype)}{format_shape(self.shape)}"

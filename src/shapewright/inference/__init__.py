@@ -1,6 +1,7 @@
 """Shapes, the values of shape tensors, and the conditions that a model puts on its input dims."""
 
-from .control_flow import taken_branch
+from . import loops
+from .branching import taken_branch
 from .engine import Inference
 from .failures import NodeError
 from .run import infer, start
@@ -13,6 +14,7 @@ __all__ = [
     "declare",
     "infer",
     "input_shapes",
+    "loops",
     "start",
     "taken_branch",
     "unnamed_dim",

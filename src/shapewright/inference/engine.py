@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ..dims import Facts, Shape
-from ..errors import ShapeError
-from ..graph import UNKNOWN, Graph, Info, Model, Node, Tensor, Unknown, Value
-from ..ops import RULES, SAME_TYPE, Op, info_of
-from .failures import NodeError
+from ..dims import Condition, Dim, Expr, Facts, simplified
+from ..errors import ShapeError, TooComplex
+from ..graph import UNKNOWN, Graph, Info, Model, Node, Tensor, Unknown, Value, instantiate, is_call
+from ..ops import RULES, SAME_TYPE, Malformed, Op, info_of
+from .failures import NodeError, check_results, malformed
+from .fallbacks import by_annotations, by_onnx
+from .mapping import map_dims
 
 NESTED: dict[str, Callable[[Inference, Node], Sequence[Info]]] = {}
 """Rules for the ops that hold graphs."""
+
+_SLIPS = (Malformed, TypeError, ValueError, LookupError, AttributeError, ArithmeticError, AssertionError)
+"""What a rule raises on a node with the wrong inputs or attributes."""
 
 
 class Inference:
@@ -23,6 +28,10 @@ class Inference:
         """The ops with no rule, and where they occur."""
         self.scopes: dict[Graph, Inference] = {}
         """The inference inside each subgraph that can run."""
+        self.varying: dict[Graph, set[tuple[int, int]]] = {}
+        """The carried sizes that change in each loop body, so that nested loops do not find them anew."""
+        self.first_loss: int | None = None
+        """How many conditions were known when a node first gave less than exact shapes."""
         self._results: dict[object, Sequence[Info]] = {}
         self._constants: dict[Tensor, Info] = {}
         self._kept: list[object] = []
@@ -31,7 +40,13 @@ class Inference:
         """The inference for a subgraph, whose conditions must not leak out."""
         inner = self.scopes[graph] = Inference(self.model, self.facts.branch())
         inner.unknown_ops, inner.scopes, inner._constants = self.unknown_ops, self.scopes, self._constants
+        inner.varying = self.varying
         return inner
+
+    def conditions(self) -> list[Condition]:
+        """What the model asks of its input dims, in the fewest words. Exact for sizes of at least 1."""
+        opaque = self.facts.opaque.keys()
+        return simplified([c for c in self.facts.conditions.values() if opaque.isdisjoint(c.symbols)])
 
     def graph(self, graph: Graph) -> list[Info]:
         """The infos of the outputs. Those of the inputs must be set."""
@@ -50,15 +65,18 @@ class Inference:
 
     def node(self, node: Node) -> None:
         outputs = node.outputs
-        if node.op == "Constant" and outputs[0].const is not None:
+        if node.op == "Constant" and outputs and outputs[0].const is not None:
             return self.constant(outputs[0])
         inputs = [None if value is None else value.info for value in node.inputs]
         key = (node.op, id(node.attrs), len(outputs), *inputs)
         results = self._results.get(key)
         if results is None:
-            fresh = len(self.facts.opaque)
+            fresh, known = len(self.facts.opaque), len(self.facts.conditions)
             results = self._apply(node, inputs)
-            if fresh == len(self.facts.opaque) and not node.graphs and node.op in RULES:
+            exact = fresh == len(self.facts.opaque)
+            if self.first_loss is None and not (exact and all(x.shape is not None for x in results)):
+                self.first_loss = known
+            if exact and not node.graphs and node.op in RULES and not is_call(self.model, node):
                 self._results[key] = results
                 self._kept.append(node.attrs)  # so that its id is not reused
         for value, info in zip(outputs, results):
@@ -73,35 +91,89 @@ class Inference:
     def _apply(self, node: Node, inputs: list[Info | None]) -> Sequence[Info]:
         self.facts.asker = node
         try:
-            results = self._by_rule(node, inputs)
+            try:
+                results = self._by_rule(node, inputs)
+            except TooComplex:
+                results = self._by_rule(node, self._blurred(inputs))
         except NodeError:
             raise
         except ShapeError as error:
             raise NodeError(node, error) from None
-        return [*results, *[UNKNOWN] * (len(node.outputs) - len(results))]
+        spare = len(node.outputs) - len(results)
+        return [*results, *[UNKNOWN] * spare] if spare > 0 else results[: len(node.outputs)]
+
+    def _blurred(self, inputs: list[Info | None]) -> list[Info | None]:
+        """The inputs with a fresh dim for each compound one, and without their values."""
+        names: dict[Dim, Dim] = {}
+
+        def blur(dim: Dim) -> Dim:
+            if isinstance(dim, Expr) and not dim.name and dim not in names:
+                names[dim] = self.facts.fresh("size")
+            return names.get(dim, dim)
+
+        def bare(x: Info) -> Info:
+            data = x.data and tuple([value if isinstance(value, int | float) else None for value in x.data])
+            return Info(x.dtype, x.shape, data, x.container)
+
+        return [None if x is None else map_dims(bare(x), blur) for x in inputs]
 
     def _by_rule(self, node: Node, inputs: list[Info | None]) -> Sequence[Info]:
-        if node.op in NESTED:
-            return NESTED[node.op](self, node)
-        rule = RULES.get(node.op)
-        if rule is not None:
-            try:
-                result = rule(self.call(node, inputs), *inputs)
-                return [result] if isinstance(result, Info) else result
-            except Unknown:
-                if node.op in SAME_TYPE and inputs[0] is not None:
-                    return [Info(inputs[0].dtype)] * len(node.outputs)
-        else:
-            self.unknown_ops.setdefault(node.op, []).append(node)
-        return []
+        if is_call(self.model, node):
+            return self._by_function(node, inputs)
+        op, rule = self.call(node, inputs), RULES.get(node.op)
+        try:
+            if node.op in NESTED:
+                return NESTED[node.op](self, node)
+            if rule is not None:
+                return check_results(op, rule(op, *inputs))
+        except Unknown:
+            if node.op in SAME_TYPE and inputs[0] is not None:
+                return [Info(inputs[0].dtype)] * len(node.outputs)
+        except _SLIPS as slip:
+            if (
+                rule is not None
+                and not rule.__module__.startswith("shapewright.")
+                and type(slip) is not Malformed
+            ):
+                raise  # a user wants to see the fault in their own rule
+            raise malformed(op, slip) from slip
+        results = by_onnx(op, self.model)
+        if results is None and rule is None:
+            places = self.unknown_ops.setdefault(node.op, [])
+            if not self.scopes or node not in places:  # a loop's body is inferred more than once
+                places.append(node)
+        return by_annotations(op) if results is None else results
+
+    def _by_function(self, node: Node, inputs: list[Info | None]) -> Sequence[Info]:
+        body = instantiate(self.model, node)
+        for value, info in zip(body.inputs, inputs):
+            value.info = info or UNKNOWN
+        try:
+            return self.graph(body)
+        finally:
+            for inner in body.nodes:  # a graph that was passed as an attribute reads the caller's values
+                if inner.graphs:
+                    inner.unlink()
 
     def settle(self, graph: Graph) -> None:
         """Simplifies every info with the conditions that were found after it was made."""
-        simplify, settled = self.facts.simplify, dict[Shape | None, Shape | None]({None: None})
-        for node in graph.nodes if self.facts.conditions else ():
+        settled: dict[Info, Info] = {}
+        for node in graph.nodes if self.facts.conditions or self.scopes else ():
             for value in node.outputs:
-                info = value.info
-                if info.shape not in settled:
-                    settled[info.shape] = tuple(map(simplify, info.dims))
-                if settled[info.shape] != info.shape:
-                    value.info = info._replace(shape=settled[info.shape])
+                if value.const is None:
+                    info = settled.get(value.info)
+                    if info is None:
+                        info = settled[value.info] = map_dims(value.info, self._simplest)
+                    value.info = info
+            for inner in node.graphs.values():
+                scope = self.scopes.get(inner)
+                if scope is not None:
+                    scope.settle(inner)
+                    if scope is not self:
+                        self.settle(inner)
+
+    def _simplest(self, dim: Dim) -> Dim:
+        try:
+            return self.facts.simplify(dim)
+        except TooComplex:
+            return dim

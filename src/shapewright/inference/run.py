@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 
-from ..dims import Relation, Shape, symbols_of
+from ..dims import Condition, Domain, Relation, Shape, at_most, equal, symbol, symbols_of
 from ..graph import Declared, Info, Model
 from .engine import Inference
 from .signature import input_shapes
@@ -16,16 +17,20 @@ def start(
     """Sets the inputs' infos from `shapes`, else from the file. `given` is taken to be true."""
     inference = Inference(model)
     known = {**input_shapes(model), **(shapes or {})}
-    order = inference.facts.order
+    facts = inference.facts
     for value in model.graph.inputs:
-        declared = value.declared or Declared(0, None)
-        shape = None if declared.container else known[value.name]
-        value.info = Info(declared.dtype, shape, container=declared.container)
-        for dim in shape or ():
+        for dim in known[value.name] or ():
             for name in sorted(symbols_of(dim)):
-                order.setdefault(name, len(order))
+                facts.order.setdefault(name, len(facts.order))
+    for value in model.graph.inputs:
+        declared = value.declared or Declared(value.default.dtype if value.default else 0, None)
+        shape = known[value.name]
+        if shape is not None and "sequence" in declared.container:
+            facts.asker = f'input "{value.name}"'
+            shape = tuple([dim if isinstance(dim, int) else facts.fresh("item") for dim in shape])
+        value.info = Info(declared.dtype, shape, container=declared.container)
     for relation in given:
-        inference.facts.assume(relation)
+        facts.assume(relation)
     return inference
 
 
@@ -33,7 +38,65 @@ def infer(
     model: Model, shapes: Mapping[str, Shape | None] | None = None, given: Iterable[Relation] = ()
 ) -> Inference:
     """Sets `info` on every value. Raises NodeError if no sizes can work."""
+    given = list(given)
     inference = start(model, shapes, given)
     inference.graph(model.graph)
+    asked = list(inference.facts.conditions.values())
+    learned = list(_implied(inference, asked))
+    if inference.first_loss is not None and _may_help(inference, asked[inference.first_loss :], learned):
+        inference = _again(model, shapes, given, inference, learned)
+    else:
+        for relation in learned:
+            inference.facts.assume(relation)
     inference.settle(model.graph)
+    return inference
+
+
+def _implied(inference: Inference, asked: list[Condition]) -> Iterator[Relation]:
+    """The bounds and remainders that follow from each input dim's conditions together, but from none alone."""
+    facts = inference.facts
+    own: dict[str, list[Condition]] = defaultdict(list)
+    for condition in asked:
+        if len(names := condition.symbols) == 1 and names <= facts.order.keys():
+            own[min(names)].append(condition)
+    for name, conditions in own.items():
+        if all(len(c.options) == 1 and c.options[0].sign == "<=" for c in conditions):
+            continue
+        domain, size = Domain.of(name, conditions), symbol(name)
+        if domain is None or not domain.remainders:
+            continue
+        odd = [*domain.extras, *[0] * all(c.holds({name: 0}) for c in conditions)]
+        found = [at_most(min([domain.low, *odd]), size)]
+        if domain.high is not None:
+            found.append(at_most(size, domain.high))
+        remainders = {n % domain.period for n in (*domain.remainders, *odd)}
+        if domain.period > 1 and len(remainders) == 1:
+            found.append(equal(size % domain.period, min(remainders)))
+        yield from (relation for relation in found if not facts.decide(relation))
+
+
+def _may_help(inference: Inference, late: list[Condition], learned: list[Relation]) -> bool:
+    """Whether something was learned of the input dims only after a node had needed it."""
+    inputs = inference.facts.order.keys()
+    return bool(learned) or any(len(c.options) == 1 and c.symbols <= inputs for c in late)
+
+
+def _again(
+    model: Model,
+    shapes: Mapping[str, Shape | None] | None,
+    given: list[Relation],
+    first: Inference,
+    learned: list[Relation],
+) -> Inference:
+    """A second pass that knows from the start what the first one found."""
+    inference = start(model, shapes, given)
+    facts = inference.facts
+    for key, condition in first.facts.conditions.items():
+        if condition.symbols <= facts.order.keys():
+            facts.conditions[key] = condition
+            if len(condition.options) == 1:
+                facts.assume(condition.options[0])
+    for relation in learned:
+        facts.assume(relation)
+    inference.graph(model.graph)
     return inference

@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from ..dims import Dim, Expr, Shape, parse_dim, symbol
+from ..dims import Dim, Expr, Shape, parse_dim, symbol, symbols_of
 from ..errors import ShapewrightError
 from ..graph import Declared, Info, Model
+
+Spelled = tuple[int | str | None, ...]
 
 _PLACEHOLDERS = frozenset(["", "?", "-1", "None", "none", "*", "-", "unk", "unknown", "dynamic"])
 
@@ -56,16 +58,35 @@ def declaration(info: Info) -> Declared:
 
 def declare(model: Model, opaque: Mapping[str, object]) -> None:
     """States the inferred shapes on the model's inputs and outputs."""
-    for value in model.graph.feeds:
-        if value.declared and value.info.shape is not None and not value.info.container:
+    graph = model.graph
+    for value in graph.inputs:
+        if value.declared and value.info.shape is not None and "sequence" not in value.info.container:
             old = value.declared.dims or ()
             new = list(declaration(value.info).dims or ())
             if len(old) == len(new):
                 new = [a if _dim(a) == dim else b for a, b, dim in zip(old, new, value.info.dims)]
             value.declared = value.declared._replace(dims=tuple(new))
-    for value, port in zip(model.graph.outputs, model.graph.ports):
-        info = value.info
-        if port.declared is None:
-            port.declared = declaration(info)
-        elif info.shape is not None and not info.container:
-            port.declared = port.declared._replace(dims=declaration(info).dims)
+    taken = symbols_of(*[dim for value in graph.inputs for dim in value.info.shape or ()])
+    for value, port in zip(graph.outputs, graph.ports):
+        if port.declared is not None and port.declared.container != "other":
+            dims = _output_dims(value.info, port.declared.dims, opaque, taken)
+            port.declared = port.declared._replace(dims=dims)
+        elif port.declared is None and value.info.dtype:
+            port.declared = declaration(value.info)
+
+
+def _output_dims(
+    info: Info, old: Spelled | None, opaque: Mapping[str, object], taken: frozenset[str]
+) -> Spelled | None:
+    """The file's own name stays where inference has nothing better, unless it claims to be an input's size."""
+    names = [
+        spelled if isinstance(dim := _dim(spelled), Expr) and taken.isdisjoint(dim.symbols) else None
+        for spelled in old or ()
+    ]
+    new = declaration(info).dims
+    if new is None:
+        return None if old is None else tuple(names)
+    if len(names) != len(new):
+        return new
+    vague = [isinstance(dim, Expr) and dim.symbols <= opaque.keys() for dim in info.dims]
+    return tuple([name if name and is_vague else dim for name, is_vague, dim in zip(names, vague, new)])

@@ -1,8 +1,12 @@
 """What is known of each operator, by family: its shape rule, its rule on small values, its lanes."""
 
 from . import (
+    attention,
+    classical,
     creation,
     elementwise,
+    fused,
+    fused_attention,
     indexing,
     joining,
     layout,
@@ -13,13 +17,14 @@ from . import (
     reductions,
     resampling,
     sampling,
+    sequences,
     signals,
     slicing,
     windows,
 )
 from .call import MAX_DATA, Malformed, Op
 from .lanes import NEW, Lane
-from .registry import LANES, MULTIPLY_ADDS, PARAMS, RULES, SAME_TYPE, Param, lane_rule, shape_rule
+from .registry import LANES, MULTIPLY_ADDS, PARAMS, RULES, SAME_TYPE, Param, cost_rule, lane_rule, shape_rule
 from .sampling import RANDOM, is_random
 from .scalars import info_of
 
@@ -36,8 +41,13 @@ __all__ = [
     "Malformed",
     "Op",
     "Param",
+    "attention",
+    "classical",
+    "cost_rule",
     "creation",
     "elementwise",
+    "fused",
+    "fused_attention",
     "indexing",
     "info_of",
     "is_random",
@@ -51,6 +61,7 @@ __all__ = [
     "reductions",
     "resampling",
     "sampling",
+    "sequences",
     "shape_rule",
     "signals",
     "slicing",

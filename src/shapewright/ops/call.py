@@ -105,7 +105,7 @@ class Op:
             raise Malformed(f'needs a positive "{name}", not {number}')
         return number
 
-    def number(self, dim: Dim) -> int:
+    def number(self, dim: Dim | None) -> int:
         """A dim that decides a rank."""
         if not isinstance(dim, int):
             raise Unknown

@@ -15,7 +15,7 @@ from .registry import Param, shape_rule
 def shape(op: Op, x: Info) -> Info:
     if x.shape is None:
         return Info(dtypes.INT64, (op.fresh(),))
-    dims = x.shape[op.attr("start") : op.attr("end")]
+    dims = tuple(map(op.facts.simplify, x.shape[op.attr("start") : op.attr("end")]))
     return Info(dtypes.INT64, (len(dims),), dims)
 
 
@@ -61,4 +61,10 @@ def range_(op: Op, *inputs: Info) -> Info:
     last = start + (count - 1) * step
     small = isinstance(count, int) and count <= MAX_DATA
     data = tuple([start + index * step for index in range(count)]) if small else None  # type: ignore[arg-type]
-    return Info(dtype, (count,), data, extent=(start, last) if facts.lower(step) >= 0 else (last, start))
+    return Info(
+        dtype,
+        (count,),
+        data,
+        extent=(start, last) if facts.lower(step) >= 0 else (last, start),
+        counting=step == 1,
+    )

@@ -7,18 +7,20 @@ from functools import partial
 
 import numpy as np
 
-from ..dims import Dim, Shape
+from ..dims import Shape
 from ..graph import Info, Scalar, dtypes
 from . import scalars
-from .call import Op, elements, small_count
+from .call import Malformed, Op, elements, small_count
+from .extents import combined
 from .lanes import Lane, broadcasting
 from .registry import Param, lane_rule, shape_rule
 
-UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu
-    HardSigmoid HardSwish LeakyRelu Log Mish Neg Not Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh
+UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor Gelu
+    HardSigmoid HardSwish LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh
     Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu""".split()  # noqa: SIM905
 ARITHMETIC = """Add Sub Mul Div Mod Pow Min Max Sum Mean And Or Xor BitShift BitwiseAnd BitwiseOr
-    BitwiseXor""".split()  # noqa: SIM905
+    BitwiseXor StringConcat""".split()  # noqa: SIM905
+_VARIADIC = ("Min", "Max", "Sum", "Mean")
 COMPARISONS = ["Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"]
 POINTWISE = frozenset(
     [*UNARY, *ARITHMETIC, *COMPARISONS, "Where", "Cast", "Identity", "IsNaN", "IsInf", "PRelu", "Clip"]
@@ -56,6 +58,8 @@ def unary(op: Op, x: Info) -> Info:
 @shape_rule(*ARITHMETIC, *COMPARISONS)
 def binary(op: Op, *inputs: Info) -> Info:
     first = inputs[0]
+    if len(inputs) != 2 and op.name not in _VARIADIC:
+        raise Malformed(f"needs 2 inputs, not {len(inputs)}")
     dtype = dtypes.BOOL if op.name in COMPARISONS else first.dtype or (op.name != "Pow") * inputs[-1].dtype
     if op.opset < 7 and op.attr("broadcast"):
         return Info(dtype, first.shape)
@@ -63,19 +67,10 @@ def binary(op: Op, *inputs: Info) -> Info:
         return Info(dtype)
     shape = op.broadcast(*[x.dims for x in inputs])
     if op.name not in scalars.COMPUTED or any(x.data is None for x in inputs):
-        return Info(dtype, shape, extent=_shifted_extent(op.name, inputs))
+        extent, counting = combined(op.facts, op.name, inputs)
+        return Info(dtype, shape, extent=extent, counting=counting)
     name = "fmod" if op.attr("fmod") else op.name
     return _each(partial(scalars.compute, op.facts, name), dtype, shape, inputs)
-
-
-def _shifted_extent(name: str, inputs: tuple[Info, ...]) -> tuple[Dim, Dim] | None:
-    if name not in ("Add", "Sub"):
-        return None
-    a, b = inputs if inputs[0].extent or name == "Sub" else inputs[::-1]
-    if a.extent is None or b.data is None or len(b.data) != 1 or not isinstance(b.data[0], scalars.DIM):
-        return None
-    shift = b.data[0] if name == "Add" else -b.data[0]
-    return a.extent[0] + shift, a.extent[1] + shift
 
 
 @shape_rule("Where")
@@ -91,12 +86,18 @@ def where(op: Op, condition: Info, a: Info, b: Info) -> Info:
 
 @shape_rule("Cast", "CastLike")
 def cast(op: Op, x: Info, like: Info | None = None) -> Info:
-    to = op.attr("to") if like is None else like.dtype
-    if isinstance(to, str):
-        to = getattr(dtypes, to.upper())
+    if like is not None:
+        to = like.dtype
+    else:
+        to = getattr(dtypes, op.attr("to").upper()) if op.opset < 6 else op.integer("to")
     if x.data is None:
-        return Info(to, x.shape, extent=x.extent if to in (dtypes.INT64, dtypes.INT32) else None)
+        return x._replace(dtype=to) if to in (dtypes.INT64, dtypes.INT32) else Info(to, x.shape)
     return _each(lambda value: scalars.cast(op.facts, value, to), to, x.dims, (x,))
+
+
+@shape_rule("BitCast")
+def bit_cast(op: Op, x: Info) -> Info:
+    return Info(op.integer("to"), x.shape)
 
 
 @shape_rule("IsNaN", "IsInf")
@@ -106,7 +107,7 @@ def predicate(op: Op, x: Info) -> Info:
 
 @shape_rule("Clip", min=Param(1, 11), max=Param(2, 11))
 def clip(op: Op, x: Info, *_: Info | None) -> Info:
-    if x.data is None:
+    if x.data is None and x.extent is None:
         return Info(x.dtype, x.shape)
 
     def clipped(value: Scalar) -> Scalar:
@@ -115,6 +116,10 @@ def clip(op: Op, x: Info, *_: Info | None) -> Info:
                 value = scalars.compute(op.facts, name, value, op.entries(limit)[0])
         return value
 
+    if x.extent is not None and x.data is None:
+        low, high = map(clipped, x.extent)
+        known = isinstance(low, scalars.DIM) and isinstance(high, scalars.DIM)
+        return Info(x.dtype, x.shape, extent=(low, high) if known else None)  # type: ignore[arg-type]
     return _each(clipped, x.dtype, x.dims, (x,))
 
 
@@ -123,7 +128,7 @@ def prelu(op: Op, x: Info, slope: Info) -> Info:
     return Info(x.dtype, op.broadcast(x.dims, slope.dims) if op.opset >= 7 else x.shape)
 
 
-@lane_rule(*UNARY, "Identity", "Cast", "CastLike", "IsNaN", "IsInf", "Clip")
+@lane_rule(*UNARY, "Identity", "Cast", "CastLike", "BitCast", "IsNaN", "IsInf", "Clip")
 def first_input_lanes(op: Op, *_: Info | None) -> Iterator[Lane]:
     return broadcasting(op, data=[0])
 

@@ -58,7 +58,7 @@ def split_sizes(op: Op, whole: Dim) -> list[Dim]:
         return [whole // count] * count
     part = (whole + count - 1) // count
     last = op.facts.simplify(whole - part * (count - 1))
-    op.at_most(1, last, f"an axis that is long enough for {count} parts")
+    op.at_most(0, last, f"an axis that is long enough for {count} parts")
     return [part] * (count - 1) + [last]
 
 
@@ -97,6 +97,8 @@ def pad(op: Op, x: Info, *_: Info | None) -> Info:
         if mode == "reflect":
             kept = dims[axis] + op.facts.min(before, 0) + op.facts.min(after, 0)
             op.at_most(op.facts.max(before, after, 0) + 1, kept, "an axis longer than its reflected padding")
+        elif mode != "constant":
+            op.at_most(1, dims[axis], "an axis that is not empty")
         dims[axis] = op.size(dims[axis] + before + after)
     widths = [pads.get(axis, (0, 0)) for axis in range(x.rank)]
     plain = all(isinstance(width, int) and width >= 0 for pair in widths for width in pair)

@@ -10,10 +10,11 @@ import numpy as np
 from ..dims import Dim, Shape, product
 from ..errors import ShapeError
 from ..graph import Info, Unknown
-from .call import Op, small_count
+from .call import Op, elements, normal_axis, small_count
+from .extents import extent_of
 from .lanes import NEW, Lane, other_axes, setting
 from .registry import Param, lane_rule, shape_rule
-from .scalars import as_array, from_array
+from .scalars import as_array, from_array, whole
 
 REGROUPING = frozenset(["Reshape", "Flatten", "Squeeze", "Unsqueeze"])
 
@@ -110,14 +111,9 @@ def expand(op: Op, x: Info, _: Info) -> Info:
         1 if size is None and op.facts.lower(dim) > 1 else op.size(size) for size, dim in zip(sizes, own)
     ]
     shape = op.broadcast(x.dims, tuple(wanted))
-    if x.data is None:
-        return Info(x.dtype, shape, extent=x.extent)
-    if small_count(shape) is not None:
+    if x.data is not None and small_count(shape) is not None:
         return from_array(x.dtype, np.broadcast_to(as_array(x.data, x.dims), shape))  # type: ignore[arg-type]
-    numbers = [value for value in x.data if isinstance(value, int)]
-    return Info(
-        x.dtype, shape, extent=(min(numbers), max(numbers)) if 0 < len(x.data) == len(numbers) else None
-    )
+    return Info(x.dtype, shape, extent=extent_of(x))
 
 
 @lane_rule("Expand")
@@ -137,16 +133,21 @@ def expand_lanes(op: Op, x: Info, _: Info) -> Iterator[Lane]:
 @shape_rule("Tile", same_type=True, repeats=Param(1))
 def tile(op: Op, x: Info, *_: Info) -> Info:
     if op.opset < 6:
-        raise Unknown
-    repeats = [op.size(size) for size in op.sizes("repeats")]
+        times, axis = (whole(elements(op.input(index))[0]) for index in (1, 2))
+        axis = normal_axis(op.number(axis), x.rank)
+        repeats = [op.size(times) if other == axis else 1 for other in range(x.rank)]
+    else:
+        repeats = list(op.requested("repeats"))
     shape = tuple([dim * times for dim, times in zip(op.shape_of(x, len(repeats)), repeats)])
     if x.data is not None and small_count(shape):
         return from_array(x.dtype, np.tile(as_array(x.data, x.dims), repeats))  # type: ignore[arg-type]
-    return Info(x.dtype, shape, extent=x.extent)
+    return Info(x.dtype, shape, extent=extent_of(x))
 
 
 @lane_rule("Tile")
-def tile_lanes(op: Op, x: Info, _: Info) -> Iterator[Lane]:
+def tile_lanes(op: Op, x: Info, *_: Info) -> Iterator[Lane]:
+    if op.opset < 6:
+        raise Unknown
     repeats = op.dims("repeats")
     repeated = [axis for axis, times in enumerate(repeats) if times != 1]
     return other_axes(op, repeated, new=setting(repeats=(1, *repeats)))

@@ -66,7 +66,9 @@ def reduction(op: Op, x: Info, _: Info | None = None) -> Info:
 def arg_extreme(op: Op, x: Info) -> Info:
     if x.shape is None:
         return Info(dtypes.INT64)
-    return Info(dtypes.INT64, _reduced(op, x.dims, reduced_axes(op, x.rank)))
+    axes = reduced_axes(op, x.rank)
+    op.at_most(1, x.dims[axes[0]], "an axis that is not empty")
+    return Info(dtypes.INT64, _reduced(op, x.dims, axes))
 
 
 @lane_rule(*REDUCTIONS, "ArgMax", "ArgMin")

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Dim, Expr, product
+from ..dims import Dim, Expr, at_most, equal, product
 from ..errors import ShapeError
 from ..graph import Info, Scalar, Scaled
 from .call import Op, elements
@@ -82,6 +82,9 @@ def resize(op: Op, x: Info, *_: Info | None) -> Info:
         new = {axis: op.size(size) for axis, size in sizes.items()}
     else:
         new = _keeping_aspect(op, dims, sizes)
+    for axis, size in new.items() if sizes else ():
+        if size != dims[axis]:
+            op.facts.require(at_most(1, dims[axis]), equal(size, 0), what="an axis that is not empty")
     return x.with_shape(*[new.get(axis, dim) for axis, dim in enumerate(dims)])
 
 

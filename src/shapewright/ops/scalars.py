@@ -17,7 +17,8 @@ from .call import MAX_DATA
 
 DIM = (int, Expr)
 
-_MAX_FLOATS = 8
+_MAX_FLOATS = 10
+_MAX_INDICES = 1 << 18
 _CHECKED_SIZES = 1 << 14
 _WIDE_FLOATS = (dtypes.FLOAT, dtypes.DOUBLE)
 _WIDE_INTEGERS = (dtypes.INT64, dtypes.INT32, dtypes.UINT64, dtypes.UINT32)
@@ -29,6 +30,11 @@ def info_of(tensor: Tensor) -> Info:
         if tensor.size <= MAX_DATA:
             flat = tensor.array().ravel().tolist()
             return Info(dtype, shape, tuple(map(int, flat) if dtype == dtypes.BOOL else flat))
+        if dtype != dtypes.BOOL and tensor.size <= _MAX_INDICES:
+            array = tensor.array().ravel()
+            low, high = int(array.min()), int(array.max())
+            counting = high - low + 1 == array.size and bool((np.diff(array) == 1).all())
+            return Info(dtype, shape, extent=(low, high), counting=counting)
     elif dtype in _WIDE_FLOATS and len(shape) < 2 and tensor.size <= _MAX_FLOATS:
         return Info(dtype, shape, tuple(tensor.array().ravel().tolist()))
     return Info(dtype, shape)
@@ -94,7 +100,7 @@ def exact_factor(number: float, divide: bool = False, upwards: bool = True) -> F
     agrees = np.floor(real) == top // nice.denominator
     if upwards:
         agrees &= np.ceil(real) == -(-top // nice.denominator)
-    return nice if _is_binary(nice) and nice in (number, 1 / number) or agrees.all() else None
+    return nice if (_is_binary(nice) and nice in (number, 1 / number)) or agrees.all() else None
 
 
 def _is_binary(factor: Fraction) -> bool:

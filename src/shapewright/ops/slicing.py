@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dims import Dim, Facts, at_most, equal, product
+from ..dims import Dim, Facts, Shape, at_most, equal, product
 from ..errors import ShapeError
 from ..graph import Info, Unknown
 from .call import Op, small_count
+from .extents import extent_of, is_counting
 from .lanes import NEW, Lane, setting
 from .registry import Param, lane_rule, shape_rule
 from .scalars import as_array, from_array, is_below
@@ -72,12 +73,28 @@ def slice_(op: Op, x: Info, *_: Info | None) -> Info:
     for axis, part in taken.items():
         dims[axis] = op.fresh(dims[axis]) if part is None else part.count
     if x.data is None or not all(part and all(isinstance(n, int) for n in part) for part in taken.values()):
-        return x.with_shape(*dims)
+        return _with_extent(x, tuple(dims), taken)
     array = as_array(x.data, x.dims)
     numbers: dict[int, Any] = taken
     for axis, (first, count, step) in numbers.items():
         array = array.take(np.arange(count) * step + first, axis)
     return from_array(x.dtype, array)
+
+
+def _with_extent(x: Info, shape: Shape, taken: dict[int, Cut | None]) -> Info:
+    """Follows a stretch of positions, such as `position_ids[:, :seq]`."""
+    extent = extent_of(x)
+    if extent is None or extent[0] == extent[1]:
+        return Info(x.dtype, shape, extent=extent)
+    if not is_counting(x) or None in taken.values():
+        return Info(x.dtype, shape)
+    parts = [taken.get(axis) or Cut(0, size, 1) for axis, size in enumerate(x.dims)]
+    low = high = extent[0]
+    for axis, (first, count, step) in enumerate(parts):
+        ends, stride = (first, first + (count - 1) * step), product(x.dims[axis + 1 :])
+        low, high = low + ends[step < 0] * stride, high + ends[step > 0] * stride
+    counting = sum(size != 1 for size in x.dims) < 2 and all(part.step == 1 for part in parts)
+    return Info(x.dtype, shape, extent=(low, high), counting=counting)
 
 
 @lane_rule("Slice")
@@ -121,6 +138,9 @@ def gather(op: Op, x: Info, indices: Info) -> Info:
                 return Info(x.dtype, shape, tuple([x.data[pick] for pick in numbers]))
             return Info(x.dtype, shape, tuple(as_array(x.data, x.dims).take(numbers, axis).flat))
     require_indices(op, indices, size)
+    span, picked = extent_of(x), extent_of(indices)
+    if span and picked and x.rank == 1 and is_counting(x) and op.facts.lower(picked[0]) >= 0:
+        return Info(x.dtype, shape, extent=(span[0] + picked[0], span[0] + picked[1]))
     return Info(x.dtype, shape)
 
 

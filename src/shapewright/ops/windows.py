@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ..dims import Dim, Shape, product
+from ..dims import Dim, Expr, Shape, product
 from ..errors import ShapeError
 from ..graph import Info, dtypes
 from .call import Op
@@ -72,14 +72,22 @@ def _laid_out(op: Op, batch: Dim, channels: Dim, sizes: list[Dim]) -> Shape:
     return (batch, *sizes, channels) if is_channels_last(op) else (batch, channels, *sizes)
 
 
+def _through_max(op: Op, size: Dim, rising: Callable[[Dim], Dim]) -> Dim:
+    """f(max(a, b)) as max(f(a), f(b)), so that a chain of pools gives `max(height//32, 1)`."""
+    size = op.facts.simplify(size)
+    if isinstance(size, Expr) and size.atom and size.atom.kind == "max":
+        return op.facts.max(*map(rising, size.atom.args))
+    return rising(size)
+
+
 def positions(op: Op, size: Dim, window: Window) -> Dim:
     """How many times a convolution's window fits."""
     if window.same:
         op.at_most(1, size, "an axis that is not empty")
-        return (size + window.stride - 1) // window.stride
-    padded = size + window.before + window.after
-    op.at_most(window.reach, padded, "a padded axis as long as the kernel")
-    return (padded - window.reach) // window.stride + 1
+        return _through_max(op, size, lambda size: (size + window.stride - 1) // window.stride)
+    least = window.reach - window.before - window.after
+    op.at_most(least, size, "a padded axis as long as the kernel")
+    return _through_max(op, size, lambda size: (size - least) // window.stride + 1)
 
 
 @shape_rule(*CONVOLUTIONS)
@@ -119,7 +127,6 @@ def conv_transpose(op: Op, x: Info, weight: Info, _: Info | None = None) -> Info
     extras = op.ints("output_padding") or (0,) * len(axes)
     spread: list[Dim] = []
     for size, window, extra in zip(sizes, axes, extras, strict=True):
-        op.at_most(1, size, "an axis that is not empty")
         full = (size - 1) * window.stride + window.reach + extra
         cropped = full - window.before - window.after
         spread.append(op.facts.min(full, size * window.stride) if window.same else cropped)
@@ -142,13 +149,24 @@ def conv_transpose_cost(op: Op, x: Info, weight: Info, *_: Info | None) -> Dim:
 
 def _pooled(op: Op, size: Dim, window: Window) -> Dim:
     op.at_most(1, size, "an axis that is not empty")
-    if window.same or not op.attr("ceil_mode"):
-        return positions(op, size, window)
-    # A last window that would start in the padding is dropped.
-    slack = op.facts.min(window.after - window.reach + window.stride, 0)
-    count = (size + window.before + slack + window.stride - 1) // window.stride
-    op.at_most(1, count, "a padded axis that reaches the kernel")
-    return count
+    facts, stride = op.facts, window.stride
+
+    def count(size: Dim) -> Dim:
+        if window.same:  # onnxruntime leaves the dilation out of the padding
+            size = (size + stride - 1) // stride * stride - stride + window.kernel
+        slack = size + window.before + window.after - window.reach
+        if op.attr("ceil_mode"):  # a last window that would start in the padding is dropped
+            return facts.min(
+                (slack + stride - 1) // stride + 1, (size + window.before + stride - 1) // stride
+            )
+        if stride == 1 or facts.lower(slack) >= 0:
+            return slack // stride + 1
+        # onnxruntime's division truncates, so a window that hangs over the end can still count.
+        return facts.max(slack // stride + 1, facts.min((slack + stride - 1) // stride + 1, 1))
+
+    pooled = _through_max(op, size, count)
+    op.at_most(0, pooled, "a padded axis that reaches the kernel")
+    return facts.simplify(pooled)
 
 
 @shape_rule(*POOLS)
@@ -162,6 +180,8 @@ def pool(op: Op, x: Info, *_: Info | None) -> list[Info]:
 @shape_rule(*GLOBAL_POOLS, same_type=True)
 def global_pool(op: Op, x: Info, *_: Info) -> Info:
     batch, channels, *sizes = _channels_first(op, x.dims)
+    for size in sizes:
+        op.at_most(1, size, "an axis that is not empty")
     return Info(x.dtype, _laid_out(op, batch, channels, [1] * len(sizes)))
 
 
