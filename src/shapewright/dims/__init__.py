@@ -2,10 +2,11 @@
 
 from .conditions import Condition, Relation, at_most, equal, multiple, unequal
 from .domains import Domain
-from .expr import Atom, Dim, Expr, divide_exactly, evaluate, product, substitute, symbol, symbols_of
+from .expr import Atom, Dim, Expr, divide_exactly, product, symbol, symbols_of
 from .facts import Facts
 from .parse import parse_dim
 from .solving import nearest_sizes, simplified
+from .substitution import evaluate, substitute
 from .text import format_shape
 
 Shape = tuple[Dim, ...]

@@ -7,7 +7,8 @@ from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from ..errors import ShapeError
-from .expr import Dim, evaluate, substitute, symbols_of
+from .expr import Dim, symbols_of
+from .substitution import evaluate, substitute
 
 
 class Relation(NamedTuple):

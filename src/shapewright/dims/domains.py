@@ -9,7 +9,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from .conditions import Condition, Relation, at_most, equal
-from .expr import Dim, Expr, evaluate, symbol
+from .expr import Dim, Expr, symbol
+from .substitution import evaluate
 
 _MAX_PERIOD = 4096
 _MAX_SCAN = 1 << 15

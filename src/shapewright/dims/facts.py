@@ -8,20 +8,9 @@ from collections.abc import Iterable
 from ..errors import ShapeError
 from .bounds import Bounds, is_polynomial
 from .conditions import Condition, Relation, at_most, equal
-from .expr import (
-    Atom,
-    Dim,
-    Expr,
-    Kind,
-    combine,
-    evaluate,
-    flattened,
-    map_atoms,
-    primitive,
-    substitute,
-    symbol,
-)
+from .expr import Atom, Dim, Expr, Kind, combine, flattened, primitive, symbol
 from .residues import Residues
+from .substitution import evaluate, map_atoms, substitute
 
 _LARGEST = 1 << 62
 
