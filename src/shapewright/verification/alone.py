@@ -1,0 +1,71 @@
+"""The check of a model that has nothing to be compared with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from ..dims import format_shape
+from ..errors import Mismatch
+from .feeding import matching
+from .inputs import LEVELS, Maker
+from .records import CannotCheck, Check, Feeds, Progress, Sizes, Subject, Verification, at_sizes
+from .samples import Sample
+from .schedule import Schedule
+from .sizes import Space, size_at
+from .trials import Recorder, Trial, load
+
+
+def check_runs(
+    result: Subject,
+    *,
+    baked: Mapping[str, int] | None = None,
+    sample: Sample | None = None,
+    progress: Progress = None,
+) -> Verification:
+    """It runs at a few sizes that it accepts, and its outputs have the inferred shapes.
+
+    A failure is a Mismatch once made inputs have worked at some size; `baked` names one to try for that.
+    """
+    space, schedule = Space(result), Schedule(result)
+    maker = Maker(result, sample.inputs if sample else None)
+
+    def trial(sizes: Sizes, feeds: Feeds) -> Trial:
+        return Trial("runs, with the inferred output shapes", sizes, [feeds], feeds, lambda *_: ())
+
+    def candidates(chosen: Sequence[Sizes], turn: int) -> Iterator[Trial]:
+        return (trial(chosen[0], maker.feeds(chosen[0], turn, level)) for level in LEVELS)
+
+    try:
+        turns = schedule.turns(space, maker, CannotCheck("no sizes that the result accepts were found"))
+        with load(result, "the result", progress) as session:
+            recorder = Recorder(session, "the result", progress)
+            schedule.record(recorder, space, turns, candidates)
+            if not recorder.trials and baked and (chosen := schedule.choose(space.fixing(0, baked))):
+                recorder.add(candidates(chosen, 0))
+            if recorder.trials and recorder.failure:
+                raise Mismatch(
+                    f"the result runs{at_sizes(recorder.trials[0].sizes)}, but fails{recorder.failure}"
+                )
+            if sample and (chosen := schedule.choose(matching(space, 0, result, sample.inputs))):
+                recorder.add([trial(chosen[0], sample.inputs)])
+        recorder.require_any()
+    except CannotCheck as reason:
+        return reason.record()
+    for ran in recorder.trials:
+        _require_inferred_shapes(result, ran)
+    names = tuple(result.output_names)
+    return Verification(tuple(Check(t.kind, t.sizes, None, names) for t in recorder.trials), session.runtime)
+
+
+def _require_inferred_shapes(result: Subject, trial: Trial) -> None:
+    for name, value, output in zip(result.output_names, result.model.graph.outputs, trial.answers[0]):
+        shape = value.info.shape
+        if shape is not None and isinstance(output, np.ndarray):
+            fits = (size_at(dim, trial.sizes) in (None, size) for dim, size in zip(shape, output.shape))
+            if len(shape) != output.ndim or not all(fits):
+                raise Mismatch(
+                    f'the output "{name}" has the shape {format_shape(output.shape)}{at_sizes(trial.sizes)}, '
+                    f"but {format_shape(shape)} was inferred"
+                )

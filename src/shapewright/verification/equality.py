@@ -1,0 +1,73 @@
+"""The check that two models compute the same."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from ..errors import UsageError
+from .differences import Pair, paired
+from .feeding import matching
+from .inputs import LEVELS, Maker
+from .ports import Ports
+from .records import CannotCheck, Feeds, Outputs, Progress, Sizes, Subject, Verification, at_sizes
+from .samples import Sample
+from .schedule import Schedule
+from .trials import Recorder, Trial, against_original
+
+
+def check_equal(
+    original: Subject,
+    result: Subject,
+    *,
+    dims: Mapping[str, int] | None = None,
+    allow_regrouped: bool = False,
+    sample: Sample | None = None,
+    progress: Progress = None,
+) -> Verification:
+    """At several sizes that both accept. `dims` fixes some, under either model's names.
+
+    With `allow_regrouped`, an output of the result may have more leading axes of size 1.
+    """
+    ports, names = Ports(original, result), result.output_names
+    ports.require_same_numbers()
+    space = ports.space()
+    known = dict.fromkeys(space.names(0) + space.names(1))
+    for name in dims or ():
+        if name not in known:
+            hint = f"their dims are {', '.join(known)}" if known else "all their sizes are fixed"
+            raise UsageError(f'neither model has a dim named "{name}"', hint=hint)
+    space = space.fixing(0, dims or {})
+    space = space.fixing(1, {name: size for name, size in (dims or {}).items() if name not in space.names(0)})
+    maker, schedule = Maker(original, sample.inputs if sample else None), Schedule(original, result)
+
+    def pairs(answers: list[Outputs], outputs: Outputs) -> Iterator[Pair]:
+        for answer, index in zip(answers[0], ports.outputs):
+            for name, expected, actual in paired(names[index], answer, outputs[index]):
+                while allow_regrouped and actual.ndim > expected.ndim and len(actual) == 1:
+                    actual = actual.reshape(actual.shape[1:])
+                yield Pair(name, expected, actual)
+
+    def trial(kind: str, chosen: Sequence[Sizes], feeds: Feeds) -> Trial:
+        return Trial(kind, chosen[0] or chosen[1], [feeds], ports.renamed(feeds), pairs)
+
+    def candidates(chosen: Sequence[Sizes], turn: int) -> Iterator[Trial]:
+        for level in LEVELS:
+            feeds = maker.feeds(chosen[0], turn, level, ports.shapes(chosen))
+            yield trial("equal to the original", chosen, feeds)
+
+    def plan(recorder: Recorder) -> None:
+        if sample and (chosen := schedule.choose(matching(space, 0, original, sample.inputs))):
+            recorder.add([trial("equal to the original on the sample", chosen, sample.inputs)])
+        schedule.record(recorder, space, turns, candidates)
+        recorder.require_any()
+
+    none: Exception = CannotCheck("no sizes that both models accept were found; give some with --dim")
+    if dims:
+        none = UsageError(
+            f"the models cannot both run{at_sizes(dims)}", hint="`explain` lists the sizes that a model takes"
+        )
+    try:
+        turns = schedule.turns(space, maker, none)
+        return against_original(original, result, plan, progress)
+    except CannotCheck as reason:
+        return reason.record()

@@ -1,0 +1,149 @@
+"""Makes inputs that a model can run on, and that show its faults."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..graph import Array, Value, dtypes
+from .records import CannotCheck, Feeds, Sizes, Subject
+from .roles import Role, roles_of
+from .sizes import shape_at, size_at
+
+LEVELS = range(3)
+"""From varied values to tame ones: positive and unpadded, then near 1."""
+
+_UNRANKED = ((2, 3), (3,), (1, 3, 8, 8))
+_WORDS = np.array(["the", "Quick", "brown fox", "a", "7", "naïve", "jumps over"], object)
+_MAX_SETTING = 4
+
+
+class Maker:
+    """Seeded, so a failure repeats. `examples` lend their settings, and the range of their values."""
+
+    def __init__(self, subject: Subject, examples: Mapping[str, Any] | None = None) -> None:
+        self.roles = roles_of(subject.model.graph)
+        self._values, self._examples = subject.model.graph.feeds, examples or {}
+        self._random = np.random.default_rng(0)
+        self.flags = [name for name, role in self.roles.items() if role.kind == "flag"]
+
+    def feeds(
+        self,
+        sizes: Sizes,
+        turn: int = 0,
+        level: int = 0,
+        shapes: Mapping[str, tuple[int, ...] | None] | None = None,
+        padded: bool = True,
+    ) -> Feeds:
+        """New values at each call. `shapes` overrides the inputs' own, and `turn` sets the flags."""
+        feeds: Feeds = {}
+        for value in self._values:
+            name, example = value.name, self._examples.get(value.name)
+            if value.info.container == "other" or not value.info.dtype:
+                if example is None:
+                    raise CannotCheck(f'no value can be made for the input "{name}", which is not a tensor')
+                feeds[name] = example
+                continue
+            shape = (shapes or {}).get(name, shape_at(value.info.shape, sizes))
+            if shape is None:
+                shape = example.shape if isinstance(example, np.ndarray) else _open_shape(value, level)
+            count = 3 if "sequence" in value.info.container else 1
+            made = [self._tensor(value, shape, sizes, turn, level, padded) for _ in range(count)]
+            feeds[name] = made if count > 1 else made[0]
+        return feeds
+
+    def _tensor(
+        self, value: Value, shape: tuple[int, ...], sizes: Sizes, turn: int, level: int, padded: bool
+    ) -> Array:
+        role, example = self.roles[value.name], self._examples.get(value.name)
+        example = example if isinstance(example, np.ndarray) and example.size else None
+        dtype = dtypes.to_numpy(value.info.dtype)
+        limits = [size for dim in role.limits if (size := size_at(dim, sizes)) is not None]
+        made: Any
+        if role.kind == "flag":
+            index = self.flags.index(value.name)
+            made = (turn + 1 + turn // 2 * index) % 2
+        elif role.kind == "mask":
+            made = np.where(self._kept(shape, padded and not level), role.on, role.off)
+        elif role.kind == "length" and limits:
+            rows = np.arange(math.prod(shape)).reshape(shape)
+            made = min(limits) - (rows % max(1, min(limits)) if padded and not level else 0)
+        elif role.kind == "total" and limits:
+            made = limits[0]
+        elif example is not None and example.shape == shape and _is_setting(shape) and not limits:
+            made = example
+        elif role.kind == "shape" and len(shape) == 1 and shape[0]:
+            made = [*(limits + [1] * shape[0])[: shape[0] - 1], -1]
+        elif dtype.kind == "O":
+            made = self._random.choice(_WORDS if example is None else example.ravel(), shape)
+        elif dtype.kind in "iub":
+            made = self._integers(role, shape, dtype, min(limits, default=None), level, example)
+        else:
+            made = self._floats(role, shape, level, example)
+        return np.array(np.broadcast_to(made, shape), dtype, order="C")
+
+    def _kept(self, shape: tuple[int, ...], padded: bool) -> Array:
+        """Right padding, of another length in each row."""
+        length, rows = shape[-1], math.prod(shape[:-1])
+        if not padded or length < 2:
+            return np.ones(shape, bool)
+        # Some in the first row, which may be the only one; never much, so that most positions count.
+        padding = np.resize(np.roll(np.arange(min(length, max(rows, length // 2, 2))), -1), rows)
+        return np.arange(length) < length - padding.reshape(*shape[:-1], 1)
+
+    def _integers(
+        self,
+        role: Role,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        limit: int | None,
+        level: int,
+        example: Array | None,
+    ) -> Any:
+        if example is not None:
+            pool = example.ravel() if limit is None else example[(-limit <= example) & (example < limit)]
+            if pool.size and (role.kind != "position" or not level) and level < LEVELS[-1]:
+                return self._random.choice(pool, shape)
+        if role.kind == "rate":
+            return 16000
+        if role.kind == "position" and shape:
+            starts = self._random.integers(0, 1 if level else 4, (*shape[:-1], 1))
+            return (starts + np.arange(shape[-1])) % max(1, limit or 1 << 31)
+        if dtype.kind == "b":
+            return self._random.integers(0, 2, shape)
+        if limit is not None:
+            high = min(limit, np.iinfo(dtype).max, (limit, 8, 1)[level])
+            return self._random.integers(0, max(1, high), shape)
+        if dtype.itemsize == 1 and role.kind == "data" and not level:
+            return self._random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, endpoint=True)
+        low, high = (
+            ((1, 4), (1, 3), (1, 2))[level] if role.kind == "positive" else ((1, 10), (0, 2), (1, 2))[level]
+        )
+        return self._random.integers(low, high, shape)
+
+    def _floats(self, role: Role, shape: tuple[int, ...], level: int, example: Array | None) -> Any:
+        if example is not None and not level and example.dtype.kind == "f" and np.isfinite(example).all():
+            low, high = float(example.min()), float(example.max())
+            if low < high:
+                return low + (high - low) * self._random.random(shape)
+        if level == LEVELS[-1] or _is_setting(shape):
+            return self._random.uniform(0.7, 1.3, shape)
+        if level or role.kind == "positive":
+            return self._random.uniform(0.05, 0.95, shape)
+        return self._random.standard_normal(shape)
+
+
+def _is_setting(shape: tuple[int, ...]) -> bool:
+    """Whether it is likely a speed, a threshold or a few scales, and not data."""
+    return len(shape) < 2 and math.prod(shape) <= _MAX_SETTING
+
+
+def _open_shape(value: Value, level: int) -> tuple[int, ...]:
+    """For an input of unknown rank, or the tensors in a sequence."""
+    dims = value.declared and value.declared.dims
+    if dims is None:
+        return _UNRANKED[level]
+    return tuple(dim if isinstance(dim, int) and dim >= 0 else 2 + axis for axis, dim in enumerate(dims))

@@ -1,0 +1,211 @@
+"""Chooses sizes that one or two models accept."""
+
+from __future__ import annotations
+
+import copy
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+
+from ..dims import (
+    Condition,
+    Dim,
+    Expr,
+    Shape,
+    at_most,
+    equal,
+    evaluate,
+    nearest_sizes,
+    simplified,
+    substitute,
+    symbol,
+    symbols_of,
+)
+from ..graph import Info, Node, dtypes
+from .records import CannotCheck, Sizes, Subject, at_sizes
+
+TURNS = 3
+"""The turns whose sizes are meant to be awkward. Later ones are round, for models with unstated needs."""
+SPARE_TURNS = range(TURNS, TURNS + 4)
+
+_TARGETS = {
+    "batch": (2, 3, 1, 1, 1, 1, 1),
+    "length": (7, 13, 2, 16, 64, 512, 16000),
+    "side": (41, 70, 21, 64, 224, 256, 640),
+}
+_ABOVE_LEAST = (1.3, 2.2, 0, 0, 0, 0, 0)  # at its least size, a model's inner axes shrink to 1
+_MAX_STEPS = 2000
+_MAX_CANDIDATES = 48
+
+
+class Space:
+    """The sizes that meet the conditions of all `subjects`. Each keeps its own names for its dims."""
+
+    def __init__(self, *subjects: Subject) -> None:
+        self._tags: list[dict[str, Expr]] = []
+        self._kinds: dict[str, str] = {}
+        self._conditions: list[Condition] = []
+        for side, subject in enumerate(subjects):
+            kinds = _kinds(subject)
+            tags = {name: symbol(f"{side}:{name}") for name in kinds}
+            self._tags.append(tags)
+            self._kinds |= {tags[name].name: kind for name, kind in kinds.items()}
+            asked = [c for c in subject.inference.facts.conditions.values() if c.symbols <= tags.keys()]
+            self._conditions += [condition.substituted(tags) for condition in simplified(asked)]
+
+    def names(self, side: int) -> list[str]:
+        return list(self._tags[side])
+
+    def dim(self, side: int, dim: Dim) -> Dim:
+        """A dim of one subject, for `where`."""
+        return substitute(dim, self._tags[side])
+
+    def where(self, *pairs: tuple[Dim, Dim]) -> Space:
+        """The part in which the two dims of each pair are equal."""
+        part = copy.copy(self)
+        part._conditions = [Condition((equal(a, b),)) for a, b in pairs if a != b] + self._conditions
+        return part
+
+    def fixing(self, side: int, sizes: Mapping[str, int]) -> Space:
+        tags = self._tags[side]
+        return self.where(*[(tags[name], size) for name, size in sizes.items() if name in tags])
+
+    def choose(self, turn: int = 0) -> list[Sizes] | None:
+        """Each subject's sizes, if any are found. Each turn aims at other ones."""
+        solved, conditions = _eliminated(self._conditions, list(self._kinds))
+        free = {name: kind for name, kind in self._kinds.items() if name not in solved}
+        if not all(condition.holds({}) for condition in conditions if not condition.symbols):
+            return None
+        found = _Search(free, conditions, turn).extend({})
+        if found is None:
+            return None
+        found |= {name: evaluate(value, found) for name, value in solved.items()}
+        return [{name: found[tag.name] for name, tag in tags.items()} for tags in self._tags]
+
+
+def _kinds(subject: Subject) -> dict[str, str]:
+    kinds: dict[str, str] = {}
+    for shape in subject.shapes.values():
+        dims = shape or ()
+        for axis, dim in enumerate(dims):
+            for name in sorted(symbols_of(dim)):
+                is_side = len(dims) == 4 and sum(isinstance(other, Expr) for other in dims[1:]) > 1
+                is_batch = "batch" in name.lower() or (axis == 0 and len(dims) > 1)
+                kinds.setdefault(name, "batch" if is_batch else "side" if is_side else "length")
+    return kinds
+
+
+def _eliminated(conditions: list[Condition], order: list[str]) -> tuple[dict[str, Dim], list[Condition]]:
+    """Solves the equations that give one symbol in terms of others."""
+    solved: dict[str, Dim] = {}
+    while found := next(filter(None, (_solution(condition, order) for condition in conditions)), None):
+        name, value = found
+        solved = {other: substitute(dim, {name: value}) for other, dim in solved.items()} | {name: value}
+        conditions = [condition.substituted({name: value}) for condition in conditions]
+        conditions.append(Condition((at_most(0 if isinstance(value, int) else 1, value),)))
+    return solved, conditions
+
+
+def _solution(condition: Condition, order: list[str]) -> tuple[str, Dim] | None:
+    if len(condition.options) != 1 or condition.options[0].sign != "==":
+        return None
+    gap = condition.options[0].left - condition.options[0].right
+    found = []
+    for name in sorted(symbols_of(gap), key=order.index, reverse=True):
+        for value in (symbol(name) - gap, symbol(name) + gap):
+            if name not in symbols_of(value):
+                found.append((name, value))
+    # `total = past + seq` leaves the others free, where `seq = total - past` would not.
+    return min(found, key=lambda pair: "-" in str(pair[1]), default=None)
+
+
+class _Search:
+    """Backtracks over the symbols in order, trying first the sizes nearest to a target."""
+
+    def __init__(self, kinds: dict[str, str], conditions: list[Condition], turn: int) -> None:
+        self._kinds, self._conditions, self._turn = kinds, conditions, turn
+        self._steps = _MAX_STEPS
+
+    def extend(self, sizes: Sizes) -> Sizes | None:
+        name = next((name for name in self._kinds if name not in sizes), None)
+        if name is None:
+            return sizes
+        due = [c for c in self._conditions if name in c.symbols and c.symbols <= {name, *sizes}]
+        for size in self._candidates(name, [c.substituted(sizes) for c in due], sizes):
+            self._steps -= 1
+            found = self.extend(sizes | {name: size}) if self._steps > 0 else None
+            if found is not None or self._steps <= 0:
+                return found
+        return None
+
+    def _candidates(self, name: str, conditions: list[Condition], taken: Sizes) -> Iterator[int]:
+        least = next(_accepted(name, conditions, 1, 1), None)
+        if least is None:
+            return
+        target = _TARGETS[self._kinds[name]][self._turn]
+        if least > 1:
+            target = max(target, least + int(min(least, 500) * _ABOVE_LEAST[self._turn]))
+        near = [*islice(_accepted(name, conditions, target, 1), len(taken) + 1)]
+        near += islice(_accepted(name, conditions, target - 1, -1), 2)
+        if self._turn < TURNS and target > 1:
+            # Equal sizes hide swapped axes, and a size of 1 hides nearly everything.
+            near.sort(key=lambda size: (size == 1, size > 4 * target, size in taken.values()))
+        yield from near
+        others = [*islice(_accepted(name, conditions, least, 1), _MAX_CANDIDATES)]
+        for power in range(5, 15):
+            others += islice(_accepted(name, conditions, 1 << power, 1), 1)
+        yield from (size for size in dict.fromkeys(others) if size not in near)
+
+
+def _accepted(name: str, conditions: Sequence[Condition], size: int, step: int) -> Iterator[int]:
+    """The sizes that meet `conditions`, from `size` on, upwards or downwards."""
+    while size > 0:
+        if not all(condition.holds({name: size}) for condition in conditions):
+            around = nearest_sizes(conditions, {name: size}).get(name, [])
+            size = next((other for other in around if (other - size) * step > 0), 0)
+        if size:
+            yield size
+            size += step
+
+
+def size_at(dim: Dim | None, sizes: Mapping[str, int]) -> int | None:
+    """None for a size that depends on more than `sizes`."""
+    with suppress(KeyError, ZeroDivisionError):
+        return None if dim is None else evaluate(dim, sizes)
+    return None
+
+
+def shape_at(shape: Shape | None, sizes: Mapping[str, int]) -> tuple[int, ...] | None:
+    known = [size for dim in shape or () if (size := size_at(dim, sizes)) is not None]
+    return tuple(known) if shape is not None and len(known) == len(shape) else None
+
+
+class Footprint:
+    """Tells from the inferred shapes whether a run would fit in memory."""
+
+    def __init__(self, subject: Subject) -> None:
+        graph = subject.model.graph
+        self._tensors: dict[tuple[int, Shape | None], Node | str] = {
+            (value.info.dtype, value.info.shape): node for node in graph.walk() for value in node.outputs
+        }
+        self._tensors |= {(v.info.dtype, v.info.shape): f'the input "{v.name}"' for v in graph.feeds}
+
+    def require_room(self, sizes: Mapping[str, int]) -> None:
+        limit = _memory() // 3  # an op holds its inputs and its output at once
+        for (dtype, shape), maker in self._tensors.items():
+            dims = shape_at(shape, sizes) or ()
+            needed = math.prod(dims) * dtypes.BITS.get(dtype, 32) // 8
+            if needed > limit:
+                raise CannotCheck(
+                    f"a run{at_sizes(sizes)} would not fit in memory: {maker} holds "
+                    f"{Info(dtype, dims)}, which takes {needed / 1e9:,.0f} GB"
+                )
+
+
+def _memory() -> int:
+    try:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    except (AttributeError, ValueError):  # Windows
+        return 16 << 30
