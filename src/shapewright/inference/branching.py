@@ -29,21 +29,24 @@ def negated(relation: Relation) -> Relation:
     return at_most(right + 1, left) if sign == "<=" else (unequal if sign == "==" else equal)(left, right)
 
 
-def _only(value: Value | None) -> Dim | None:
+def only_dim(value: Value | None) -> Dim | None:
+    """The one element of an integer or a boolean, if it is known."""
     data = value and value.info.data
     return data[0] if data and len(data) == 1 and isinstance(data[0], int | Expr) else None
 
 
 def truth_of(value: Value) -> Relation | None:
     """The relation between sizes that a boolean states, in the words of the comparison that made it."""
-    flag, wanted = _only(value), True
+    flag, wanted = only_dim(value), True
     if flag is None:
         return None
     node = value.producer
-    while node is not None and node.op in (*_UNCHANGING, "Not") and _only(node.inputs[0]) in (flag, 1 - flag):
+    while (
+        node is not None and node.op in (*_UNCHANGING, "Not") and only_dim(node.inputs[0]) in (flag, 1 - flag)
+    ):
         wanted ^= node.op == "Not"
         node = node.input(0).producer
-    sides = [] if node is None else [side for side in map(_only, node.inputs) if side is not None]
+    sides = [] if node is None else [side for side in map(only_dim, node.inputs) if side is not None]
     if node is not None and len(sides) == 2:
         a, b = sides
         relation = {
@@ -113,7 +116,7 @@ def if_(inference: Inference, node: Node) -> Sequence[Info]:
     for conditions, other in zip(own, guards[::-1]):
         if other is not None:
             export(inference, conditions.values(), other)
-    merge = partial(_either, inference, scopes, _only(node.input(0)), {})
+    merge = partial(_either, inference, scopes, only_dim(node.input(0)), {})
     return [merged(a, b, merge) for a, b in zip(*results)]
 
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ..dims import Condition, Dim, Expr, Facts, simplified
+from ..dims import Condition, Dim, Expr, Facts
 from ..errors import ShapeError, TooComplex
 from ..graph import UNKNOWN, Graph, Info, Model, Node, Tensor, Unknown, Value, instantiate, is_call
 from ..ops import RULES, SAME_TYPE, Malformed, Op, info_of
+from .conditions import of_inputs, shortest
 from .failures import NodeError, check_results, malformed
-from .fallbacks import by_annotations, by_onnx
+from .fallbacks import by_annotations, by_evaluation, by_onnx
+from .identity import recipe
 from .mapping import map_dims
 
 NESTED: dict[str, Callable[[Inference, Node], Sequence[Info]]] = {}
@@ -33,6 +35,7 @@ class Inference:
         self.first_loss: int | None = None
         """How many conditions were known when a node first gave less than exact shapes."""
         self._results: dict[object, Sequence[Info]] = {}
+        self._inexact: set[object] = set()
         self._constants: dict[Tensor, Info] = {}
         self._kept: list[object] = []
 
@@ -45,8 +48,7 @@ class Inference:
 
     def conditions(self) -> list[Condition]:
         """What the model asks of its input dims, in the fewest words. Exact for sizes of at least 1."""
-        opaque = self.facts.opaque.keys()
-        return simplified([c for c in self.facts.conditions.values() if opaque.isdisjoint(c.symbols)])
+        return shortest(of_inputs(self.facts))
 
     def graph(self, graph: Graph) -> list[Info]:
         """The infos of the outputs. Those of the inputs must be set."""
@@ -71,16 +73,28 @@ class Inference:
         key = (node.op, id(node.attrs), len(outputs), *inputs)
         results = self._results.get(key)
         if results is None:
-            fresh, known = len(self.facts.opaque), len(self.facts.conditions)
-            results = self._apply(node, inputs)
-            exact = fresh == len(self.facts.opaque)
-            if self.first_loss is None and not (exact and all(x.shape is not None for x in results)):
-                self.first_loss = known
-            if exact and not node.graphs and node.op in RULES and not is_call(self.model, node):
-                self._results[key] = results
-                self._kept.append(node.attrs)  # so that its id is not reused
+            results = self._first_time(node, inputs, key)
         for value, info in zip(outputs, results):
             value.info = info
+
+    def _first_time(self, node: Node, inputs: list[Info | None], key: object) -> Sequence[Info]:
+        if key in self._inexact and (results := self._results.get((key, recipe(node)))) is not None:
+            return results
+        fresh, known = len(self.facts.opaque), len(self.facts.conditions)
+        results = self._apply(node, inputs)
+        exact = fresh == len(self.facts.opaque)
+        if not exact:
+            results = by_evaluation(self.call(node, inputs), self.model) or results
+        ranked = all(x.shape is not None for x in results)
+        if self.first_loss is None and not (exact and ranked):
+            self.first_loss = known
+        if not node.graphs and node.op in RULES and not is_call(self.model, node):
+            # A fresh dim stands for one size, so only a node that reads the same values may reuse it.
+            self._results[key if exact else (key, recipe(node))] = results
+            self._kept.append(node.attrs)  # so that its id is not reused
+            if not exact:
+                self._inexact.add(key)
+        return results
 
     def call(self, node: Node, inputs: Sequence[Info | None] | None = None) -> Op:
         """The node as rules see it."""

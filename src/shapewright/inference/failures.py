@@ -57,7 +57,7 @@ def _objection(op: Op) -> str:
         return ""
     from onnx import IR_VERSION, checker
 
-    context = checker.C.CheckerContext()  # type: ignore[attr-defined]
+    context = checker.C.CheckerContext()
     context.ir_version, context.opset_imports = IR_VERSION, {op.node.domain: op.opset}
     try:
         checker.check_node(node_proto(op.node), context)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..dims import Dim
 from ..errors import ShapeError
-from ..graph import UNKNOWN, Declared, Info, Model, declared_type, dtypes, node_proto
-from ..ops import Op
+from ..graph import UNKNOWN, Declared, Info, Model, Tensor, declared_type, dtypes, node_proto
+from ..ops import Op, info_of
 
 if TYPE_CHECKING:
     import onnx
+
+
+_SIZED_BY_VALUES = frozenset(["NonMaxSuppression", "Unique", "StringSplit"])
+_MAX_EVALUATED = 1024
 
 
 def schema_of(op: Op) -> onnx.defs.OpSchema | None:
@@ -40,10 +44,10 @@ def by_onnx(op: Op, model: Model) -> list[Info] | None:
     types, values = {}, {}
     for value, x in zip(op.node.inputs, op.inputs):
         if value is not None and x is not None:
-            shape = x.shape and [
-                d if isinstance(d, int) else names.setdefault(d, f"d{len(names)}") for d in x.shape
+            shape = [
+                d if isinstance(d, int) else names.setdefault(d, f"d{len(names)}") for d in x.shape or ()
             ]
-            types[value.name] = helper.make_tensor_type_proto(x.dtype, shape)
+            types[value.name] = helper.make_tensor_type_proto(x.dtype, None if x.shape is None else shape)
             if x.data is not None and all(isinstance(entry, int | float) for entry in x.data):
                 array = np.array(x.data, dtypes.to_numpy(x.dtype)).reshape(x.shape)  # type: ignore[arg-type]
                 values[value.name] = numpy_helper.from_array(array)
@@ -65,7 +69,22 @@ def by_onnx(op: Op, model: Model) -> list[Info] | None:
         return Info(declared.dtype, tuple(shape), container=declared.container)
 
     kinds = [found.get(value.name) for value in op.node.outputs]
-    return [info(kind and declared_type(kind.SerializeToString())) for kind in kinds]
+    return [UNKNOWN if kind is None else info(declared_type(kind.SerializeToString())) for kind in kinds]
+
+
+def by_evaluation(op: Op, model: Model) -> list[Info] | None:
+    """The results of an op whose sizes depend on its inputs' values, when those are small constants."""
+    given = [value for value in op.node.inputs if value is not None]
+    if op.name not in _SIZED_BY_VALUES or not all(v.const and v.const.size <= _MAX_EVALUATED for v in given):
+        return None
+    from onnx.reference import ReferenceEvaluator
+
+    feeds = {value.name: value.const.array() for value in given if value.const}
+    try:
+        arrays: Any = ReferenceEvaluator(node_proto(op.node), opsets=model.opsets).run(None, feeds)
+    except Exception:  # it raises whatever NumPy does; the rule still gives bounds, or names the fault
+        return None
+    return [info_of(Tensor.of(array)) for array in arrays] if len(arrays) == op.output_count else None
 
 
 def by_annotations(op: Op, ranks: bool = True) -> list[Info]:

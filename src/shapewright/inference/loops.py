@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from itertools import count, islice
 
-from ..dims import Condition, Dim, Expr, Relation, at_most, equal, symbols_of
+from ..dims import Condition, Dim, Relation, at_most, equal, symbols_of
 from ..graph import Graph, Info, Node, dtypes
 from ..ops import Malformed, Op
 from ..ops.call import MAX_DATA, normal_axis
 from ..ops.merging import merged
 from ..ops.sequences import SEQUENCE, member, sequence_of
-from .branching import export, forget_scopes, negated, truth_of
+from .branching import export, forget_scopes, negated, only_dim, truth_of
 from .engine import NESTED, Inference
 from .failures import NodeError
 from .mapping import map_dims
@@ -50,13 +50,21 @@ class _Body:
             for value, info in zip(self.graph.inputs, given):
                 value.info = info
             self.results = self.scope.graph(self.graph)
-            self.outer.facts.asker = node
+            self.outer.facts.asker = self.scope.facts.asker = node
+            if node.op == "Scan":
+                self._require_same_states(self.scope.call(node))
             self.conditions += [c for c in self.scope.facts.conditions.values() if self.is_steady(*c.symbols)]
             pairs = enumerate(zip(self.carried, self.results[self.first_output :]))
             widened = [self._widened(index, before, after, varying) for index, (before, after) in pairs]
             if widened == self.carried:
                 return
             self.carried = widened
+
+    def _require_same_states(self, op: Op) -> None:
+        for index, (before, after) in enumerate(zip(self.carried, self.results)):
+            if before.shape is not None:
+                op.same_shape(before.shape, op.shape_of(after, before.rank))
+                self.results[index] = Info(before.dtype, before.shape)
 
     def _widened(self, index: int, before: Info, after: Info, varying: set[tuple[int, int]]) -> Info:
         places = count()
@@ -123,9 +131,9 @@ class _Body:
 
 def loop(inference: Inference, node: Node) -> Sequence[Info]:
     op, facts, graph = inference.call(node), inference.facts, node.graphs["body"]
-    counter, flag = op.optional(0), node.optional_input(1)
-    limit = counter.data[0] if counter is not None and counter.data else None
-    most = facts.max(limit, 0) if isinstance(limit, int | Expr) else None
+    counter, flag = node.optional_input(0), node.optional_input(1)
+    limit = only_dim(counter)
+    most = None if limit is None else facts.max(limit, 0)
     starts = equal(0, 0) if flag is None else truth_of(flag)
     body = _Body(inference, graph, [op.input(index) for index in range(2, len(op.inputs))], 1)
     # onnxruntime passes a vector of one element if the body declares that.
@@ -151,9 +159,11 @@ def loop(inference: Inference, node: Node) -> Sequence[Info]:
         return [Info(x.dtype, container=x.container) for x in body.initial]
     if skipped is not None:
         export(inference, body.conditions, *skipped)
-    entered = 1 if flag is None else (flag.info.data or (None,))[0]
-    counted = most is not None and isinstance(entered, int | Expr) and body.results[0].data == (1,)
-    trips = most * entered if counted else facts.fresh("trips", most)  # type: ignore[operator]
+    entered = 1 if flag is None else only_dim(flag)
+    if most is not None and entered is not None and body.results[0].data == (1,):
+        trips = most * entered
+    else:
+        trips = facts.fresh("trips", most)
     return [*body.final(trips), *body.stacked(trips)]
 
 
@@ -197,7 +207,7 @@ def sequence_map(inference: Inference, node: Node) -> Sequence[Info]:
     if flat and isinstance(length, int) and all(x.items for x in given if x.container):
         for index in range(min(length, MAX_DATA)):
             items = [x.items[index] if x.items else x for x in given]
-            body.run(lambda *_, items=items: items, node)  # type: ignore[misc]
+            body.run(lambda *_, items=items: items, node)
             turns.append(body.results)
     body.run(lambda inner, _: [member(inner, x) if x.container else x for x in given], node)
     if length is not None:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
-from ..dims import Condition, Domain, Relation, Shape, at_most, equal, symbol, symbols_of
+from ..dims import Condition, Relation, Shape, symbols_of
 from ..graph import Declared, Info, Model
+from .conditions import implied
 from .engine import Inference
 from .signature import input_shapes
 
@@ -42,7 +42,7 @@ def infer(
     inference = start(model, shapes, given)
     inference.graph(model.graph)
     asked = list(inference.facts.conditions.values())
-    learned = list(_implied(inference, asked))
+    learned = implied(inference.facts)
     if inference.first_loss is not None and _may_help(inference, asked[inference.first_loss :], learned):
         inference = _again(model, shapes, given, inference, learned)
     else:
@@ -50,29 +50,6 @@ def infer(
             inference.facts.assume(relation)
     inference.settle(model.graph)
     return inference
-
-
-def _implied(inference: Inference, asked: list[Condition]) -> Iterator[Relation]:
-    """The bounds and remainders that follow from each input dim's conditions together, but from none alone."""
-    facts = inference.facts
-    own: dict[str, list[Condition]] = defaultdict(list)
-    for condition in asked:
-        if len(names := condition.symbols) == 1 and names <= facts.order.keys():
-            own[min(names)].append(condition)
-    for name, conditions in own.items():
-        if all(len(c.options) == 1 and c.options[0].sign == "<=" for c in conditions):
-            continue
-        domain, size = Domain.of(name, conditions), symbol(name)
-        if domain is None or not domain.remainders:
-            continue
-        odd = [*domain.extras, *[0] * all(c.holds({name: 0}) for c in conditions)]
-        found = [at_most(min([domain.low, *odd]), size)]
-        if domain.high is not None:
-            found.append(at_most(size, domain.high))
-        remainders = {n % domain.period for n in (*domain.remainders, *odd)}
-        if domain.period > 1 and len(remainders) == 1:
-            found.append(equal(size % domain.period, min(remainders)))
-        yield from (relation for relation in found if not facts.decide(relation))
 
 
 def _may_help(inference: Inference, late: list[Condition], learned: list[Relation]) -> bool:

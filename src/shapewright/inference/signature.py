@@ -78,7 +78,7 @@ def declare(model: Model, opaque: Mapping[str, object]) -> None:
 def _output_dims(
     info: Info, old: Spelled | None, opaque: Mapping[str, object], taken: frozenset[str]
 ) -> Spelled | None:
-    """The file's own name stays where inference has nothing better, unless it claims to be an input's size."""
+    """The file's own name stays where inference has nothing better, unless it is an input's."""
     names = [
         spelled if isinstance(dim := _dim(spelled), Expr) and taken.isdisjoint(dim.symbols) else None
         for spelled in old or ()

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from ..dialects import resolve_onnx
 from ..dims import Dim, Expr, Facts, Shape, at_most, equal, format_shape, multiple
+from ..dims.expr import flattened
 from ..errors import ShapeError
 from ..graph import Info, Node, Scalar, Unknown
 from .registry import PARAMS
@@ -163,6 +164,10 @@ class Op:
         facts = self.facts
         if facts.eq(a, b):
             return facts.require_equal(a, b)
+        a, b = facts.simplify(a), facts.simplify(b)
+        for whole, part in (a, b), (b, a):
+            if part == 1 or set(flattened("broadcast", [part])) <= set(flattened("broadcast", [whole])):
+                return whole
         facts.require(equal(a, b), equal(a, 1), equal(b, 1), what="sizes that broadcast")
         return facts.broadcast(facts.simplify(a), facts.simplify(b))
 

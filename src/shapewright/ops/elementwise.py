@@ -15,9 +15,9 @@ from .extents import combined
 from .lanes import Lane, broadcasting
 from .registry import Param, lane_rule, shape_rule
 
-UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor Gelu
-    HardSigmoid HardSwish LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh
-    Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu""".split()  # noqa: SIM905
+UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor
+    Gelu HardSigmoid HardSwish LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu Round Selu Shrink Sigmoid
+    Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu""".split()  # noqa: SIM905
 ARITHMETIC = """Add Sub Mul Div Mod Pow Min Max Sum Mean And Or Xor BitShift BitwiseAnd BitwiseOr
     BitwiseXor StringConcat""".split()  # noqa: SIM905
 _VARIADIC = ("Min", "Max", "Sum", "Mean")
@@ -69,6 +69,8 @@ def binary(op: Op, *inputs: Info) -> Info:
     if op.name not in scalars.COMPUTED or any(x.data is None for x in inputs):
         extent, counting = combined(op.facts, op.name, inputs)
         return Info(dtype, shape, extent=extent, counting=counting)
+    if len(inputs) == 1:
+        return first
     name = "fmod" if op.attr("fmod") else op.name
     return _each(partial(scalars.compute, op.facts, name), dtype, shape, inputs)
 

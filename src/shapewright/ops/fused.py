@@ -93,7 +93,7 @@ def experts(op: Op, x: Info, router: Info, *_: Info | None) -> Info:
 
 @lane_rule(*_EXPERTS)
 def expert_lanes(op: Op, x: Info, *_: Info | None) -> Iterator[Lane]:
-    # The router's rows are the tokens of every axis but the last, so no one axis of a 3-D input pairs with them.
+    # The router has a row for each token, so no one axis of a 3-D input pairs with its rows.
     if x.rank == 2 or op.facts.eq(product(x.dims[1:-1]), 1):
         yield along(op, {0: 0, 1: 0, 14: 0})
 

@@ -85,7 +85,7 @@ def gather_nd(op: Op, x: Info, indices: Info) -> Info:
     batch = op.same_shape(indices.dims[:shared], x.dims[:shared])
     shape = (*batch, *indices.dims[shared:-1], *x.dims[shared + _depth(op, x, indices, shared) :])
     if x.data and not shared and _numbers(indices) and small_count(shape):
-        picks = np.moveaxis(np.reshape(indices.data, indices.dims), -1, 0)  # type: ignore[arg-type]
+        picks = np.moveaxis(as_array(elements(indices), indices.dims).astype(int), -1, 0)
         return from_array(x.dtype, as_array(x.data, x.dims)[tuple(picks)])
     return Info(x.dtype, shape)
 

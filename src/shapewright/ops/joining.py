@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -100,19 +101,13 @@ def pad(op: Op, x: Info, *_: Info | None) -> Info:
         elif mode != "constant":
             op.at_most(1, dims[axis], "an axis that is not empty")
         dims[axis] = op.size(dims[axis] + before + after)
-    widths = [pads.get(axis, (0, 0)) for axis in range(x.rank)]
-    plain = all(isinstance(width, int) and width >= 0 for pair in widths for width in pair)
-    if (
-        x.data
-        and x.rank
-        and plain
-        and mode == "constant"
-        and x.dtype == dtypes.INT64
-        and small_count(tuple(dims))
-    ):
-        padded = as_array(op.entries("value", (0,)) * (small_count(tuple(dims)) or 0), tuple(dims))
-        padded[tuple(slice(w[0], w[0] + n) for w, n in zip(widths, x.dims))] = as_array(x.data, x.dims)  # type: ignore[operator]
-        return from_array(x.dtype, padded)
+    if x.data and x.dtype == dtypes.INT64 and x.rank and mode == "constant" and small_count(tuple(dims)):
+        widths: list[Any] = [pads.get(axis, (0, 0)) for axis in range(x.rank)]
+        if all(isinstance(width, int) and width >= 0 for pair in widths for width in pair):
+            padded = np.full(tuple(map(op.number, dims)), op.entries("value", (0,))[0], object)
+            inside = tuple([slice(before, before + size) for (before, _), size in zip(widths, x.dims)])
+            padded[inside] = as_array(x.data, x.dims)
+            return from_array(x.dtype, padded)
     return x.with_shape(*dims)
 
 

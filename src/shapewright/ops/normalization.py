@@ -60,10 +60,8 @@ def running(op: Op, x: Info, *_: Info) -> Info:
 
 @lane_rule("CumSum", "CumProd", "LogCumSumExp")
 def running_lanes(op: Op, x: Info, *_: Info) -> Iterator[Lane]:
-    axis = op.axis(x.rank)
-    # A negative axis needs no edit.
-    new = setting() if op.integer("axis") < 0 else setting(axis=axis + 1)
-    return other_axes(op, [axis], new=new)
+    axis = op.axis(x.rank, -1)
+    return other_axes(op, [axis], new=setting(axis=axis + 1))
 
 
 def _per_channel(op: Op, channels: Dim, parameters: tuple[Info, ...]) -> None:

@@ -134,17 +134,25 @@ def gemm_matrices(op: Op) -> tuple[Shape, Shape]:
     return repair.a, repair.b
 
 
+def _gemm_operands(op: Op) -> tuple[Shape, Shape]:
+    """From opset 29, A has any rank and keeps its leading axes."""
+    if op.name != "Gemm" or op.opset < 29:
+        return gemm_matrices(op)
+    a, b = op.input(0).dims, op.shape_of(op.input(1), 2)
+    return tuple([a[axis] for axis in _axis_order(op, len(a), "A")]), b[::-1] if op.attr("transB") else b
+
+
 @shape_rule(*GEMMS)
 def gemm(op: Op, x: Info, *_: Info | None) -> Info:
-    (rows, inner), (taken, columns) = gemm_matrices(op)
+    (*rows, inner), (taken, columns) = _gemm_operands(op)
     op.equal(inner, taken, "equal inner sizes")
     bias = op.optional(GEMMS[op.name][1])
     if bias is not None and bias.shape is not None:
-        op.stretch(bias.shape, (rows, columns))
+        op.stretch(bias.shape, (*rows, columns))
     if op.name == "com.microsoft.QGemm":
         zero = op.optional(8)
-        return Info(dtypes.FLOAT if zero is None else zero.dtype, (rows, columns))
-    return x.with_shape(rows, columns)
+        return Info(dtypes.FLOAT if zero is None else zero.dtype, (*rows, columns))
+    return x.with_shape(*rows, columns)
 
 
 @lane_rule(*GEMMS)
@@ -156,7 +164,10 @@ def gemm_lanes(op: Op, a: Info, *_: Info | None) -> Iterator[Lane]:
         "broadcasts": (third,),
         "edit": setting(broadcast=1) if op.opset < 7 and op.name == "Gemm" else None,
     }
-    if a.rank == op.input(right).rank == 2:
+    if op.name == "Gemm" and op.opset >= 29:
+        for axis, own in enumerate(_axis_order(op, a.rank, "A")[:-1]):
+            yield along(op, {0: own, third: axis - a.rank + rank}, axis, **rest)
+    elif a.rank == op.input(right).rank == 2:
         yield along(op, {0: int(bool(op.attr("transA"))), third: rank - 2}, 0, **rest)
         if op.name != "com.microsoft.QGemm":
             yield along(op, {right: int(not op.attr("transB")), third: rank - 1}, 1, **rest)
@@ -164,7 +175,7 @@ def gemm_lanes(op: Op, a: Info, *_: Info | None) -> Iterator[Lane]:
 
 @cost_rule(*GEMMS)
 def gemm_cost(op: Op, *_: Info | None) -> Dim:
-    left, right = gemm_matrices(op)
+    left, right = _gemm_operands(op)
     return product(left) * right[1]
 
 

@@ -22,7 +22,7 @@ _LaneRule = TypeVar("_LaneRule", bound=LaneRule)
 class Param(NamedTuple):
     """A setting that is input number `index` from opset `since` on, and an attribute before."""
 
-    index: int
+    index: int  # type: ignore[assignment]
     since: int = 1
 
 

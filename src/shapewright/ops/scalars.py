@@ -42,7 +42,7 @@ def info_of(tensor: Tensor) -> Info:
 
 def as_array(data: tuple[Scalar, ...], shape: Shape) -> Array:
     """An object array, for moving elements about with NumPy."""
-    return np.fromiter(data, object, len(data)).reshape(shape)  # type: ignore[arg-type]
+    return np.fromiter(data, object, len(data)).reshape(shape)
 
 
 def from_array(dtype: int, array: Any) -> Info:
@@ -87,7 +87,7 @@ def truncated(facts: Facts, top: Dim, bottom: Dim) -> Dim | None:
 
 @lru_cache(maxsize=1024)
 def exact_factor(number: float, divide: bool = False, upwards: bool = True) -> Fraction | None:
-    """The fraction f for which float32 `n * number` (or `n / number`) rounds down (and up) as `n * f` does."""
+    """The fraction f for which float32 `n * number` (or `n / number`) rounds as `n * f` does."""
     if not math.isfinite(number) or not number:
         return None
     nice = Fraction(number).limit_denominator(4096)
@@ -156,13 +156,21 @@ def _same(facts: Facts, a: Dim, b: Dim) -> Dim:
     return 1 - is_below(facts, a, b) - is_below(facts, b, a) if verdict is None else int(verdict)
 
 
+def _modulo(facts: Facts, a: Dim, b: Dim) -> Dim | None:
+    if b == 0:
+        return None
+    # A roll's shift lies within one turn.
+    near = (a + turns * b for turns in (0, 1, -1) if isinstance(b, Expr))
+    return next((rest for rest in near if facts.le(0, rest) and facts.le(rest + 1, b)), a % b)
+
+
 def _remainder(facts: Facts, a: Dim, b: Dim) -> Dim | None:
     quotient = truncated(facts, a, b)
     return None if quotient is None else a - b * quotient
 
 
 def _power(_: Facts, a: Dim, b: Dim) -> Dim | None:
-    return math.prod([a] * b) if isinstance(b, int) and 0 <= b <= 4 else None  # type: ignore[list-item]
+    return math.prod([a] * b) if isinstance(b, int) and 0 <= b <= 4 else None
 
 
 ON_DIMS: dict[str, Callable[..., Scalar]] = {
@@ -170,7 +178,7 @@ ON_DIMS: dict[str, Callable[..., Scalar]] = {
     "Sub": lambda _, a, b: a - b,
     "Mul": lambda _, a, b: a * b,
     "Div": truncated,
-    "Mod": lambda _, a, b: a % b if b != 0 else None,
+    "Mod": _modulo,
     "fmod": _remainder,
     "Pow": _power,
     "Min": Facts.min,
@@ -199,6 +207,7 @@ _ON_FLOATS: dict[str, Callable[..., Scalar]] = {
     "Abs": abs,
     "Min": min,
     "Max": max,
+    "Relu": lambda a: max(a, 0.0),
     "Sqrt": lambda a: math.sqrt(a) if a >= 0 else None,
     "Floor": lambda a: float(math.floor(a)),
     "Ceil": lambda a: float(math.ceil(a)),

@@ -151,9 +151,12 @@ def _pooled(op: Op, size: Dim, window: Window) -> Dim:
     op.at_most(1, size, "an axis that is not empty")
     facts, stride = op.facts, window.stride
 
+    if window.same:
+        most = positions(op, size, window)
+        # onnxruntime leaves the dilation out of the padding, and ONNX does not.
+        return most if window.reach == window.kernel else op.fresh(most)
+
     def count(size: Dim) -> Dim:
-        if window.same:  # onnxruntime leaves the dilation out of the padding
-            size = (size + stride - 1) // stride * stride - stride + window.kernel
         slack = size + window.before + window.after - window.reach
         if op.attr("ceil_mode"):  # a last window that would start in the padding is dropped
             return facts.min(

@@ -1,0 +1,105 @@
+"""From what each node asks for to what the model asks of its input dims."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from ..dims import Condition, Domain, Facts, Relation, at_most, equal, product, simplified, substitute, symbol
+from ..errors import ShapeError, TooComplex
+
+_ROUND_SIZE = 2**9 * 3**2 * 5 * 7
+"""A size that meets most models' needs."""
+
+
+def of_inputs(facts: Facts) -> list[Condition]:
+    """The conditions that mention no size that depends on data."""
+    opaque = facts.opaque.keys()
+    return [condition for condition in facts.conditions.values() if opaque.isdisjoint(condition.symbols)]
+
+
+def shortest(conditions: Iterable[Condition]) -> list[Condition]:
+    """An equivalent list, for sizes of at least 1."""
+    merged = simplified(conditions)
+    while any(len(condition.symbols) > 1 for condition in merged):
+        try:
+            reduced = _reduced(merged)
+        except TooComplex:
+            break
+        done = sum(len(c.symbols) > 1 for c in reduced) == sum(len(c.symbols) > 1 for c in merged)
+        merged = simplified(reduced)
+        if done:
+            break
+    return merged
+
+
+def _reduced(conditions: list[Condition]) -> list[Condition]:
+    """Simplifies each condition on several dims by those before it. Those on one dim come first."""
+    facts, kept = Facts(), []
+    for name in sorted({name for condition in conditions for name in condition.symbols}):
+        facts.narrow(symbol(name), low=1)
+    for relation in list(_ranges(conditions, facts)):
+        facts.assume(relation)
+    for condition in conditions:
+        options = condition.options
+        if len(condition.symbols) > 1:
+            verdicts = {option: facts.decide(option) for option in options}
+            if any(verdicts.values()):
+                continue
+            possible = [option for option in options if verdicts[option] is None] or options
+            options = tuple([Relation(facts.simplify(a), sign, facts.simplify(b)) for a, sign, b in possible])
+        kept += separated(facts, Condition(options, condition.node))
+        if len(options) == 1:
+            facts.assume(options[0])
+    return kept
+
+
+def separated(facts: Facts, condition: Condition) -> list[Condition]:
+    """f(h)*g(w) == p(h)*q(w) needs f == p and g == q, if neither factor on the right can be the larger."""
+    names, (left, sign, right) = sorted(condition.symbols), condition.options[0]
+    sizes = dict.fromkeys(names, _ROUND_SIZE)
+    if len(names) < 2 or len(condition.options) > 1 or sign != "==" or not condition.holds(sizes):
+        return [condition]
+    with suppress(TooComplex, ShapeError):
+        scale = product([substitute(left, sizes)] * (len(names) - 1))
+        others = [{other: _ROUND_SIZE for other in names if other != name} for name in names]
+        lefts, rights = ([substitute(side, fixed) for fixed in others] for side in (left, right))
+        if product(lefts) == left * scale and product(rights) == right * scale:
+            for small, large in (lefts, rights), (rights, lefts):
+                if all(facts.le(0, a) and facts.le(a, b) and facts.le(1, b) for a, b in zip(small, large)):
+                    return [Condition((equal(a, b),), condition.node) for a, b in zip(lefts, rights)]
+    return [condition]
+
+
+def implied(facts: Facts) -> list[Relation]:
+    """The bounds and remainders that follow from each input dim's conditions together, and are news."""
+    found = list(_ranges(of_inputs(facts), facts))
+    if any(len(condition.symbols) > 1 for condition in facts.conditions.values()):
+        wiser = facts.branch()
+        for relation in found:
+            wiser.assume(relation)
+        found += _ranges([part for whole in of_inputs(facts) for part in separated(wiser, whole)], wiser)
+    return found
+
+
+def _ranges(conditions: list[Condition], facts: Facts) -> Iterator[Relation]:
+    own: dict[str, list[Condition]] = defaultdict(list)
+    for condition in conditions:
+        if len(names := condition.symbols) == 1:
+            own[min(names)].append(condition)
+    for name, asked in own.items():
+        if all(len(c.options) == 1 and c.options[0].sign == "<=" for c in asked):
+            continue
+        domain, size = Domain.of(name, asked), symbol(name)
+        if domain is None or not domain.remainders:
+            continue
+        may_be_empty = facts.lower(size) < 1 and all(c.holds({name: 0}) for c in asked)
+        odd = [*domain.extras, *[0] * may_be_empty]
+        found = [at_most(min([domain.low, *odd]), size)]
+        if domain.high is not None:
+            found.append(at_most(size, domain.high))
+        remainders = {n % domain.period for n in (*domain.remainders, *odd)}
+        if domain.period > 1 and len(remainders) == 1:
+            found.append(equal(size % domain.period, min(remainders)))
+        yield from (relation for relation in found if facts.decide(relation) is None)
