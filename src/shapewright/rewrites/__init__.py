@@ -4,5 +4,6 @@ from .branches import branch_nodes, inline_branch
 from .builder import Builder
 from .legacy import repair_legacy
 from .opsets import NeedsOpset, upgraded
+from .pipeline import simplify
 
-__all__ = ["Builder", "NeedsOpset", "branch_nodes", "inline_branch", "repair_legacy", "upgraded"]
+__all__ = ["Builder", "NeedsOpset", "branch_nodes", "inline_branch", "repair_legacy", "simplify", "upgraded"]

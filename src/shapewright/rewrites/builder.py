@@ -12,17 +12,19 @@ from ..graph import NO_ATTRS, Array, Graph, Node, Tensor, Value, dtypes
 from ..inference import Inference
 from ..ops import PARAMS
 from ..ops.slicing import TO_THE_END
+from .constants import SHARED_ELEMENTS, content_key, dense, reshaped
 from .emitter import Emitter, is_static
 from .opsets import INTRODUCED, NeedsOpset
-from .targets import Target, exact_targets, expand_targets, plain_regrouping
+from .targets import Regrouping, Target, copying, expand_targets, regrouping
 
 Operand: TypeAlias = "Value | Array | None"
-
-_SHARED_ELEMENTS = 256
 
 
 class Builder:
     """It appends to `graph.nodes`, so a pass takes them out and puts back each one that it keeps."""
+
+    checks_reshapes = True
+    """Whether inference is asked what a new Reshape needs of the sizes."""
 
     def __init__(self, inference: Inference, graph: Graph, outer: Builder | None = None) -> None:
         self.inference, self.graph = inference, graph
@@ -30,6 +32,7 @@ class Builder:
         self._root: Graph = outer._root if outer else graph
         self._constants: dict[object, Value] = outer._constants if outer else {}
         self._attrs: dict[object, Mapping[str, Any]] = outer._attrs if outer else {}
+        self._regroupings: dict[tuple[Shape | None, Shape], Regrouping] = {}
         self._emitter: Emitter = Emitter(self, outer._emitter if outer else None)
         for value in graph.initializers:
             inference.constant(value)
@@ -81,7 +84,7 @@ class Builder:
             inputs.pop()
         if len(inputs) < len(node.inputs):
             node.set_inputs(inputs)
-        if attrs:
+        if any(setting is not None or name in node.attrs for name, setting in attrs.items()):
             node.set_attrs(**attrs)
             # Inference and the writer cache by the identity of the attributes.
             if all(isinstance(value, int | float | str | tuple) for value in node.attrs.values()):
@@ -116,19 +119,29 @@ class Builder:
         return setting
 
     def constant(self, content: Array | Tensor, stem: str = "const") -> Value:
-        key = None
-        if content.size <= _SHARED_ELEMENTS:
-            array = content.array() if isinstance(content, Tensor) else content
-            key = array.dtype, array.shape, repr(array.tolist()) if array.dtype.hasobject else array.tobytes()
+        tensor = content if isinstance(content, Tensor) else Tensor.of(np.asarray(content))
+        key = content_key(tensor) if tensor.size <= SHARED_ELEMENTS else None
         value = self._constants.get(key)
         if value is None:
-            tensor = content if isinstance(content, Tensor) else Tensor.of(np.asarray(content))
             value = Value(self.model.fresh_name(stem), tensor)
             self._root.initializers.append(value)
             self.inference.constant(value)
             if key is not None:
                 self._constants[key] = value
         return value
+
+    def numbers(self, numbers: Shape) -> Value:
+        """A constant int64 vector."""
+        if numbers not in self._constants:
+            self._constants[numbers] = self.constant(np.array(numbers, np.int64))
+        return self._constants[numbers]
+
+    def share_constants(self) -> None:
+        """Lets `constant` return the initializers that the main graph has now."""
+        self._constants.clear()
+        for value in self._root.initializers:
+            if (tensor := dense(value)) and tensor.size <= SHARED_ELEMENTS:
+                self._constants.setdefault(content_key(tensor), value)
 
     def can_emit(self, dim: Dim) -> bool:
         return self._emitter.can_emit(dim)
@@ -152,38 +165,37 @@ class Builder:
     def shape_of(self, x: Value) -> Shape | None:
         return None if x.info.shape is None else self.simple(x.info.shape)
 
-    def target(self, x: Value, shape: Shape) -> Target:
-        """The cheapest Reshape target. If none holds for empty tensors, inference records that as a condition."""
-        targets = list(exact_targets(self.facts, self.shape_of(x), shape, self.model.opset))
-        if not targets:
-            own = (*(self.shape_of(x) or ()), *[None] * len(shape))
-            copied = tuple(
-                [0 if dim == old and isinstance(dim, Expr) else dim for dim, old in zip(shape, own)]
-            )
-            targets = [Target(copied, False)]
+    def regrouping(self, source: Shape | None, shape: Shape) -> Regrouping:
+        """The ways from `source` to `shape`. One that needs no sizes stays right as facts grow, so it is kept."""
+        ways = self._regroupings.get((source, shape))
+        if ways is None:
+            ways = regrouping(self.facts, source, shape, self.model.opset)
+            if ways.is_free:
+                self._regroupings[source, shape] = ways
+        return ways
+
+    def choose_target(self, node: Node, targets: Sequence[Target]) -> None:
         pattern = self.cheapest([target.pattern for target in targets])
-        return next(target for target in targets if target.pattern == pattern)
+        allowzero = next(target.allowzero for target in targets if target.pattern == pattern)
+        self.set(node, shape=pattern, allowzero=1 if allowzero else None)
 
     def set_target(self, node: Node, shape: Sequence[Dim]) -> None:
-        pattern, allowzero = self.target(node.input(0), self.simple(shape))
-        self.set(node, shape=pattern, allowzero=1 if allowzero else None)
+        """If no target is right for empty tensors, inference records that as a condition."""
+        shape, source = self.simple(shape), self.shape_of(node.input(0))
+        self.choose_target(node, self.regrouping(source, shape).targets or [copying(source, shape)])
 
     def reshape(self, x: Value, shape: Sequence[Dim]) -> Value:
         shape, source = self.simple(shape), self.shape_of(x)
         if shape == source:
             return x
         if x.const is not None and is_static(shape):
-            return self.constant(x.const.reshaped(shape), x.name)  # type: ignore[arg-type]
-        targets = exact_targets(self.facts, source, shape, self.model.opset)
-        plain = None
-        if source is not None and not any(is_static(target.pattern) for target in targets):
-            plain = plain_regrouping(self.facts, source, shape)
-        if plain and (plain[0] != "Flatten" or self.model.opset >= 9 or x.info.dtype == dtypes.FLOAT):
+            return self.constant(reshaped(x.const, shape), x.name)  # type: ignore[arg-type]
+        if plain := self.regrouping(source, shape).plain:
             result = self.op(plain[0], x, **plain[1])
         else:
             node = self._node("Reshape", 1, [x])
             self.set_target(node, shape)
-            self.keep(node)
+            self.keep(node, infer=self.checks_reshapes)
             result = node.output
         result.info = x.info.regrouped(self.simple(shape))
         return result
@@ -242,7 +254,7 @@ class Builder:
 
     def full(self, shape: Sequence[Dim], fill: Array) -> Value:
         shape, fill = self.simple(shape), np.asarray(fill)
-        if is_static(shape) and np.prod(shape, dtype=object) <= _SHARED_ELEMENTS:  # type: ignore[arg-type]
+        if is_static(shape) and np.prod(shape, dtype=object) <= SHARED_ELEMENTS:  # type: ignore[arg-type]
             return self.constant(np.full(shape, fill.reshape(()), fill.dtype))  # type: ignore[arg-type]
         if self.model.opset < 9 or fill.dtype.kind not in "biuf":
             return self.op("Expand", fill.reshape(()), shape=shape)

@@ -152,7 +152,7 @@ class Emitter:
 
     def _vector(self, dims: Shape) -> Value:
         if is_static(dims):
-            return self._build.constant(np.array(dims, np.int64))
+            return self._build.numbers(dims)
         if dims in self._vectors:
             return self._vectors[dims]
         add = self._build.op

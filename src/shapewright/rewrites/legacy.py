@@ -28,7 +28,8 @@ def repair_legacy(model: Model, shapes: Mapping[str, Shape | None] | None = None
 def flatten_operands(build: Builder, gemm: Node) -> bool:
     """Gemm(a, b) == Gemm(Flatten(a), Flatten(b)), in the order that makes the inner sizes agree."""
     a, b = gemm.input(0).info.shape, gemm.input(1).info.shape
-    if a is None or b is None or max(len(a), len(b)) <= 2:
+    # From opset 29, a Gemm keeps the leading axes of `a`.
+    if a is None or b is None or max(len(a), len(b)) <= 2 or build.model.opset >= 29:
         return False
     flags = [bool(gemm.attrs.get(name)) for name in ("transA", "transB")]
     try:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ..dims import Dim, Facts, Shape, product
+from .emitter import is_static
 
 
 class Target(NamedTuple):
@@ -13,15 +14,39 @@ class Target(NamedTuple):
     allowzero: bool
 
 
-def exact_targets(facts: Facts, source: Shape | None, shape: Shape, opset: int) -> Iterator[Target]:
-    """The Reshape targets that give `shape` at every size, empty ones included. The plainest come first."""
+class Regrouping(NamedTuple):
+    targets: list[Target]
+    """The Reshape targets that are right at every size, empty ones included. The plainest come first."""
+    plain: tuple[str, dict[str, Any]] | None
+    """The Unsqueeze, Squeeze or Flatten that does it, if no target is a constant."""
+    is_free: bool
+    """Whether it takes no sizes at run time."""
+
+
+def regrouping(facts: Facts, source: Shape | None, shape: Shape, opset: int) -> Regrouping:
+    targets = list(_exact_targets(facts, source, shape, opset))
+    for target in targets:
+        if is_static(target.pattern):
+            return Regrouping([target], None, True)
+    plain = None if source is None else _plain_regrouping(facts, source, shape)
+    if plain and plain[0] == "Flatten" and opset < 9:  # until then it took only floats
+        plain = None
+    return Regrouping(targets, plain, plain is not None)
+
+
+def copying(source: Shape | None, shape: Shape) -> Target:
+    """`shape`, with 0 for each dim that the source has on the same axis."""
+    own = (*(source or ()), *[None] * len(shape))
+    return Target(
+        tuple([0 if dim == old and type(dim) is not int else dim for dim, old in zip(shape, own)]), False
+    )
+
+
+def _exact_targets(facts: Facts, source: Shape | None, shape: Shape, opset: int) -> Iterator[Target]:
     filled = [facts.lower(dim) >= 1 for dim in shape]
     if all(filled) or opset >= 14:
         yield Target(shape, not all(filled))
-    own = (*(source or ()), *[None] * len(shape))
-    copied = tuple(
-        [0 if dim == old and (type(dim) is not int or not dim) else dim for dim, old in zip(shape, own)]
-    )
+    own, copied = (*(source or ()), *[None] * len(shape)), copying(source, shape).pattern
     # Without allowzero, an entry that turns out to be 0 copies the source's axis.
     if all(is_filled or dim == old for is_filled, dim, old in zip(filled, shape, own)):
         yield Target(copied, False)
@@ -31,8 +56,7 @@ def exact_targets(facts: Facts, source: Shape | None, shape: Shape, opset: int) 
                 yield Target((*entries[:hole], -1, *entries[hole + 1 :]), False)
 
 
-def plain_regrouping(facts: Facts, source: Shape, shape: Shape) -> tuple[str, dict[str, Any]] | None:
-    """The Unsqueeze, Squeeze or Flatten that gives `shape`. These need no sizes."""
+def _plain_regrouping(facts: Facts, source: Shape, shape: Shape) -> tuple[str, dict[str, Any]] | None:
     if axes := _added_ones(source, shape):
         return "Unsqueeze", {"axes": axes}
     if axes := _added_ones(shape, source):

@@ -1,0 +1,40 @@
+"""Edits that keep every value's uses exact, so that a rewrite can ask who else reads a value."""
+
+from __future__ import annotations
+
+from ..graph import Node, Value
+
+
+def is_live(node: Node) -> bool:
+    for value in node.outputs:  # noqa: SIM110 (three times as fast as any())
+        if value.uses:
+            return True
+    return False
+
+
+def release(node: Node | None) -> None:
+    """Unlinks `node` if nothing reads it, and then whatever only it read."""
+    waiting = [node]
+    while waiting:
+        node = waiting.pop()
+        if node is not None and node.outputs and not is_live(node):
+            waiting += [value.producer for value in node.inputs if value is not None]
+            waiting += [value.producer for graph in node.graphs.values() for value in graph.captures()]
+            node.unlink()
+
+
+def made_by(value: Value | None, *ops: str) -> Node | None:
+    """The producer of `value`, if it is one of `ops`."""
+    node = None if value is None else value.producer
+    return node if node is not None and node.op in ops else None
+
+
+def private(value: Value | None, *ops: str) -> Node | None:
+    """As `made_by`, if just one node reads `value`, so that the producer dies with that node."""
+    return made_by(value, *ops) if value is not None and len(value.uses) == 1 else None
+
+
+def orders(node: Node) -> tuple[tuple[Value, Value], ...]:
+    """The operands of a commutative node, both ways round."""
+    a, b = node.input(0), node.input(1)
+    return (a, b), (b, a)

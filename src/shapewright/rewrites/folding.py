@@ -1,0 +1,87 @@
+"""Finds the values that are constant, and decides which of them are worth storing."""
+
+from __future__ import annotations
+
+from ..graph import Graph, Node, Tensor, Value
+from ..inference import Inference
+from ..ops import info_of
+from .constants import dense
+from .evaluation import evaluate, is_repeatable, known_tensor
+
+FREE_GROWTH = 256
+"""The bytes that folding one value may always add. The node that it replaces takes about as many."""
+_ALLOWANCE = 64_000
+_ALLOWED_SHARE = 0.05
+_MAX_HELD = 96 << 20
+
+
+class Folder:
+    """All that is constant is computed, since shapes may hang on it. Only what stays small is stored."""
+
+    def __init__(self) -> None:
+        self.tensors: dict[Value, Tensor] = {}
+        self._held = 0
+
+    def fold(self, inference: Inference, node: Node) -> None:
+        """Records the outputs if all inputs are constant."""
+        inputs = []
+        for value in node.inputs:
+            if value is not None and value.const is None and value.info.data is None:  # noqa: SIM102
+                if value not in self.tensors:
+                    return
+        if not is_repeatable(node) or node.output.info.known or self._held > _MAX_HELD:
+            return
+        for value in node.inputs:
+            tensor = value and (dense(value) or self.tensors.get(value) or known_tensor(value.info))
+            if value is not None and tensor is None:
+                return
+            inputs.append(tensor)
+        for value, tensor in zip(node.outputs, evaluate(inference, node, inputs) or ()):
+            old, self.tensors[value] = value.info, tensor
+            value.info = info_of(tensor)._replace(extent=old.extent)
+            self._held += tensor.nbytes if type(tensor) is Tensor else 0
+
+    def worth_storing(self, graph: Graph) -> dict[Value, Tensor]:
+        """Growth is allowed for all values or for none, so that a second run finds nothing more to fold."""
+        if not self.tensors:
+            return {}
+        growth = self._growth()
+        stored = sum(value.const.nbytes for value in graph.initializers if value.const and value.uses)
+        allowed = _ALLOWANCE + _ALLOWED_SHARE * stored
+        chosen = self._frontier(growth, allowed)
+        if sum(growth[value] for value in chosen if growth[value] > FREE_GROWTH) > allowed:
+            chosen = self._frontier(growth, FREE_GROWTH)
+        return {value: self.tensors[value] for value in chosen}
+
+    def _is_folded(self, node: Node) -> bool:
+        return bool(node.outputs) and (node.output in self.tensors or node.output.info.known)
+
+    def _growth(self) -> dict[Value, float]:
+        """For each value, its size less its share of the stored constants that folding would free."""
+        credit: dict[Value, float] = {}
+        demand: dict[Value, float] = {}
+        for value, tensor in self.tensors.items():
+            assert value.producer is not None
+            credit[value] = 0
+            for source in dict.fromkeys(value.producer.inputs):
+                if source is None:
+                    continue
+                if source not in demand:
+                    made = [self.tensors.get(output) for user in source.uses for output in user.outputs]
+                    is_freed = all(map(self._is_folded, source.uses))
+                    demand[source] = sum(other.nbytes for other in made if other) if is_freed else 0
+                if demand[source]:
+                    worth = source.const.nbytes if source.const else credit.get(source, 0)
+                    credit[value] += worth * tensor.nbytes / demand[source]
+        return {value: tensor.nbytes - credit[value] for value, tensor in self.tensors.items()}
+
+    def _frontier(self, growth: dict[Value, float], limit: float) -> list[Value]:
+        """The constants that a remaining node reads. The node of one that grows past `limit` remains."""
+        chosen, remaining = [], set[Node | None]()
+        for value in reversed(self.tensors):
+            if any(user in remaining or not self._is_folded(user) for user in value.uses):
+                if growth[value] <= limit:
+                    chosen.append(value)
+                else:
+                    remaining.add(value.producer)
+        return chosen[::-1]

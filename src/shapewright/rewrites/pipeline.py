@@ -1,0 +1,66 @@
+"""`simplify`: resolve, discard the shape arithmetic, rewrite, and emit the sizes afresh."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from ..dims import Shape
+from ..graph import Graph, Model, inline_functions, paused_gc
+from ..inference import Inference, start
+from . import rules  # noqa: F401 (fills the table of rewrites)
+from .builder import Builder
+from .constants import pool_constants
+from .draft import Draft
+from .driver import Driver
+from .editing import is_live
+from .folding import Folder
+from .lowering import lower
+from .resolving import resolve
+from .sharing import Twins
+
+_MAX_ROUNDS = 8
+
+
+def simplify(model: Model, shapes: Mapping[str, Shape | None] | None = None) -> Inference:
+    """Edits `model` in place. With `shapes` for its inputs, the result need only be right for those."""
+    with paused_gc():
+        inline_functions(model)
+        for _ in range(_MAX_ROUNDS):
+            inference, reveals_more = _round(model, shapes)
+            if not reveals_more:
+                break
+    return inference
+
+
+def _round(model: Model, shapes: Mapping[str, Shape | None] | None) -> tuple[Inference, bool]:
+    graph, folder, driver = model.graph, Folder(), Driver()
+    model.tidy()  # what a dead node needs of the sizes must not count as known
+    pool_constants(model)
+    inference = start(model, shapes)
+    resolve(Builder(inference, graph), folder, Twins())
+
+    draft = Draft(inference, graph)
+    draft.share_constants()
+    folded = folder.worth_storing(graph)
+    # A subgraph's results were inferred before its constants were computed.
+    folds_inside = bool(folded.keys() - {value for node in graph.nodes for value in node.outputs})
+    draft.detach(folded)
+    _drop_dead(graph)
+    changed = driver.run(draft)
+
+    _drop_dead(graph)
+    graph.initializers = [value for value in graph.initializers if value.uses]
+    build = Builder(inference, graph)
+    build.share_constants()
+    lower(build)
+    model.tidy()
+    return inference, (changed and driver.reveals_more) or folds_inside
+
+
+def _drop_dead(graph: Graph) -> None:
+    for node in reversed(graph.nodes):
+        if not is_live(node):
+            node.unlink()
+        for inner in node.graphs.values():
+            _drop_dead(inner)
+    graph.nodes = list(filter(is_live, graph.nodes))

@@ -1,0 +1,125 @@
+"""Any chain of regroupings and transposes that cuts axes evenly is one Reshape, Transpose and Reshape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..dims import Dim, Shape, divide_exactly, product
+
+
+class Step(NamedTuple):
+    """A Transpose if it has a `perm`, else a regrouping. `shape` is its result."""
+
+    shape: Shape
+    perm: tuple[int, ...] | None = None
+
+
+class View(NamedTuple):
+    """`x.reshape(sizes).transpose(perm)`, of the lowest rank: no size is 1, and no two axes move together."""
+
+    sizes: Shape
+    perm: tuple[int, ...]
+
+
+Factor = tuple[tuple[int, ...], Dim]
+"""A part of an axis: a key that sorts the parts into their first order, and its size."""
+
+
+def _grouped(factors: list[Factor], shape: Shape) -> list[list[Factor]] | None:
+    """The factors of each axis of `shape`, cut where they must be. None if no cut is even."""
+    waiting, groups = factors[::-1], []
+    for size in shape:
+        group = []
+        while size != 1:
+            if not waiting:
+                return None
+            key, factor = waiting.pop()
+            if (rest := divide_exactly(size, factor)) is not None:
+                group.append((key, factor))
+                size = rest
+            elif (rest := divide_exactly(factor, size)) is not None:
+                group.append(((*key, 0), size))
+                waiting.append(((*key, 1), rest))
+                size = 1
+            else:
+                return None
+        groups.append(group)
+    return None if waiting else groups
+
+
+def _fused(factors: list[Factor]) -> list[Factor]:
+    """Joins neighbours that were neighbours at first, so that they can be cut afresh."""
+    places = {key: place for place, key in enumerate(sorted(key for key, _ in factors))}
+    runs: list[Factor] = []
+    for index, (key, size) in enumerate(factors):
+        if index and places[key] == places[factors[index - 1][0]] + 1:
+            runs[-1] = runs[-1][0], runs[-1][1] * size
+        else:
+            runs.append((key, size))
+    return runs
+
+
+def view_of(source: Shape, steps: Sequence[Step]) -> View | None:
+    if 0 in source:
+        return None
+    total = product(source)
+    factors: list[Factor] = [] if total == 1 else [((), total)]
+    shape = source
+    for step in steps:
+        if step.perm is not None:
+            # Until the first transpose, the elements may be regrouped in any way.
+            start = [((), product(shape))] if len(factors) == 1 else factors
+            groups = _grouped(start, shape)
+            if groups is None:
+                return None
+            factors = _fused([factor for axis in step.perm for factor in groups[axis]])
+        shape = step.shape
+    order = sorted(factors, key=lambda factor: factor[0])
+    return View(tuple([size for _, size in order]), tuple(map(order.index, factors)))
+
+
+def _whole_axes(sizes: Shape, shape: Shape) -> list[list[int]] | None:
+    """The axes of `shape` that make up each of `sizes`, if none lies across two."""
+    groups: list[list[int]] = [[] for _ in sizes]
+    index, rest = 0, sizes[0]
+    for axis, dim in enumerate(shape):
+        if rest == 1 and dim != 1 and index + 1 < len(sizes):
+            index, rest = index + 1, sizes[index + 1]
+        quotient = divide_exactly(rest, dim)
+        if quotient is None:
+            return None
+        groups[index].append(axis)
+        rest = quotient
+    return groups if rest == 1 and index == len(sizes) - 1 else None
+
+
+def spellings(source: Shape, view: View, shape: Shape) -> list[list[Step]]:
+    """The short chains that take `source` through `view` to `shape`."""
+    if len(view.sizes) < 2:
+        return [[Step(shape)] if shape != source else []]
+    moved = tuple([view.sizes[axis] for axis in view.perm])
+    ways = [(view.sizes, view.perm)]
+    if groups := _whole_axes(view.sizes, source):
+        ways.append(
+            (source, _matched(source, [axis for group in view.perm for axis in groups[group]], shape))
+        )
+    if groups := _whole_axes(moved, shape):
+        axes = [axis for group in range(len(moved)) for axis in groups[view.perm.index(group)]]
+        ways.append((tuple([shape[axis] for axis in axes]), tuple(map(axes.index, range(len(axes))))))
+    chains = []
+    for before, perm in ways:
+        after = tuple([before[axis] for axis in perm])
+        chains.append(
+            [Step(before)] * (before != source) + [Step(after, perm)] + [Step(shape)] * (after != shape)
+        )
+    return chains
+
+
+def _matched(source: Shape, perm: list[int], shape: Shape) -> tuple[int, ...]:
+    """`perm`, with the axes of size 1 put where `shape` has them if that gives `shape`."""
+    ones = [axis for axis in range(len(source)) if source[axis] == 1][::-1]
+    others = [axis for axis in perm if source[axis] != 1][::-1]
+    if len(shape) != len(source) or [source[axis] for axis in others[::-1]] != [d for d in shape if d != 1]:
+        return tuple(perm)
+    return tuple([(ones if dim == 1 else others).pop() for dim in shape])
