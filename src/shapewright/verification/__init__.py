@@ -5,9 +5,9 @@ from .batches import check_rows
 from .equality import check_equal
 from .functions import check_function
 from .lengths import check_padding, check_prefix
-from .records import Check, Subject, Verification
+from .records import Check, Sample, Subject, Verification
 from .running import Runner, run
-from .samples import Sample, check_sample, load_sample
+from .samples import check_sample, load_sample
 
 __all__ = [
     "Check",

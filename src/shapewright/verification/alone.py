@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -10,8 +10,7 @@ from ..dims import format_shape
 from ..errors import Mismatch
 from .feeding import matching
 from .inputs import LEVELS, Maker
-from .records import CannotCheck, Check, Feeds, Progress, Sizes, Subject, Verification, at_sizes
-from .samples import Sample
+from .records import CannotCheck, Check, Feeds, Progress, Sample, Sizes, Subject, Verification, at_sizes
 from .schedule import Schedule
 from .sizes import Space, size_at
 from .trials import Recorder, Trial, load
@@ -29,21 +28,21 @@ def check_runs(
     A failure is a Mismatch once made inputs have worked at some size; `baked` names one to try for that.
     """
     space, schedule = Space(result), Schedule(result)
-    maker = Maker(result, sample.inputs if sample else None)
+    maker = Maker(result, sample)
 
     def trial(sizes: Sizes, feeds: Feeds) -> Trial:
         return Trial("runs, with the inferred output shapes", sizes, [feeds], feeds, lambda *_: ())
 
-    def candidates(chosen: Sequence[Sizes], turn: int) -> Iterator[Trial]:
-        return (trial(chosen[0], maker.feeds(chosen[0], turn, level)) for level in LEVELS)
+    def made(chosen: Sequence[Sizes], turn: int, level: int) -> Trial:
+        return trial(chosen[0], maker.feeds(chosen[0], turn, level))
 
     try:
         turns = schedule.turns(space, maker, CannotCheck("no sizes that the result accepts were found"))
         with load(result, "the result", progress) as session:
             recorder = Recorder(session, "the result", progress)
-            schedule.record(recorder, space, turns, candidates)
+            schedule.record(recorder, space, turns, made)
             if not recorder.trials and baked and (chosen := schedule.choose(space.fixing(0, baked))):
-                recorder.add(candidates(chosen, 0))
+                recorder.add(made(chosen, 0, level) for level in LEVELS)
             if recorder.trials and recorder.failure:
                 raise Mismatch(
                     f"the result runs{at_sizes(recorder.trials[0].sizes)}, but fails{recorder.failure}"

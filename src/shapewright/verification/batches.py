@@ -10,14 +10,14 @@ import numpy as np
 from ..dims import Dim
 from ..retargeting import Rows
 from .differences import Pair, paired
-from .inputs import LEVELS, Maker
+from .inputs import Maker
+from .judging import against_original
 from .layouts import Grouping, Layout, runs
 from .ports import Ports
-from .records import CannotCheck, Feeds, Outputs, Progress, Sizes, Subject, Verification
-from .samples import Sample
+from .records import CannotCheck, Feeds, Outputs, Progress, Sample, Sizes, Subject, Verification
 from .schedule import Schedule
 from .sizes import Space
-from .trials import Recorder, Trial, against_original
+from .trials import Recorder, Trial
 
 
 def check_rows(
@@ -48,7 +48,7 @@ class _RowCheck:
     ) -> None:
         self._ports, self._batches, self._pinned = Ports(original, result), batches, pinned
         self._sample = sample.inputs if sample else None
-        self._maker, self._schedule = Maker(original, self._sample), Schedule(original, result)
+        self._maker, self._schedule = Maker(original, sample), Schedule(original, result)
         self._axes = {(name, axis): k for k, rows in enumerate(batches) for name, axis in rows.inputs.items()}
         self._space = self._ports.space(apart=self._axes)
         none = CannotCheck("the original and the result have no sizes in common, so they cannot be compared")
@@ -84,7 +84,7 @@ class _RowCheck:
             chosen = self._schedule.choose(space, (0, 1, 2, 0)[turn])
             if chosen and (turn in self._turns or (chosen, counts) not in seen):
                 seen.append((chosen, counts))
-                self._schedule.record(recorder, space, {turn: chosen}, partial(self._candidates, counts))
+                self._schedule.record(recorder, space, {turn: chosen}, partial(self._made, counts))
         recorder.require_any()
 
     def _add_sample(self, recorder: Recorder, sample: Feeds) -> None:
@@ -119,9 +119,8 @@ class _RowCheck:
             shapes[name] = (*shape[:axis], counts[k], *shape[axis + 1 :])
         return self._maker.feeds(chosen[0], turn, level, shapes)
 
-    def _candidates(self, counts: list[int], chosen: Sequence[Sizes], turn: int) -> Iterator[Trial]:
-        for level in LEVELS:
-            yield self._trial(counts, chosen, self._feeds(counts, chosen, turn, level))
+    def _made(self, counts: list[int], chosen: Sequence[Sizes], turn: int, level: int) -> Trial:
+        return self._trial(counts, chosen, self._feeds(counts, chosen, turn, level))
 
     def _trial(self, counts: list[int], chosen: Sequence[Sizes], feeds: Feeds, on: str = "") -> Trial:
         groupings = [Grouping.of(rows, count) for rows, count in zip(self._batches, counts)]
@@ -133,10 +132,10 @@ class _RowCheck:
             asked.append(part)
         sizes = {rows.name: count for rows, count in zip(self._batches, counts)}
         sizes |= chosen[1]
-        is_baked = all(grouping.count == grouping.rows.baked for grouping in groupings)
+        is_baked = all(grouping.size == grouping.rows.baked for grouping in groupings)
         kind = f"equal to the original{'' if is_baked else ' row by row'}{on}"
         pairs = partial(self._pairs, groupings, {**chosen[0], **self._pinned, **sizes})
-        return Trial(kind, sizes, asked, self._ports.renamed(feeds), pairs)
+        return Trial(kind, sizes, asked, self._ports.for_result(feeds), pairs)
 
     def _pairs(
         self, groupings: list[Grouping], sizes: Sizes, answers: list[Outputs], outputs: Outputs

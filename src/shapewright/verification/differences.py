@@ -100,6 +100,7 @@ class Noise:
 
     largest: float = 0.0
     mean: float = 0.0
+    count: int = 0
     flips: set[int] = field(default_factory=set)
     """The integers that changed."""
 
@@ -111,6 +112,7 @@ class Noise:
             self.flips.update(np.flatnonzero(moved).tolist())
         elif (finite := moved[np.isfinite(moved)]).size:
             self.largest = max(self.largest, float(finite.max()))
+            self.count = max(self.count, int(np.count_nonzero(finite)))
             self.mean = max(self.mean, float(finite.mean(dtype=np.float64)))
 
 
@@ -136,10 +138,11 @@ class Difference:
             return False
         if not is_inexact(self.pair.expected):
             return int(np.count_nonzero(self._excess)) <= 2 * len(noise.flips)
-        # The mean too, or one unsteady element would excuse all the others.
+        # The mean and the count too, or one unsteady element would excuse all the others.
         return bool(
             self._excess.max() <= _NOISE_MARGIN * noise.largest
             and self._excess.mean(dtype=np.float64) <= _NOISE_MARGIN * noise.mean
+            and np.count_nonzero(self._excess) <= _NOISE_MARGIN * noise.count
         )
 
     def describe(self, noise: Noise) -> list[str]:

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from ..errors import UsageError
 from .differences import Pair, paired
 from .feeding import matching
-from .inputs import LEVELS, Maker
+from .inputs import Maker
+from .judging import against_original
 from .ports import Ports
-from .records import CannotCheck, Feeds, Outputs, Progress, Sizes, Subject, Verification, at_sizes
-from .samples import Sample
+from .records import CannotCheck, Feeds, Outputs, Progress, Sample, Sizes, Subject, Verification, at_sizes
 from .schedule import Schedule
-from .trials import Recorder, Trial, against_original
+from .trials import Recorder, Trial
 
 
 def check_equal(
@@ -38,7 +38,7 @@ def check_equal(
             raise UsageError(f'neither model has a dim named "{name}"', hint=hint)
     space = space.fixing(0, dims or {})
     space = space.fixing(1, {name: size for name, size in (dims or {}).items() if name not in space.names(0)})
-    maker, schedule = Maker(original, sample.inputs if sample else None), Schedule(original, result)
+    maker, schedule = Maker(original, sample), Schedule(original, result)
 
     def pairs(answers: list[Outputs], outputs: Outputs) -> Iterator[Pair]:
         for answer, index in zip(answers[0], ports.outputs):
@@ -48,17 +48,17 @@ def check_equal(
                 yield Pair(name, expected, actual)
 
     def trial(kind: str, chosen: Sequence[Sizes], feeds: Feeds) -> Trial:
-        return Trial(kind, chosen[0] or chosen[1], [feeds], ports.renamed(feeds), pairs)
+        return Trial(kind, chosen[0] or chosen[1], [feeds], ports.for_result(feeds), pairs)
 
-    def candidates(chosen: Sequence[Sizes], turn: int) -> Iterator[Trial]:
-        for level in LEVELS:
-            feeds = maker.feeds(chosen[0], turn, level, ports.shapes(chosen))
-            yield trial("equal to the original", chosen, feeds)
+    def made(chosen: Sequence[Sizes], turn: int, level: int) -> Trial:
+        return trial(
+            "equal to the original", chosen, maker.feeds(chosen[0], turn, level, ports.shapes(chosen))
+        )
 
     def plan(recorder: Recorder) -> None:
         if sample and (chosen := schedule.choose(matching(space, 0, original, sample.inputs))):
             recorder.add([trial("equal to the original on the sample", chosen, sample.inputs)])
-        schedule.record(recorder, space, turns, candidates)
+        schedule.record(recorder, space, turns, made)
         recorder.require_any()
 
     none: Exception = CannotCheck("no sizes that both models accept were found; give some with --dim")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Dim, format_shape
+from ..dims import Dim, format_shape, symbol
 from ..errors import UsageError
 from ..graph import Array, Graph, Info, Value, dtypes
 from .differences import is_inexact
@@ -23,20 +23,22 @@ def conformed(graph: Graph, given: Mapping[str, Any], source: str) -> Feeds:
         if name not in inputs:
             raise UsageError(f'{source} has "{name}", which is no input of the model', hint=takes)
     for value in graph.feeds:
-        if value.name not in given and "optional" not in declared_info(value).container:
+        if value.name not in given and "optional" not in _known(value).container:
             raise UsageError(f'{source} lacks the input "{value.name}"', hint=takes)
     return {name: _conformed(inputs[name], content, source) for name, content in given.items()}
 
 
-def declared_info(value: Value) -> Info:
+def _known(value: Value) -> Info:
     """What is known of an input, whether or not the model has been inferred."""
     if value.info.dtype or value.declared is None:
         return value.info
-    return Info(value.declared.dtype, container=value.declared.container)
+    dtype, dims, container = value.declared
+    shape = tuple(dim if isinstance(dim, int) else symbol(dim or "?") for dim in dims or ())
+    return Info(dtype, None if dims is None else shape, container=container)
 
 
 def _conformed(value: Value, content: Any, source: str) -> Any:
-    info, what = declared_info(value), f'"{value.name}" in {source}'
+    info, what = _known(value), f'"{value.name}" in {source}'
     if info.container == "other" or not info.dtype or (content is None and "optional" in info.container):
         return content
     if "sequence" in info.container:
@@ -44,7 +46,8 @@ def _conformed(value: Value, content: Any, source: str) -> Any:
     array = _cast(content, info.dtype, what)
     if info.shape is not None and array.ndim != len(info.shape):
         raise UsageError(
-            f"{what} has the shape {format_shape(array.shape)}, but the model takes {format_shape(info.shape)}",
+            f"{what} has the shape {format_shape(array.shape)}, "
+            f"but the model takes {format_shape(info.shape)}",
             hint="add the batch axis" if array.ndim == len(info.shape) - 1 else "",
         )
     return array

@@ -10,13 +10,13 @@ import numpy as np
 
 from .differences import Pair, Unlike, paired
 from .feeding import conformed, sizes_of
-from .inputs import LEVELS, Maker
-from .records import CannotCheck, Feeds, Outputs, Progress, Sizes, Subject, Verification
-from .samples import Sample
+from .inputs import Maker
+from .judging import Judge
+from .records import CannotCheck, Feeds, Outputs, Progress, Sample, Sizes, Subject, Verification
 from .schedule import Schedule
 from .sessions import as_run_failure
 from .sizes import Space
-from .trials import Judge, Recorder, Trial, load
+from .trials import Recorder, Trial, load
 
 
 def check_function(
@@ -30,7 +30,7 @@ def check_function(
     """At `examples`, one for each of the model's inputs, and at other sizes that the model accepts."""
     names = result.output_names
     given = conformed(result.model.graph, dict(zip(result.shapes, examples)), "the examples")
-    space, schedule, maker = Space(result), Schedule(result), Maker(result, given)
+    space, schedule, maker = Space(result), Schedule(result), Maker(result, Sample(given, {}))
 
     def oracle(feeds: Feeds) -> Outputs:
         with as_run_failure():  # copies, since a function may write to its arguments
@@ -44,10 +44,9 @@ def check_function(
         for triple in zip(names, answers[0], outputs):
             yield from paired(*triple)
 
-    def candidates(chosen: Sequence[Sizes], turn: int) -> Iterator[Trial]:
-        for level in LEVELS:
-            feeds = maker.feeds(chosen[0], turn, level)
-            yield Trial("equal to the function", chosen[0], [feeds], feeds, pairs)
+    def made(chosen: Sequence[Sizes], turn: int, level: int) -> Trial:
+        feeds = maker.feeds(chosen[0], turn, level)
+        return Trial("equal to the function", chosen[0], [feeds], feeds, pairs)
 
     recorder = Recorder(oracle, "the function", progress)
     for source, feeds in {"examples": given, "sample": sample and sample.inputs}.items():
@@ -55,7 +54,7 @@ def check_function(
             recorder.add([Trial(f"equal to the function on the {source}", sizes, [feeds], feeds, pairs)])
     try:
         turns = schedule.turns(space, maker, CannotCheck("no sizes that the model accepts were found"))
-        schedule.record(recorder, space, turns, candidates)
+        schedule.record(recorder, space, turns, made)
         recorder.require_any()
         session = load(result, "the traced model", progress)
     except CannotCheck as reason:

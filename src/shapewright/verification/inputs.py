@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ..dims import Shape
 from ..graph import Array, Value, dtypes
-from .records import CannotCheck, Feeds, Sizes, Subject
+from .records import CannotCheck, Feeds, Sample, Sizes, Subject
 from .roles import Role, roles_of
 from .sizes import shape_at, size_at
 
@@ -19,15 +20,19 @@ LEVELS = range(3)
 _UNRANKED = ((2, 3), (3,), (1, 3, 8, 8))
 _WORDS = np.array(["the", "Quick", "brown fox", "a", "7", "naïve", "jumps over"], object)
 _MAX_SETTING = 4
+_PATCH = (12, 24)
 
 
 class Maker:
-    """Seeded, so a failure repeats. `examples` lend their settings, and the range of their values."""
+    """Seeded, so a failure repeats. A `sample` lends its settings, and the range of its values."""
 
-    def __init__(self, subject: Subject, examples: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, subject: Subject, sample: Sample | None = None) -> None:
         self.roles = roles_of(subject.model.graph)
-        self._values, self._examples = subject.model.graph.feeds, examples or {}
+        self._values, self._examples = subject.model.graph.feeds, sample.inputs if sample else {}
         self._random = np.random.default_rng(0)
+        small = {name for name, shape in subject.shapes.items() if _is_small(shape)}
+        self._settings = small if len(small) < len(self._values) else set()
+        """Likely a speed, a threshold or a few scales: a few numbers beside the data."""
         self.flags = [name for name, role in self.roles.items() if role.kind == "flag"]
 
     def feeds(
@@ -62,18 +67,19 @@ class Maker:
         example = example if isinstance(example, np.ndarray) and example.size else None
         dtype = dtypes.to_numpy(value.info.dtype)
         limits = [size for dim in role.limits if (size := size_at(dim, sizes)) is not None]
+        is_setting = value.name in self._settings
         made: Any
         if role.kind == "flag":
             index = self.flags.index(value.name)
-            made = (turn + 1 + turn // 2 * index) % 2
+            made = (turn + 1 + turn // 2 * index + np.arange(math.prod(shape)).reshape(shape)) % 2
         elif role.kind == "mask":
-            made = np.where(self._kept(shape, padded and not level), role.on, role.off)
+            lengths = shape[-1] - _padding((*shape[:-1], 1), shape[-1]) * (padded and not level)
+            made = np.where(np.arange(shape[-1]) < lengths, role.on, role.off)
         elif role.kind == "length" and limits:
-            rows = np.arange(math.prod(shape)).reshape(shape)
-            made = min(limits) - (rows % max(1, min(limits)) if padded and not level else 0)
+            made = min(limits) - (_padding(shape, min(limits)) if padded and not level else 0)
         elif role.kind == "total" and limits:
             made = limits[0]
-        elif example is not None and example.shape == shape and _is_setting(shape) and not limits:
+        elif example is not None and example.shape == shape and is_setting and not limits:
             made = example
         elif role.kind == "shape" and len(shape) == 1 and shape[0]:
             made = [*(limits + [1] * shape[0])[: shape[0] - 1], -1]
@@ -81,18 +87,11 @@ class Maker:
             made = self._random.choice(_WORDS if example is None else example.ravel(), shape)
         elif dtype.kind in "iub":
             made = self._integers(role, shape, dtype, min(limits, default=None), level, example)
+        elif is_setting or level == LEVELS[-1]:
+            made = self._random.uniform(0.7, 1.3, shape)
         else:
             made = self._floats(role, shape, level, example)
         return np.array(np.broadcast_to(made, shape), dtype, order="C")
-
-    def _kept(self, shape: tuple[int, ...], padded: bool) -> Array:
-        """Right padding, of another length in each row."""
-        length, rows = shape[-1], math.prod(shape[:-1])
-        if not padded or length < 2:
-            return np.ones(shape, bool)
-        # Some in the first row, which may be the only one; never much, so that most positions count.
-        padding = np.resize(np.roll(np.arange(min(length, max(rows, length // 2, 2))), -1), rows)
-        return np.arange(length) < length - padding.reshape(*shape[:-1], 1)
 
     def _integers(
         self,
@@ -129,16 +128,37 @@ class Maker:
             low, high = float(example.min()), float(example.max())
             if low < high:
                 return low + (high - low) * self._random.random(shape)
-        if level == LEVELS[-1] or _is_setting(shape):
-            return self._random.uniform(0.7, 1.3, shape)
         if level or role.kind == "positive":
             return self._random.uniform(0.05, 0.95, shape)
-        return self._random.standard_normal(shape)
+        return self._random.standard_normal(shape, np.float32) * self._contrast(shape)
+
+    def _contrast(self, shape: tuple[int, ...]) -> Any:
+        """Busy and calm patches for an image. A detector finds nothing in even noise, and returns zeros."""
+        sides = (2, 3) if len(shape) == 4 and shape[1] <= shape[3] else (1, 2)
+        if len(shape) != 4 or min(shape[axis] for axis in sides) < 2 * _PATCH[1]:
+            return 1
+        counts = [shape[0], 1, 1, 1]
+        for axis, step in zip(sides, _PATCH):
+            counts[axis] = -(-shape[axis] // step)
+        patches = np.where(self._random.random(counts) < 0.4, np.float32(1.5), np.float32(0.05))
+        for axis, step in zip(sides, _PATCH):
+            patches = patches.take(np.arange(shape[axis]) // step, axis)
+        return patches
 
 
-def _is_setting(shape: tuple[int, ...]) -> bool:
-    """Whether it is likely a speed, a threshold or a few scales, and not data."""
-    return len(shape) < 2 and math.prod(shape) <= _MAX_SETTING
+def _is_small(shape: Shape | None) -> bool:
+    return (
+        shape is not None and len(shape) < 2 and all(isinstance(d, int) and d <= _MAX_SETTING for d in shape)
+    )
+
+
+def _padding(shape: tuple[int, ...], length: int) -> Array:
+    """Another amount for each row, which never hides all of it. Of several rows, the first is full."""
+    rows = math.prod(shape)
+    amounts = (
+        np.arange(rows) * max(1, length // (2 * max(1, rows))) if rows != 1 else np.array(max(1, length // 4))
+    )
+    return np.reshape(amounts % max(1, length), shape)
 
 
 def _open_shape(value: Value, level: int) -> tuple[int, ...]:

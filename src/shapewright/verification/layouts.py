@@ -19,7 +19,7 @@ class Grouping(NamedTuple):
     """How the rows of one batch dim are dealt to runs of the original."""
 
     rows: Rows
-    count: int
+    size: int
     groups: Array
     """For each run, the result's row at each of its positions."""
 
@@ -108,7 +108,8 @@ class Layout:
             return np.moveaxis(self._split(array, k, groups.shape[1]), place.axis + 1, 0)
 
         shifts = np.concatenate([groups[run[k]] - np.arange(groups.shape[1]) for run in answers])
-        expected, found = (np.concatenate([by_row(pair[side]) for pair in pairs]) for side in (1, 2))  # type: ignore[arg-type]
+        expected = np.concatenate([by_row(pair.expected) for pair in pairs])
+        found = np.concatenate([by_row(pair.actual) for pair in pairs])
         yield Pair(self._name, _renumbered(expected, found, shifts), found)
 
     def _ragged(self, k: int, answers: list[Array], actual: Array) -> Iterator[Pair]:

@@ -16,8 +16,8 @@ from .sessions import REFERENCE, RunFailure, Session
 _NORMAL = ("RandomNormal", "RandomNormalLike")
 _UNIFORM = ("RandomUniform", "RandomUniformLike")
 _OTHER_DRAWS = ("Bernoulli", "Multinomial")
-_QUANTIZERS = ("Quantize", "QLinear", "MatMulNBits")
-_QUANTIZED_NUDGE = 1e-3
+
+_QUANTIZED_NUDGE = 2.5e-4
 
 
 def _nodes(model: Model) -> Iterator[Node]:
@@ -36,6 +36,11 @@ def has_other_draws(model: Model) -> bool:
 def _drops_out(node: Node) -> bool:
     training = node.optional_input(2) if node.op == "Dropout" else None
     return training is not None and training.info.data != (0,)
+
+
+def _quantizes(node: Node) -> bool:
+    """Whether it rounds activations, and not just stores rounded weights."""
+    return "Quantize" in node.op or node.attrs.get("accuracy_level", 0) > 1
 
 
 def without_draws(subject: Subject) -> Subject:
@@ -57,7 +62,7 @@ def without_draws(subject: Subject) -> Subject:
 def rerunners(subject: Subject, runtime: str, tolerance: float) -> Iterator[Callable[[Feeds], Outputs]]:
     """Ways to run the model that differ only in rounding, mildest first. Each ends when the next begins."""
     nudges = [tolerance / 32, tolerance / 8, tolerance / 4]
-    if any(word in node.op for node in _nodes(subject.model) for word in _QUANTIZERS):
+    if any(map(_quantizes, _nodes(subject.model))):
         nudges.append(max(tolerance, _QUANTIZED_NUDGE))  # enough to flip some steps for certain
     # Each nudge goes both ways, so that one of the two breaks a tie.
     signed = [(sign * nudge, seed) for seed, nudge in enumerate(nudges) for sign in (1, -1)]
@@ -65,7 +70,7 @@ def rerunners(subject: Subject, runtime: str, tolerance: float) -> Iterator[Call
         for nudge, seed in signed:
             yield partial(_run_nudged, session, nudge, seed)
     if runtime != REFERENCE:
-        with suppress(RunFailure), Session(subject.model, subject.file, runtime, optimised=True) as session:
+        with suppress(RunFailure), Session(_bare(subject.model), None, runtime, optimised=True) as session:
             yield session
     for nudge, seed in signed[-2:] if _tables(subject.model) else ():
         with (
@@ -73,6 +78,14 @@ def rerunners(subject: Subject, runtime: str, tolerance: float) -> Iterator[Call
             Session(_with_nudged_tables(subject.model, nudge, seed), None, runtime) as session,
         ):
             yield session
+
+
+def _bare(model: Model) -> Model:
+    """Without output shapes: the optimiser trusts stale ones, and its errors would then pass for noise."""
+    model = model.copy()
+    for port in model.graph.ports:
+        port.declared = port.declared and port.declared._replace(dims=None)
+    return model
 
 
 def _run_nudged(session: Session, nudge: float, seed: int, feeds: Feeds) -> Outputs:

@@ -56,8 +56,10 @@ class Ports:
             for a, b in self.inputs
         }
 
-    def renamed(self, feeds: Feeds) -> Feeds:
-        """The original's feeds, for the result."""
+    def for_original(self, feeds: Feeds) -> Feeds:
+        return {a.name: feeds[b.name] for a, b in self.inputs}
+
+    def for_result(self, feeds: Feeds) -> Feeds:
         names = {a.name: b.name for a, b in self.inputs}
         return {names.get(name, name): content for name, content in feeds.items()}
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from ..dims import Shape
-from ..graph import Model
+from ..graph import Array, Model
 from ..inference import Inference
 
 Sizes: TypeAlias = dict[str, int]
@@ -33,6 +33,14 @@ class Subject(NamedTuple):
     @property
     def output_names(self) -> list[str]:
         return [port.name for port in self.model.graph.ports]
+
+
+class Sample(NamedTuple):
+    """Real inputs, from `load_sample`."""
+
+    inputs: Feeds
+    outputs: Mapping[int, Array]
+    """By position. It may hold some of them, or none."""
 
 
 class Check(NamedTuple):

@@ -124,14 +124,14 @@ def _indexed(use: _Use) -> Shape:
     if key in _TABLES:
         shape, axis = use.shape(_TABLES[key]), node.attrs.get("axis", node.attrs.get("gather_axis", 0))
         return (shape[axis],) if -len(shape) <= axis < len(shape) else ()
-    if key in (("GatherND", 1), ("ScatterND", 1)) and use.shape(1) and isinstance(use.shape(1)[-1], int):
-        return use.shape(0)[node.attrs.get("batch_dims", 0) :][: use.shape(1)[-1]]
+    if key in (("GatherND", 1), ("ScatterND", 1)) and isinstance(depth := (1, *use.shape(1))[-1], int):
+        return use.shape(0)[node.attrs.get("batch_dims", 0) :][:depth]
     if key in (("SoftmaxCrossEntropyLoss", 1), ("NegativeLogLikelihoodLoss", 1)):
         return use.shape(0)[1:2]
     if key == ("RoiAlign", 2):
         return use.shape(0)[:1]
     if key == ("OneHot", 0):
-        return tuple(depth for depth in node.input(1).info.data or () if isinstance(depth, int))
+        return tuple(size for size in node.input(1).info.data or () if isinstance(size, int))
     return ()
 
 

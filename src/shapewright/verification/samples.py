@@ -7,7 +7,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,19 +15,14 @@ from ..errors import UsageError
 from ..graph import Array, Model
 from .differences import Pair, paired
 from .feeding import conformed, sizes_of
+from .judging import Judge
 from .noise import has_fixable_draws
-from .records import CannotCheck, Feeds, Outputs, Progress, Subject, Verification
+from .records import CannotCheck, Feeds, Outputs, Progress, Sample, Subject, Verification
 from .sessions import RunFailure
 from .sizes import Footprint
-from .trials import Judge, Trial, load
+from .trials import Oracle, Trial, load
 
 _SAVE_HINT = "write it with numpy.savez(path, **{input_name: array})"
-
-
-class Sample(NamedTuple):
-    inputs: Feeds
-    outputs: dict[int, Array]
-    """By position. It may hold some of them, or none."""
 
 
 def load_sample(source: str | os.PathLike[str] | Mapping[str, Any], model: Model) -> Sample:
@@ -35,7 +30,7 @@ def load_sample(source: str | os.PathLike[str] | Mapping[str, Any], model: Model
     label = "the sample" if isinstance(source, Mapping) else f"the sample {os.fspath(source)}"
     arrays = source if isinstance(source, Mapping) else _read(source, label)
     names = {value.name for value in model.graph.inputs}
-    positions = {}
+    positions: dict[str, int] = {}
     for index, port in enumerate(model.graph.ports):
         positions |= dict.fromkeys([port.name, f"out:{port.name}", f"out:{index}"], index)
     inputs, outputs = {}, {}
@@ -96,7 +91,7 @@ def check_sample(result: Subject, sample: Sample, *, progress: Progress = None) 
         return reason.record()
 
 
-def _varies(run: Any, feeds: Feeds) -> bool:
+def _varies(run: Oracle, feeds: Feeds) -> bool:
     """A sample may turn the noise off, with a scale of 0."""
     try:
         first, second = run(feeds), run(feeds)

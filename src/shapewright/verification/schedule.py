@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
-from .inputs import Maker
+from .inputs import LEVELS, Maker
 from .records import CannotCheck, Sizes, Subject
 from .sizes import SPARE_TURNS, TURNS, Footprint, Space
 from .trials import Recorder, Trial
@@ -16,9 +16,10 @@ class Schedule:
     def __init__(self, *subjects: Subject) -> None:
         self._footprints = [Footprint(subject) for subject in subjects]
         self._no_room: CannotCheck | None = None
+        self._level = 0
 
     def choose(self, space: Space | None, turn: int = 0) -> list[Sizes] | None:
-        chosen = space and space.choose(turn)
+        chosen = space.choose(turn) if space else None
         try:
             for footprint, sizes in zip(self._footprints, chosen or ()):
                 footprint.require_room(sizes)
@@ -44,12 +45,20 @@ class Schedule:
         recorder: Recorder,
         space: Space,
         turns: dict[int, list[Sizes]],
-        candidates: Callable[[Sequence[Sizes], int], Iterable[Trial]],
+        trial: Callable[[Sequence[Sizes], int, int], Trial],
     ) -> None:
-        """Adds a trial for each turn; if the oracle fails at them, tries rounder sizes."""
-        ran = sum(recorder.add(candidates(chosen, turn)) for turn, chosen in turns.items())
+        """Adds `trial(sizes, turn, level)` for each turn; if the oracle fails, tries rounder sizes."""
+
+        def add(chosen: Sequence[Sizes], turn: int) -> bool:
+            # Starting from the level that worked last spares a failed run at each size.
+            levels = [*LEVELS[self._level :], *LEVELS[: self._level]]
+            kept = recorder.add(trial(chosen, turn, level) for level in levels)
+            self._level = self._level if kept is None else levels[kept]
+            return kept is not None
+
+        ran = sum(add(chosen, turn) for turn, chosen in turns.items())
         tried = list(turns.values())
         for turn in SPARE_TURNS:
             if ran < min(2, len(turns)) and (chosen := self.choose(space, turn)) and chosen not in tried:
                 tried.append(chosen)
-                ran += recorder.add(candidates(chosen, turn))
+                ran += add(chosen, turn)

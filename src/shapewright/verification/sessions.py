@@ -56,6 +56,8 @@ class Session:
                     failures.append(RunFailure.of(error))
         if self._run is None:
             raise failures[0]
+        self.rejection = failures[0] if failures else None
+        """Why onnxruntime did not load it, if the evaluator had to."""
 
     def __call__(self, feeds: Feeds) -> Outputs:
         assert self._run is not None

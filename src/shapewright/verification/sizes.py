@@ -144,9 +144,12 @@ class _Search:
         least = next(_accepted(name, conditions, 1, 1), None)
         if least is None:
             return
-        target = _TARGETS[self._kinds[name]][self._turn]
+        kind = self._kinds[name]
+        target = _TARGETS[kind][self._turn]
         if least > 1:
             target = max(target, least + int(min(least, 500) * _ABOVE_LEAST[self._turn]))
+        if self._turn < TURNS:  # far enough apart to differ after some strides
+            target += target // 2 * (sum(self._kinds[other] == kind for other in taken) % 3)
         near = [*islice(_accepted(name, conditions, target, 1), len(taken) + 1)]
         near += islice(_accepted(name, conditions, target - 1, -1), 2)
         if self._turn < TURNS and target > 1:
