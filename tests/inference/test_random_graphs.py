@@ -154,6 +154,18 @@ def outcome(proto, session, sizes):
         return None
 
 
+def joins_an_empty_tensor(proto, arrays):
+    """onnxruntime's Concat does not check an empty input's other axes. ONNX does, and so do we."""
+    shapes = {value.name: array.shape for value, array in zip(proto.graph.output, arrays)}
+    for node in proto.graph.node:
+        if node.op_type == "Concat" and len(result := shapes[node.output[0]]) == 3:
+            other = 2 if node.attribute[0].i == 1 else 1
+            given = [shapes[name] for name in node.input if name in shapes]
+            if 0 in result or any((shape[0], shape[other]) != (result[0], result[other]) for shape in given):
+                return True
+    return False
+
+
 def disagreement(seed):
     maker = Maker(seed)
     proto = maker.model()
@@ -175,6 +187,8 @@ def disagreement(seed):
         if arrays is None:
             if holds and not inferred.facts.opaque:
                 return f"does not run at {sizes}, though {list(map(str, conditions))} hold"
+        elif joins_an_empty_tensor(proto, arrays):
+            continue
         elif not holds:
             return f"runs at {sizes}, outside {conditions and list(map(str, conditions))}"
         else:

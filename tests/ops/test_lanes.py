@@ -90,7 +90,8 @@ def faults(case):
     if is_random(op) or not all(isinstance(y, np.ndarray) and y.size for y in outputs):
         return
     for lane in lanes:
-        size = 1 if lane.outputs[0] < 0 else outputs[0].shape[lane.outputs[0]]
+        places = [axis for axis, output in zip(lane.outputs, node.output, strict=True) if output]
+        size = 1 if places[0] < 0 else outputs[0].shape[places[0]]
         for shared in [None, *list(lane.broadcasts)[-1:]]:
             first, second, axes = lane_inputs(lane, feeds, node.input, size, shared)
             if node.op_type in POSITIONAL and node.input[1] in axes:
@@ -100,7 +101,7 @@ def faults(case):
             both = feeds | {name: joined(first[name], second[name], axis) for name, axis in axes.items()}
             wider = edited(proto, op, lane.edit(2 * size)) if lane.edit else proto
             try:
-                halves = zip(run(proto, **first), run(proto, **second), lane.outputs, strict=True)
+                halves = zip(run(proto, **first), run(proto, **second), places, strict=True)
                 for actual, (a, b, axis) in zip(run(wider, **both), halves):
                     assert_same(actual, joined(a, b, axis))
                 yield None
@@ -136,9 +137,8 @@ def runnable(case):
     )
 
 
-@pytest.mark.parametrize("cases, least", [(node_cases, 2000), (extra_cases, 150)])
+@pytest.mark.parametrize("cases, least", [(node_cases, 3000), (extra_cases, 200)])
 def test_every_lane_holds_in_onnxruntime(cases, least):
     results = [fault for case in filter(None, map(runnable, cases())) for fault in faults(case)]
-    print(len(results), "lanes")
     assert not any(results), "\n".join(filter(None, results))
     assert len(results) >= least

@@ -4,18 +4,26 @@ from . import loops
 from .branching import taken_branch
 from .engine import Inference
 from .failures import NodeError
+from .requests import Shapes, names_in, substituted, wanted_shapes
 from .run import infer, start
 from .signature import declaration, declare, input_shapes, unnamed_dim
+from .specs import Inputs, asked_shapes
 
 __all__ = [
     "Inference",
+    "Inputs",
     "NodeError",
+    "Shapes",
+    "asked_shapes",
     "declaration",
     "declare",
     "infer",
     "input_shapes",
     "loops",
+    "names_in",
     "start",
+    "substituted",
     "taken_branch",
     "unnamed_dim",
+    "wanted_shapes",
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from ..dims import Condition, Dim, Expr, Facts
 from ..errors import ShapeError, TooComplex
@@ -171,23 +172,26 @@ class Inference:
 
     def settle(self, graph: Graph) -> None:
         """Simplifies every info with the conditions that were found after it was made."""
+        if self.facts.conditions or self.scopes:
+            self._settle(graph, [self.facts])
+
+    def _settle(self, graph: Graph, known: list[Facts]) -> None:
+        """`known` holds the facts of this graph and of those around it."""
+
+        def simplest(dim: Dim) -> Dim:
+            with suppress(TooComplex):
+                for facts in known:
+                    dim = facts.simplify(dim)
+            return dim
+
         settled: dict[Info, Info] = {}
-        for node in graph.nodes if self.facts.conditions or self.scopes else ():
+        for node in graph.nodes:
             for value in node.outputs:
                 if value.const is None:
                     info = settled.get(value.info)
                     if info is None:
-                        info = settled[value.info] = map_dims(value.info, self._simplest)
+                        info = settled[value.info] = map_dims(value.info, simplest)
                     value.info = info
             for inner in node.graphs.values():
-                scope = self.scopes.get(inner)
-                if scope is not None:
-                    scope.settle(inner)
-                    if scope is not self:
-                        self.settle(inner)
-
-    def _simplest(self, dim: Dim) -> Dim:
-        try:
-            return self.facts.simplify(dim)
-        except TooComplex:
-            return dim
+                if (scope := self.scopes.get(inner)) is not None:
+                    self._settle(inner, known if scope.facts in known else [scope.facts, *known])

@@ -93,6 +93,13 @@ class _Body:
         opaque = self.outer.facts.opaque
         return set(islice(reversed(opaque), len(opaque) - self.born)).isdisjoint(names)
 
+    def at_turns(self, turn: str, *numbers: Dim) -> list[Condition]:
+        """What the body asks of the turn's number, asked of each of `numbers`."""
+        asked = [c for c in self.scope.facts.conditions.values() if turn in c.symbols]
+        return [
+            c.substituted({turn: n}) for c in asked if self.is_steady(*c.symbols - {turn}) for n in numbers
+        ]
+
     def outside(self, info: Info) -> Info:
         """The shape of one turn's value, with a fresh dim for each size that depends on the turn."""
 
@@ -139,8 +146,11 @@ def loop(inference: Inference, node: Node) -> Sequence[Info]:
     # onnxruntime passes a vector of one element if the body declares that.
     shapes = [(1,) if value.declared and value.declared.dims else () for value in graph.inputs[:2]]
 
+    turns: list[str] = []
+
     def inputs(inner: Op, carried: list[Info]) -> list[Info]:
         turn = inner.facts.fresh("turn", None if most is None or most == 0 else most - 1)
+        turns.append(turn.name)
         return [Info(dtypes.INT64, shapes[0], (turn,)), Info(dtypes.BOOL, shapes[1], (1,)), *carried]
 
     skipped: list[Relation] | None = None
@@ -162,6 +172,7 @@ def loop(inference: Inference, node: Node) -> Sequence[Info]:
     entered = 1 if flag is None else only_dim(flag)
     if most is not None and entered is not None and body.results[0].data == (1,):
         trips = most * entered
+        export(inference, body.at_turns(turns[-1], 0, trips - 1), at_most(trips, 0))
     else:
         trips = facts.fresh("trips", most)
     return [*body.final(trips), *body.stacked(trips)]

@@ -67,6 +67,11 @@ class Op:
     def has(self, name: str) -> bool:
         return name in self.node.attrs or self._given(name) is not None
 
+    def needs(self, *names: str) -> None:
+        for name in names:
+            if not self.has(name):
+                raise Malformed(f'lacks its "{name}"')
+
     def entries(self, name: str, default: Sequence[Scalar] = ()) -> tuple[Scalar, ...]:
         """A setting, be it an attribute or an input. An entry that is unknown is None."""
         given = self._given(name)

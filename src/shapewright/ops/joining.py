@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Dim
+from ..dims import Dim, at_most, equal
 from ..errors import ShapeError
 from ..graph import Info, dtypes
 from .call import Op, elements, small_count
@@ -97,8 +97,14 @@ def pad(op: Op, x: Info, *_: Info | None) -> Info:
             continue
         if mode == "reflect":
             kept = dims[axis] + op.facts.min(before, 0) + op.facts.min(after, 0)
-            op.at_most(op.facts.max(before, after, 0) + 1, kept, "an axis longer than its reflected padding")
-        elif mode != "constant":
+            # onnxruntime does not check an empty tensor. An input's own dim is left out, to keep the bound.
+            others = [
+                dim for other, dim in enumerate(x.dims) if other != axis and not getattr(dim, "name", "")
+            ]
+            fits = at_most(op.facts.max(before, after, 0) + 1, kept)
+            empty = [equal(dim, 0) for dim in others]
+            op.facts.require(fits, *empty, what="an axis longer than its reflected padding")
+        if mode != "constant":
             op.at_most(1, dims[axis], "an axis that is not empty")
         dims[axis] = op.size(dims[axis] + before + after)
     if x.data and x.dtype == dtypes.INT64 and x.rank and mode == "constant" and small_count(tuple(dims)):

@@ -21,6 +21,7 @@ REGROUPING = frozenset(["Reshape", "Flatten", "Squeeze", "Unsqueeze"])
 
 @shape_rule("Reshape", same_type=True, shape=Param(1, 5))
 def reshape(op: Op, x: Info, *_: Info) -> Info:
+    op.needs("shape")
     allowzero = bool(op.attr("allowzero"))
     # An entry that may be -1 at run time is as good as unknown.
     pattern = [
@@ -70,6 +71,7 @@ def squeeze(op: Op, x: Info, *_: Info | None) -> Info:
 
 @shape_rule("Unsqueeze", same_type=True, axes=Param(1, 13))
 def unsqueeze(op: Op, x: Info, *_: Info) -> Info:
+    op.needs("axes")
     dims = list(x.dims)
     axes = op.axes(len(dims) + len(op.ints("axes")))
     if len(set(axes)) < len(axes):
@@ -85,7 +87,7 @@ def permutation(op: Op, rank: int) -> tuple[int, ...]:
 
 @shape_rule("Transpose", same_type=True)
 def transpose(op: Op, x: Info) -> Info:
-    dims = op.shape_of(x, len(op.attr("perm"))) if op.has("perm") else x.dims
+    dims = op.shape_of(x, len(op.ints("perm"))) if op.has("perm") else x.dims
     perm = permutation(op, len(dims))
     if sorted(perm) != list(range(len(dims))):
         raise ShapeError(f"has perm {list(perm)}, which is no permutation")

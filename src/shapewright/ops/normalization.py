@@ -60,7 +60,7 @@ def running(op: Op, x: Info, *_: Info) -> Info:
 
 @lane_rule("CumSum", "CumProd", "LogCumSumExp")
 def running_lanes(op: Op, x: Info, *_: Info) -> Iterator[Lane]:
-    axis = op.axis(x.rank, -1)
+    axis = op.axis(x.rank)
     return other_axes(op, [axis], new=setting(axis=axis + 1))
 
 

@@ -31,7 +31,7 @@ class Cut(NamedTuple):
 
 def _position(facts: Facts, index: Dim, size: Dim, low: int, high: Dim) -> Dim:
     if isinstance(index, int) and abs(index) >= ENDLESS and not isinstance(size, int):
-        return high if index > 0 else low
+        return high if index > 0 else facts.min(low, high)
     return facts.min(facts.max(index + size * is_below(facts, index, 0), low), high)
 
 
@@ -65,6 +65,7 @@ def cuts(op: Op, x: Info) -> dict[int, Cut | None]:
     "Slice", same_type=True, starts=Param(1, 10), ends=Param(2, 10), axes=Param(3, 10), steps=Param(4, 10)
 )
 def slice_(op: Op, x: Info, *_: Info | None) -> Info:
+    op.needs("starts", "ends")
     dims = list(x.dims)
     try:
         taken = cuts(op, x)

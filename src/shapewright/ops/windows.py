@@ -176,6 +176,7 @@ def _pooled(op: Op, size: Dim, window: Window) -> Dim:
 def pool(op: Op, x: Info, *_: Info | None) -> list[Info]:
     axes = windows(op)
     batch, channels, *sizes = _channels_first(op, op.shape_of(x, len(axes) + 2))
+    op.at_most(1, channels, "channels")
     shape = _laid_out(op, batch, channels, [_pooled(op, *pair) for pair in zip(sizes, axes)])
     return [Info(x.dtype, shape), Info(dtypes.INT64, shape)]
 
