@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 from importlib import import_module
-from typing import TYPE_CHECKING
 
 from .errors import InvalidModel, Mismatch, Refusal, ShapeError, ShapewrightError, TooComplex, UsageError
 
+TYPE_CHECKING = False  # spares `--help` the import of typing
 if TYPE_CHECKING:
     from . import dialects
-    from .api import Result, infer, simplify
+    from .api.inferring import infer
+    from .api.reshaping import reshape
+    from .api.result import Result
+    from .api.simplifying import simplify
+    from .api.verifying import verify
+    from .graph import Info
+    from .ops import Lane, lane_rule, shape_rule
+    from .report import Report
 
 __version__ = "0.1.0"
 __all__ = [
+    "Info",
     "InvalidModel",
+    "Lane",
     "Mismatch",
     "Refusal",
+    "Report",
     "Result",
     "ShapeError",
     "ShapewrightError",
@@ -23,14 +33,35 @@ __all__ = [
     "UsageError",
     "dialects",
     "infer",
+    "lane_rule",
+    "reshape",
+    "shape_rule",
     "simplify",
+    "verify",
 ]
+
+_HOMES = {
+    "infer": ".api.inferring",
+    "reshape": ".api.reshaping",
+    "simplify": ".api.simplifying",
+    "verify": ".api.verifying",
+    "Result": ".api.result",
+    "Report": ".report",
+    "Info": ".graph",
+    "Lane": ".ops",
+    "lane_rule": ".ops",
+    "shape_rule": ".ops",
+}
 
 
 def __getattr__(name: str) -> object:
-    """Imports late, so that `--help` and `dialects` do not pay for the rest."""
+    """Imports late, so that each use pays only for what it needs."""
     if name == "dialects":
         return import_module(".dialects", __name__)
-    if name in __all__:
-        return getattr(import_module(".api", __name__), name)
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name], __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -2,6 +2,7 @@
 
 from .conditions import Condition, Relation, at_most, equal, multiple, unequal
 from .domains import Domain
+from .examples import example_sizes
 from .expr import Atom, Dim, Expr, divide_exactly, product, symbol, symbols_of
 from .facts import Facts
 from .parse import parse_dim
@@ -24,6 +25,7 @@ __all__ = [
     "divide_exactly",
     "equal",
     "evaluate",
+    "example_sizes",
     "format_shape",
     "multiple",
     "nearest_sizes",

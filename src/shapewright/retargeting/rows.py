@@ -32,3 +32,5 @@ class Rows(NamedTuple):
     """An output that is missing here does not depend on the batch."""
     numbered: frozenset[str] = frozenset()
     """Outputs in which some entries count rows, such as the batch column of NonMaxSuppression."""
+    totals: frozenset[str] = frozenset()
+    """Outputs that give the length of a ragged axis, and so count all rows together."""

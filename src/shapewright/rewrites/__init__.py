@@ -2,8 +2,22 @@
 
 from .branches import branch_nodes, inline_branch
 from .builder import Builder
+from .guards import CONDITIONS_KEY, has_guards, lift_guards, place_guards, record_conditions
 from .legacy import repair_legacy
 from .opsets import NeedsOpset, upgraded
 from .pipeline import simplify
 
-__all__ = ["Builder", "NeedsOpset", "branch_nodes", "inline_branch", "repair_legacy", "simplify", "upgraded"]
+__all__ = [
+    "CONDITIONS_KEY",
+    "Builder",
+    "NeedsOpset",
+    "branch_nodes",
+    "has_guards",
+    "inline_branch",
+    "lift_guards",
+    "place_guards",
+    "record_conditions",
+    "repair_legacy",
+    "simplify",
+    "upgraded",
+]

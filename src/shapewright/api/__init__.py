@@ -1,0 +1,1 @@
+"""The public functions, one to a module, so that each imports only what it needs."""

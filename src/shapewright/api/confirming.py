@@ -1,0 +1,166 @@
+"""Frees a model, and has runs confirm what its shapes alone leave open."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice, product
+from typing import TYPE_CHECKING
+
+from ..dims import Condition
+from ..errors import Mismatch, Refusal, UsageError
+from ..graph import Model
+from ..inference import Shapes
+from ..retargeting import Decision, Freed, Policy, Request, Unclear, free
+from .sources import Progress, Source, sizes_of, subject
+
+if TYPE_CHECKING:
+    from ..verification import Sample, Subject, Verification
+
+_MAX_READINGS = 24
+
+
+@dataclass
+class Evidence:
+    """What a result may be checked against, and how far the user lets us guess."""
+
+    source: Source
+    reference: Source | None
+    sample: Sample | None
+    assume: bool
+    verify: bool
+    progress: Progress
+
+    @cached_property
+    def _second(self) -> Subject | None:
+        return None if self.reference is None else subject(self.reference)
+
+    def policy(self, request: Request, model: Model) -> Policy:
+        shapes: Shapes = {}
+        if self.sample and len(self.sample.outputs) == len(model.graph.ports):
+            shapes = {key: getattr(array, "shape", None) for key, array in self.sample.inputs.items()}
+        witness, tables = sizes_of(request.freed, shapes), []
+        if self._second is not None:
+            own, other = [value.name for value in model.graph.feeds], self._second.shapes
+            if len(own) != len(other):
+                raise UsageError(
+                    f"the reference has {len(other)} inputs, and the model {len(own)}",
+                    hint="the reference must be the same model, exported at other sizes",
+                )
+            sizes = sizes_of(
+                request.freed, other if other.keys() == set(own) else dict(zip(own, other.values()))
+            )
+            witness |= {name: size for name, size in sizes.items() if size != request.hints.get(name)}
+            graph = self._second.model.graph
+            values = [*graph.initializers, *[value for node in graph.walk() for value in node.outputs]]
+            tables = [value.const for value in values if value.const is not None]
+        moved = {name: size for name, size in witness.items() if size != request.hints.get(name, size)}
+        return Policy(self.assume, moved, tables=tables)
+
+    def against_reference(self, result: Subject) -> Verification:
+        from ..verification import Verification, check_equal
+
+        if self._second is None:
+            return Verification()
+        found = check_equal(self._second, result, sample=self.sample, progress=self.progress)
+        kind = "equal to the reference"
+        return replace(found, checks=tuple([check._replace(kind=kind) for check in found.checks]))
+
+    def against_oracles(self, result: Subject) -> Verification:
+        from ..verification import check_sample
+
+        found = self.against_reference(result)
+        return found + check_sample(result, self.sample, progress=self.progress) if self.sample else found
+
+
+def freed_and_checked(
+    fresh: Callable[[], Model], request: Request, kept: list[Condition], evidence: Evidence
+) -> tuple[Freed, Verification | None]:
+    model = fresh()
+    unused, policy = [model], evidence.policy(request, model)
+    freed = free(lambda: unused.pop() if unused else fresh(), request, policy, kept)
+    verification = None
+    if evidence.reference is not None or policy.witness or (evidence.verify and evidence.sample):
+        freed, verification = _by_oracles(
+            freed, lambda other: free(fresh, request, other, kept), policy, evidence
+        )
+    guesses = [decision for decision in freed.decisions if decision.grade == "guess"]
+    if evidence.verify or (guesses and not evidence.assume):
+        found = _by_itself(freed, request, evidence, policy)
+        verification = found if verification is None else found + verification
+    for decision in freed.decisions:
+        if decision.grade == "guess" and not evidence.assume:
+            raise Unclear(decision)
+    return freed, verification
+
+
+def _subject(freed: Freed) -> Subject:
+    from ..verification import Subject
+
+    return Subject(freed.inference.model, freed.inference)
+
+
+def _confirm(freed: Freed, settled: Callable[[Decision], bool]) -> None:
+    freed.decisions = [
+        d._replace(grade="confirmed") if d.grade == "guess" and settled(d) else d for d in freed.decisions
+    ]
+
+
+def _other_readings(freed: Freed, policy: Policy) -> Iterator[Policy]:
+    counts = {d.kind: d.readings for d in freed.decisions if d.readings > 1}
+    choices = sorted(product(*map(range, counts.values())), key=sum) if len(counts) < 8 else []
+    return (
+        replace(policy, readings=dict(zip(counts, choice))) for choice in islice(choices, 1, _MAX_READINGS)
+    )
+
+
+def _by_oracles(
+    freed: Freed, again: Callable[[Policy], Freed], policy: Policy, evidence: Evidence
+) -> tuple[Freed, Verification]:
+    """Takes the first reading of the guesses that the reference and the sample bear out."""
+    try:
+        verification = evidence.against_oracles(_subject(freed))
+    except Mismatch as first:
+        for other in _other_readings(freed, policy):
+            try:
+                freed = again(other)
+                verification = evidence.against_oracles(_subject(freed))
+                break
+            except Refusal:
+                continue
+        else:
+            first.hint = "the model does something at that size which its graph does not show; export it at the size you need"
+            raise first from None
+    if verification.complete:
+        _confirm(freed, lambda decision: decision.dims <= policy.witness.keys())
+    return freed, verification
+
+
+def _by_itself(freed: Freed, request: Request, evidence: Evidence, policy: Policy) -> Verification:
+    """Against the original alone: at the baked sizes, row by row, and by padding or a prefix."""
+    from ..verification import Verification, check_equal, check_padding, check_prefix, check_rows, check_runs
+
+    original, result = subject(evidence.source, request.baked), _subject(freed)
+    sample, progress = evidence.sample, evidence.progress
+    found = Verification()
+    if evidence.verify and freed.rows:
+        found += check_rows(original, result, freed.rows, sample=sample, progress=progress)
+    elif evidence.verify:
+        found += check_equal(original, result, sample=sample, progress=progress)
+    checked = set()
+    for name, baked in freed.lengths.items():
+        for check in check_padding, check_prefix:
+            if own := check(original, result, name, baked, sample=sample, progress=progress):
+                found += own
+                checked.add(name)
+    _confirm(freed, lambda decision: decision.kind == "table" and decision.dims <= checked)
+    if evidence.verify and freed.lengths:
+        found += check_runs(result, baked=request.hints, sample=sample, progress=progress)
+        unchecked = [name for name in freed.lengths if name not in checked and name not in policy.witness]
+        if unchecked:
+            note = (
+                f"no values were compared at another {' or '.join(unchecked)}; --reference or --sample would"
+            )
+            found += Verification(notes=(note,))
+    return found

@@ -1,0 +1,47 @@
+"""`verify`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..errors import Refusal, UsageError
+from ..inference import names_in
+from ..inference.specs import asked_dims
+from ..report import Report, ports, signature
+from ..retargeting import rows_between
+from ..verification import check_equal, check_rows, check_sample
+from .sources import Progress, SampleSource, Source, read_sample, subject
+
+
+def verify(
+    a: Source,
+    b: Source,
+    *,
+    dims: Mapping[str, Any] | Sequence[str] | None = None,
+    sample: SampleSource | None = None,
+    progress: Progress = None,
+) -> Report:
+    """Raises Mismatch unless `b` gives the results of `a`. A batch that only `b` frees is checked row by row."""
+    first, second = subject(a), subject(b)
+    samples = read_sample(sample, first.model)
+    asked = asked_dims(dims, dict.fromkeys(names_in(first.shapes) + names_in(second.shapes)))
+    sizes = {name: size for name, size in asked.items() if isinstance(size, int)}
+    if len(sizes) < len(asked):
+        raise UsageError("verify needs a number for each dim", hint="write it as seq=128")
+    rows = rows_between(first.inference, second.inference)
+    batches = {batch.name for batch in rows}
+    if rows and not sizes.keys() - batches:
+        verification = check_rows(first, second, rows, sample=samples, progress=progress)
+    else:
+        verification = check_equal(first, second, dims=sizes, sample=samples, progress=progress)
+    if samples:
+        verification += check_sample(second, samples, progress=progress)
+    if not verification.checks:
+        reasons = verification.skipped or verification.notes
+        raise Refusal(
+            "the models could not be compared", details=reasons, hint="give real inputs with --sample"
+        )
+    return Report(
+        "verify", *ports(second.model.graph, signature(first.model.graph), rows), verification=verification
+    )

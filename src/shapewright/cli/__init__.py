@@ -1,0 +1,5 @@
+"""The command line."""
+
+from .running import main
+
+__all__ = ["main"]

@@ -1,0 +1,174 @@
+"""Reads the input shapes that a user asks for, in the spellings that other tools have taught."""
+
+from __future__ import annotations
+
+import operator
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from ..dims import Dim, Expr, Shape, format_shape, parse_dim, symbol, symbols_of
+from ..errors import UsageError
+
+Inputs: TypeAlias = "Mapping[str, Sequence[Any] | str] | Sequence[str] | str"
+"""Shapes by input name, or one or more specs such as `x:batch,3,h,w`."""
+Asked: TypeAlias = "tuple[Dim | None, ...]"
+"""None is a free dim with no name."""
+
+MAX_SIZE = (1 << 63) - 1
+MAX_SPEC_LENGTH = 10_000
+
+_UNNAMED = frozenset(["-1", "?", "None", "none", "null", "*"])
+_BRACKETS = {
+    "[": "]",
+    "(": ")",
+    "{": "}",
+    "<": ">",
+    '"': '"',
+    "'": "'",
+    "\u201c": "\u201d",
+    "\u2018": "\u2019",
+}
+_SIGNS = str.maketrans({"\u00d7": "x", "\u2212": "-", "\u2013": "-", "\u200b": None, "\ufeff": None})
+_SEPARATORS = [r"(?<=[\d?)])\s*[xX]\s*|\s*[xX]\s*(?=[\d?(-])", r"x", r"\s+", r"\*"]
+_EXAMPLE = "write it as NAME:DIM,DIM,... such as x:batch,3,224,224"
+
+
+def asked_shapes(inputs: Inputs | None, current: Mapping[str, Shape | None]) -> dict[str, Asked]:
+    """The shapes in `inputs`, checked against the names and ranks of the `current` ones."""
+    pairs: Iterable[tuple[str, Any]]
+    if inputs is None or isinstance(inputs, Mapping):
+        pairs = (inputs or {}).items()
+    else:
+        specs = [inputs] if isinstance(inputs, str) else inputs
+        if not isinstance(specs, Iterable) or not all(isinstance(spec, str) for spec in specs):
+            raise UsageError("cannot read `inputs`", hint='give a dict such as {"x": ["batch", 3, 224, 224]}')
+        pairs = [pair for spec in specs for pair in _named_parts(spec, current)]
+    names = symbols_of(*[dim for shape in current.values() for dim in shape or ()])
+    asked: dict[str, Asked] = {}
+    for name, spelled in pairs:
+        if name not in current:
+            raise unknown_name("input", name, current)
+        shape = _shape(name, spelled, current[name], names)
+        if asked.setdefault(name, shape) != shape:
+            raise UsageError(f'the input "{name}" is given two different shapes', hint="give it once")
+    return asked
+
+
+def asked_dims(dims: Mapping[str, Any] | Sequence[str] | None, names: Collection[str]) -> dict[str, Dim]:
+    """Sizes or new names for the dims called `names`, from a dict or from texts such as `seq=128`."""
+    if isinstance(dims, Mapping):
+        pairs = list(dims.items())
+    else:
+        texts = [dims] if isinstance(dims, str) else dims or ()
+        pairs = [_assignment(part) for text in texts for part in _split(_plain(text)) if part]
+    asked: dict[str, Dim] = {}
+    for name, spelled in pairs:
+        if name not in names:
+            raise unknown_name("dim", name, names, "name a fixed dim with --input first")
+        size = read_dim(spelled, names)
+        size = symbol(name) if size is None else size
+        if asked.setdefault(name, size) != size:
+            raise UsageError(f'the dim "{name}" is given two different sizes', hint="give it once")
+    return asked
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    match = re.fullmatch(r"(.+?)\s*[=:]\s*([^=:]+)", text.strip())
+    if match is None:
+        raise UsageError(f"cannot read {text!r} as a dim and its size", hint="write it as seq=128")
+    return match[1], match[2]
+
+
+def unknown_name(kind: str, name: object, known: Collection[str], otherwise: str = "") -> UsageError:
+    from difflib import get_close_matches
+
+    close = get_close_matches(str(name), known, 1)
+    listed = ", ".join(f'"{other}"' for other in list(known)[:12]) + ", ..." * (len(known) > 12)
+    hint = f'did you mean "{close[0]}"? ' if close else ""
+    hint += f"its {kind}s are {listed}" if known else otherwise or f"it has no {kind}s"
+    return UsageError(f'the model has no {kind} named "{name}"', hint=hint)
+
+
+def _named_parts(spec: str, current: Collection[str]) -> list[tuple[str, str]]:
+    """Names may hold any sign, so they are found by looking for the model's own."""
+    if len(spec) > MAX_SPEC_LENGTH:
+        raise UsageError(f"a shape is longer than {MAX_SPEC_LENGTH} characters")
+    text = _unwrapped(spec.strip().lstrip("\ufeff"), "\"'\u201c\u2018")
+    names = "|".join(map(re.escape, sorted(current, key=len, reverse=True))) or "(?!)"
+    label = rf"""["']?({names})["']?\s*(?:[:=\uff1a\uff1d]|(?=[\[(]))"""
+    first, *parts = re.split(rf"(?:^|[,;\s]\s*){label}", text)
+    if parts and not first:
+        return list(zip(parts[::2], parts[1::2]))
+    if named := re.fullmatch(r"(.+)[:=].*|([^\[(,]+)\[.*\]", text):
+        raise unknown_name("input", (named[1] or named[2]).strip(), current)
+    if text in current:
+        raise UsageError(f'the input "{text}" is given no shape', hint=_EXAMPLE)
+    if len(current) != 1:
+        listed = ", ".join(current)
+        raise UsageError(f"{text!r} does not say which input it is for ({listed})", hint=_EXAMPLE)
+    return [(next(iter(current)), text)]
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).translate(_SIGNS).strip()
+
+
+def _unwrapped(text: str, openers: Iterable[str] = _BRACKETS) -> str:
+    while len(text) > 1 and text[0] in openers and text[-1] == _BRACKETS[text[0]]:
+        inner = text[1:-1]
+        if text[0] == "(" and re.match(r"[^(]*\)", inner):  # as in (a)*(b)
+            break
+        text = inner.strip()
+    return text
+
+
+def _split(text: str) -> list[str]:
+    """At the commas outside brackets."""
+    parts, depth = [""], 0
+    for sign in text:
+        depth += (sign == "(") - (sign == ")")
+        if sign in ",;" and depth <= 0:
+            parts.append("")
+        else:
+            parts[-1] += sign
+    return [part.strip() for part in parts]
+
+
+def _shape(name: str, spelled: Any, current: Shape | None, names: Collection[str]) -> Asked:
+    if isinstance(spelled, str):
+        text = _unwrapped(_plain(spelled)).rstrip(",; ")
+        ways = [_split(text) if text else []]
+        if len(ways[0]) == 1:
+            ways += [re.split(separator, text) for separator in _SEPARATORS]
+        guess = ways[1] if len(ways) > 1 and re.search(r"[\d?][xX]|[xX][\d?]", text) else ways[0]
+        spelled = next((way for way in (guess, *ways) if current and len(way) == len(current)), guess)
+    elif not isinstance(spelled, Iterable):
+        raise UsageError(
+            f'the shape of "{name}" is no list of dims', hint='write it as ["batch", 3, 224, 224]'
+        )
+    shape = tuple([read_dim(entry, names) for entry in spelled])
+    if current is not None and len(shape) != len(current):
+        raise UsageError(
+            f'the input "{name}" has {len(current)} dims, {format_shape(current)}, but {len(shape)} are given',
+            hint="give every dim; a number fixes it, a name or ? frees it",
+        )
+    return shape
+
+
+def read_dim(entry: Any, names: Collection[str] = ()) -> Dim | None:
+    """`names` are taken whole, whatever signs they hold."""
+    if isinstance(entry, str):
+        text = entry if entry in names else _unwrapped(_plain(entry), "\"'\u201c\u2018")
+        if text in _UNNAMED:
+            return None
+        entry = symbol(text) if text in names else parse_dim(text)
+    if entry is None or isinstance(entry, Expr):
+        return entry
+    if isinstance(entry, bool) or not hasattr(entry, "__index__"):
+        raise UsageError(f"{entry!r} is no dim", hint="a dim is a whole number, a name, or None")
+    size = operator.index(entry)
+    if not -1 <= size <= MAX_SIZE:
+        raise UsageError(f"{size} is no size", hint="a size is from 0 to 2**63 - 1; -1 or ? frees the dim")
+    return None if size == -1 else size

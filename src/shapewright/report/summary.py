@@ -1,0 +1,180 @@
+"""What a command did, as a record that prints as text and converts to JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from html import escape
+from typing import Any, NamedTuple
+
+from ..dims import Condition, format_shape
+from ..graph import Declared, Graph, dtypes
+from ..retargeting import Decision, Rows
+from ..verification import Verification
+from .text import printable, section, table
+
+Spelled = tuple[int | str, ...] | None
+
+_GRADES = {
+    "guess": "assumed",
+    "confirmed": "confirmed by a run",
+    "bounded": "bounded",
+    "forced": "forced by shapes",
+}
+
+
+class Port(NamedTuple):
+    name: str
+    dtype: str
+    before: Spelled
+    after: Spelled
+    batch_axes: Mapping[str, int]
+
+
+def _spelled(declared: Declared | None) -> Spelled:
+    dims = declared.dims if declared else None
+    return None if dims is None else tuple(["?" if dim is None or dim == -1 else dim for dim in dims])
+
+
+def signature(graph: Graph) -> tuple[dict[str, Spelled], dict[str, Spelled]]:
+    """The shapes that a graph states for its inputs, and for its outputs."""
+    return {v.name: _spelled(v.declared) for v in graph.feeds}, {
+        v.name: _spelled(v.declared) for v in graph.ports
+    }
+
+
+def ports(
+    graph: Graph,
+    before: tuple[dict[str, Spelled], dict[str, Spelled]] | None = None,
+    rows: Sequence[Rows] = (),
+) -> tuple[list[Port], list[Port]]:
+    """The inputs and the outputs, beside the `signature` that they had `before`."""
+    axes = [
+        {batch.name: batch.inputs for batch in rows},
+        {batch.name: {key: max(place.axis, 0) for key, place in batch.outputs.items()} for batch in rows},
+    ]
+    inputs, outputs = (
+        [
+            Port(
+                value.name,
+                dtypes.name_of(value.declared.dtype if value.declared else 0),
+                old.get(value.name),
+                _spelled(value.declared),
+                {name: where[value.name] for name, where in batches.items() if value.name in where},
+            )
+            for value in values
+        ]
+        for values, old, batches in zip((graph.feeds, graph.ports), before or signature(graph), axes)
+    )
+    return inputs, outputs
+
+
+@dataclass
+class Report:
+    command: str
+    inputs: list[Port] = field(default_factory=list)
+    outputs: list[Port] = field(default_factory=list)
+    conditions: Sequence[Condition] = ()
+    rewritten: Mapping[str, int] = field(default_factory=dict)
+    decisions: Sequence[Decision] = ()
+    ops: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    """How many nodes of each op there were before and after."""
+    tensors: Mapping[str, int] = field(default_factory=dict)
+    """How many have an exact shape, and how many there are in all."""
+    notes: Sequence[str] = ()
+    verification: Verification | None = None
+    """None if none was asked for."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data, as `--json` prints it."""
+        checked = self.verification
+        return {
+            "command": self.command,
+            "inputs": [port._asdict() for port in self.inputs],
+            "outputs": [port._asdict() for port in self.outputs],
+            "conditions": [{"condition": str(c), "node": c.node} for c in self.conditions],
+            "rewritten": dict(self.rewritten),
+            "decisions": [
+                {
+                    "grade": d.grade,
+                    "node": d.node,
+                    "what": d.what,
+                    "unclear": d.unclear,
+                    "dims": sorted(d.dims),
+                }
+                for d in self.decisions
+            ],
+            "ops": {op: {"before": before, "after": after} for op, (before, after) in self.ops.items()},
+            "tensors": dict(self.tensors),
+            "notes": list(self.notes),
+            "verification": checked
+            and {
+                "runtime": checked.runtime,
+                "largest_difference": checked.difference,
+                "checks": [check._asdict() for check in checked.checks],
+                "skipped": list(checked.skipped),
+                "notes": list(checked.notes),
+            },
+        }
+
+    def __str__(self) -> str:
+        rows = table(map(_port_row, (*self.inputs, *self.outputs)))
+        lines = section("inputs", rows[: len(self.inputs)]) + section("outputs", rows[len(self.inputs) :])
+        if self.tensors:
+            lines.append(f"exact shapes for {self.tensors['exact']:,} of {self.tensors['all']:,} tensors")
+        if self.rewritten:
+            counts = sorted(self.rewritten.items(), key=lambda item: (-item[1], item[0]))
+            lines.append(printable("rewrote " + ", ".join(f"{count:,} {what}" for what, count in counts)))
+        lines += self._ops() + self._decisions()
+        lines += section(
+            "conditions", table((c, f"from {c.node}" if c.node else "") for c in self.conditions)
+        )
+        lines += self._checks()
+        notes = [*self.notes, *(self.verification.notes if self.verification else ())]
+        return "\n".join(lines + [f"note: {printable(note)}" for note in notes[:12]] + _more(notes, 12))
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{escape(str(self))}</pre>"
+
+    def _ops(self) -> list[str]:
+        if not self.ops:
+            return []
+        changed = [(op, *counts) for op, counts in self.ops.items() if counts[0] != counts[1]]
+        changed.sort(key=lambda row: (-abs(row[1] - row[2]), row[0]))
+        total = ("all", *map(sum, zip(*self.ops.values())))
+        head, *rows = table([("nodes", "before", "after"), total, *changed], indent="  ")
+        return section(head[2:7] + "  " + head[7:], rows, most=10)
+
+    def _decisions(self) -> list[str]:
+        lines = []
+        for grade, title in _GRADES.items():
+            alike: dict[str, list[str]] = {}
+            for decision in self.decisions:
+                if decision.grade == grade:
+                    alike.setdefault(decision.what, []).append(decision.node)
+            rows = [
+                (f"{nodes[0]}{f' and {len(nodes) - 1} more' * (len(nodes) > 1)}:", what)
+                for what, nodes in alike.items()
+            ]
+            lines += section(title, table(rows), most=50 if grade == "guess" else 4)
+        return lines
+
+    def _checks(self) -> list[str]:
+        checked = self.verification
+        if checked is None:
+            return [] if self.command == "infer" else ["not verified"]
+        lines = section(
+            f"verified with {checked.runtime}", table([check] for check in checked.checks), most=20
+        )
+        return lines + [f"not verified: {printable(reason)}" for reason in checked.skipped]
+
+
+def _more(notes: Sequence[str], shown: int) -> list[str]:
+    return [f"... and {len(notes) - shown:,} more notes (--json lists all)"] * (len(notes) > shown)
+
+
+def _port_row(port: Port) -> tuple[str, ...]:
+    after = format_shape(port.after)
+    shapes = (after, "") if port.before == port.after else (format_shape(port.before), f"-> {after}")
+    axes = ", ".join(f"{name} on axis {axis}" for name, axis in port.batch_axes.items())
+    return port.name, port.dtype, *shapes, axes

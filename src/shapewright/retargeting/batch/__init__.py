@@ -1,0 +1,18 @@
+"""Frees a baked batch: row i of the result is the original model on row i."""
+
+from .finding import batch_axes, is_batch_name, is_length_name
+from .freeing import FreedBatch, free_batch
+from .hidden import allowed_sizes, hidden_batch, may_hide_batch
+from .plan import Stuck
+
+__all__ = [
+    "FreedBatch",
+    "Stuck",
+    "allowed_sizes",
+    "batch_axes",
+    "free_batch",
+    "hidden_batch",
+    "is_batch_name",
+    "is_length_name",
+    "may_hide_batch",
+]

@@ -1,0 +1,42 @@
+"""Plans and applies the freeing of one batch dim."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ...dims import symbol
+from ...inference import Inference
+from ..probing import Probe
+from ..rows import Place, Rows
+from .plan import Plan
+from .rewrite import Rewrite
+
+
+class FreedBatch(NamedTuple):
+    rows: Rows
+    changes: Counter[str]
+    looped: list[str]
+    """The nodes that run once for each row."""
+
+
+def free_batch(
+    inference: Inference, name: str, baked: int, axes: Mapping[str, int], ragged: bool = True
+) -> FreedBatch:
+    """Edits the model, inferred with `baked` rows on the inputs' `axes`, to take `name` rows.
+
+    Without `ragged`, NonMaxSuppression runs row by row like any other op whose sizes depend on data.
+    """
+    model, batch = inference.model, symbol(name)
+    graph = model.graph
+    plan = Plan(inference, {v: Place(axes[v.name]) for v in graph.inputs if v.name in axes}, baked, ragged)
+    probe = Probe(inference)
+    inference.facts.order.setdefault(name, len(inference.facts.order))
+    inference.facts.narrow(batch, low=1)
+    rewrite = Rewrite(inference, plan, batch, probe)
+    outputs = {port.name: plan.places[port] for port in graph.ports if port in plan.places}
+    totals = [port.name for port, value in zip(graph.ports, graph.outputs) if value in rewrite.totals]
+    model.tidy()
+    rows = Rows(name, baked, dict(axes), outputs, frozenset(rewrite.numbered), frozenset(totals))
+    return FreedBatch(rows, rewrite.changes, [str(members[0]) for members in plan.regions.values()])

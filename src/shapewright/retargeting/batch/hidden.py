@@ -1,0 +1,98 @@
+"""Finds a batch that a file names on its inputs and yet bakes inside."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from ...dims import Domain, Shape, product, symbol, symbols_of
+from ...errors import Refusal
+from ...graph import Model, Node
+from ...inference import Inference, NodeError, infer, substituted
+from ...rewrites import NeedsOpset
+from .freeing import free_batch
+from .plan import Stuck
+
+HOLD_SIZES = frozenset(
+    ["Reshape", "Resize", "Squeeze", "Expand", "Slice", "Gather", "GatherND", "ScatterND", "Concat", "Loop"]
+)
+_TARGETS = {"Reshape": 1, "Resize": 3}
+_PROBES = (7, 6, 4, 12, 8, 16)
+
+
+def _constant_target(node: Node) -> list[int]:
+    sizes = node.optional_input(_TARGETS[node.op]) if node.op in _TARGETS else None
+    return [] if sizes is None or sizes.const is None else list(sizes.const.array().ravel().tolist())
+
+
+def may_hide_batch(model: Model) -> bool:
+    """A quick look for what would bake a batch and yet run at any size."""
+    for node in model.graph.walk():
+        target = _constant_target(node)
+        if len(target) > 1 and target[0] > 0 and (node.op == "Resize" or -1 in target):
+            return True
+    return False
+
+
+def allowed_sizes(inference: Inference, name: str) -> Domain:
+    own = [condition for condition in inference.conditions() if condition.symbols == {name}]
+    return Domain.of(name, own) or Domain()
+
+
+def _swallows(node: Node, name: str) -> bool:
+    """Whether a Reshape's -1 takes the rows, though a 1 stands where they belong."""
+    target = _constant_target(node)
+    if node.op != "Reshape" or -1 not in target:
+        return False
+    before, after = node.input(0).info.shape or (), node.output.info.shape or ()
+    axis = next((axis for axis, dim in enumerate(before) if name in symbols_of(dim)), None)
+    if axis is None or not after or after[target.index(-1)] == before[axis]:
+        return False
+    ones = [index for index, size in enumerate(target[: target.index(-1)]) if size == 1]
+    return any(product(after[:index]) == product(before[:axis]) for index in ones)
+
+
+def hidden_batch(
+    inference: Inference,
+    fresh: Callable[[], Model],
+    shapes: Mapping[str, Shape | None],
+    name: str,
+    sure: bool,
+) -> int | None:
+    """The size at which the dim `name` is baked inside the model, or None if its rows check out.
+
+    `inference` is of the model at `shapes`. Unless the user is `sure` that the rows are meant to be
+    apart, only a constant Reshape or Resize counts as evidence.
+    """
+    axes = {
+        key: shape.index(symbol(name)) for key, shape in shapes.items() if shape and symbol(name) in shape
+    }
+
+    def trouble(rows: int) -> Node | None:
+        """The first node that does not keep `rows` rows apart."""
+        try:
+            free_batch(infer(fresh(), substituted(shapes, {name: rows})), f"{name} rows", rows, axes)
+        except (Stuck, NodeError) as error:
+            return error.at
+        except NeedsOpset:
+            pass
+        return None
+
+    allowed = allowed_sizes(inference, name)
+    if allowed.high is not None:
+        return allowed.high if allowed.high == allowed.low or trouble(allowed.high) is None else None
+    if 1 in allowed and any(_swallows(node, name) for node in inference.model.graph.walk()):
+        return 1
+    probe = next((rows for rows in _PROBES if rows in allowed), allowed.low)
+    node = trouble(probe)
+    if node is None or not (node.op in HOLD_SIZES if sure else _constant_target(node)):
+        return None
+    lead, source = (_constant_target(node) or [1])[0], node.input(0).info.shape or ()
+    if lead > 1 and lead in allowed and source[:1] == (probe,) and trouble(lead) is None:
+        if 1 in allowed and any(product(source[1:end]) == lead for end in range(len(source) + 1)):
+            raise Refusal(
+                f"cannot tell whether {node} was exported at batch 1 or {lead}",
+                node=str(node),
+                hint="start from the file as it was exported, with its batch as a number",
+            )
+        return lead
+    return 1 if 1 in allowed else None

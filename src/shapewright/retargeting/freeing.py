@@ -1,0 +1,98 @@
+"""Frees what a request asks for: the lengths first, then each batch."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from ..dims import Condition, Relation, at_most, symbol
+from ..errors import Refusal
+from ..graph import Model
+from ..inference import Inference, NodeError, Shapes, declare, infer, substituted
+from ..rewrites import NeedsOpset, place_guards, record_conditions, repair_legacy, upgraded
+from .batch import Stuck, free_batch
+from .decisions import Decision, Policy
+from .lengths import free_lengths
+from .preparing import expose
+from .request import Request
+from .rows import Rows
+
+
+@dataclass
+class Freed:
+    inference: Inference
+    rows: list[Rows] = field(default_factory=list)
+    lengths: dict[str, int] = field(default_factory=dict)
+    """The baked size of each length."""
+    decisions: list[Decision] = field(default_factory=list)
+    changes: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
+
+
+def free(fresh: Callable[[], Model], request: Request, policy: Policy, kept: list[Condition]) -> Freed:
+    """`fresh` gives the model anew for each attempt. The result fails at run time outside `kept` too."""
+    opset, ragged, first = 0, True, None
+    while True:
+        model = fresh()
+        notes = [f"the opset was raised from {model.opset} to {opset}, for the new nodes"] if opset else []
+        repair_legacy(model, request.baked)
+        try:
+            freed = _attempt(upgraded(model, opset) if opset else model, request, policy, kept, ragged)
+        except NeedsOpset as need:
+            if need.version <= opset:
+                raise
+            opset = need.version
+        except Stuck as stuck:
+            first = first or stuck
+            if ragged and any(node.op == "NonMaxSuppression" for node in fresh().graph.walk()):
+                ragged = False
+            elif doubtful := [name for name in request.batches if name not in request.sure]:
+                request = replace(request, batches=[name for name in request.batches if name != doubtful[0]])
+            else:
+                raise first from None
+        else:
+            freed.notes += notes
+            return freed
+
+
+def _attempt(model: Model, request: Request, policy: Policy, kept: list[Condition], ragged: bool) -> Freed:
+    batches = {name: request.hints[name] for name in request.batches}
+    lengths = {name: size for name, size in request.hints.items() if name not in batches}
+    freed = Freed(infer(model, request.baked), lengths=lengths)
+    guards = list(kept)
+    if lengths:
+        found = free_lengths(freed.inference, substituted(request.freed, batches), lengths, policy)
+        freed.inference, freed.decisions, freed.changes = found.inference, found.decisions, found.changes
+        guards += found.guards
+    given = [
+        guard.options[0] for guard in guards if len(guard.options) == 1 and not guard.symbols & batches.keys()
+    ]
+    for number, name in enumerate(request.batches):
+        shapes = substituted(request.freed, batches)
+        inference = freed.inference if not number else _infer_result(model, shapes, given)
+        if expose(inference):
+            inference = _infer_result(model, shapes, given)
+        batch = free_batch(inference, name, batches.pop(name), request.axes(name), ragged)
+        given.append(at_most(1, symbol(name)))
+        freed.rows.append(batch.rows)
+        freed.changes += batch.changes
+        freed.notes += [f"{node} cannot take a batch, so a Loop runs it row by row" for node in batch.looped]
+    freed.inference = _infer_result(model, request.freed, [])
+    place_guards(freed.inference, guards)
+    declare(model, freed.inference.facts.opaque)
+    if lengths or kept:
+        record_conditions(model, freed.inference.conditions())
+    return freed
+
+
+def _infer_result(model: Model, shapes: Shapes, given: list[Relation]) -> Inference:
+    try:
+        return infer(model, shapes, given)
+    except NodeError as error:
+        raise Refusal(
+            f"the sizes cannot be carried through {error.message}",
+            node=error.node,
+            details=error.details,
+            hint="export the model again with those dims dynamic",
+        ) from None

@@ -1,0 +1,2 @@
+def free_lengths(*a):
+    raise NotImplementedError

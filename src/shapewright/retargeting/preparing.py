@@ -1,0 +1,64 @@
+"""Brings a model to the form that the passes expect, with the same results."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import numpy as np
+
+from ..graph import Graph, Model, Node, dtypes, inline_functions
+from ..inference import Inference, taken_branch
+from ..ops import PARAMS
+from ..rewrites import Builder, branch_nodes
+
+_DRAWS = frozenset(["RandomNormal", "RandomUniform"])
+
+
+def prepare(model: Model, asked: Collection[str]) -> list[str]:
+    """Returns the inputs with a default that became constants, since sizes depend on them."""
+    inline_functions(model)
+    graph = model.graph
+    frozen = [
+        value
+        for value in graph.inputs
+        if value.default is not None
+        and value.name not in asked
+        and len(value.default.shape) < 2
+        and (value.default.dtype == dtypes.INT64 or any(_is_setting(node, value) for node in value.uses))
+    ]
+    for value in frozen:
+        value.const, value.default = value.default, None
+    graph.inputs = [value for value in graph.inputs if value.const is None]
+    graph.initializers += frozen
+    return [value.name for value in frozen]
+
+
+def _is_setting(node: Node, value: object) -> bool:
+    scales = PARAMS.get(node.op, {}).get("scales")
+    return scales is not None and value in node.inputs[1:]
+
+
+def expose(inference: Inference) -> bool:
+    """Inlines the decided Ifs, and gives noise an input for its shape. Returns whether there were any."""
+    graph = inference.model.graph
+    if not any(node.op in _DRAWS or (node.op == "If" and taken_branch(node)) for node in graph.walk()):
+        return False
+    _expose(Builder(inference, graph), graph)
+    inference.model.tidy()
+    return True
+
+
+def _expose(build: Builder, graph: Graph) -> None:
+    pending = graph.take_nodes()[::-1]
+    while pending:
+        node = pending.pop()
+        if node.op == "If" and (branch := taken_branch(node)):
+            pending += branch_nodes(build, node, branch)[::-1]
+            continue
+        if node.op in _DRAWS:
+            node.set_inputs([build.full(node.attrs["shape"], np.float32(0).reshape(()))])
+            node.set_attrs(shape=None, dtype=node.output.info.dtype)
+            node.op += "Like"
+        for inner in node.graphs.values():
+            _expose(build.inside(inner), inner)
+        build.keep(node, infer=False)
