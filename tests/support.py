@@ -34,3 +34,11 @@ def ops(source):
     """The op types of the main graph, in order, without Constant."""
     proto = source.to_proto() if hasattr(source, "to_proto") else source
     return [node.op_type for node in proto.graph.node if node.op_type != "Constant"]
+
+
+def subject(source, **options):
+    """An inferred model for verification, from a proto or from the arguments of `model`."""
+    from shapewright import graph, inference, verification
+
+    loaded = graph.load(model(source, **options) if isinstance(source, str) else source)
+    return verification.Subject(loaded, inference.infer(loaded))

@@ -69,17 +69,19 @@ class _Lengths:
         self._ports, self._result, self._name, self._baked = Ports(original, result), result, name, baked
         self._maker, self._tolerance = Maker(result, sample), tolerance_of(original.model)
         self._space, self._schedule = Space(result), Schedule(result)
-        self._along = [v for v in result.model.graph.feeds if name in symbols_of(*v.info.shape or ())]
-        self._reached = reached(result.model.graph, self._along)
         both, space = Schedule(original, result), self._ports.space().fixing(1, {name: baked})
         fitting = both.choose(matching(space, 0, original, sample.inputs)) if sample else None
         self._sample = self._ports.for_result(sample.inputs) if sample and fitting else None
         self._full = (fitting or both.choose(space) or [{}, {}])[1]
+        self._shorter = self._shorter_sizes() if name in self._full else []
+        self._moved = {n for sizes in self._shorter for n in sizes if sizes[n] != self._full[n]}
+        self._along = [v for v in result.model.graph.feeds if self._moved & symbols_of(*v.info.shape or ())]
+        self._reached = reached(result.model.graph, self._along)
 
     def check(
         self, planner: Callable[[_Lengths], Callable[[Recorder], None] | None], progress: Progress
     ) -> Verification | None:
-        plan = planner(self) if self._name in self._full else None
+        plan = planner(self) if self._shorter else None
         try:
             found = plan and against_original(self._ports.original, self._result, plan, progress)
         except CannotCheck:
@@ -99,7 +101,7 @@ class _Lengths:
                     return chosen[0]
         return None
 
-    def _shorter(self) -> list[Sizes]:
+    def _shorter_sizes(self) -> list[Sizes]:
         most = self._baked * 3 // 4
         first = self._sizes(range(most, 0, -1)) or self._sizes(range(most + 1, self._baked))
         second = first and self._sizes(range(first[self._name] // 2, 0, -1))
@@ -120,27 +122,26 @@ class _Lengths:
                 laws.append(
                     Law("equal to the original with its oldest positions masked", masks, leading=True)
                 )
-        elif not any(self._name in symbols_of(*roles[name].limits) for name in self._named("length")):
+        elif not any(self._moved & symbols_of(*roles[name].limits) for name in self._named("length")):
             return None
-        shorter = self._shorter()
 
         def plan(recorder: Recorder) -> None:
             for law in laws:
-                found = (self._shortened(recorder.oracle, law, sizes) for sizes in shorter)
+                found = (self._shortened(recorder.oracle, law, sizes) for sizes in self._shorter)
                 recorder.trials += [shortened.trial for shortened in found if shortened]
                 if recorder.trials:
                     return
 
-        return plan if shorter else None
+        return plan
 
-    def plan_prefix(self) -> Callable[[Recorder], None] | None:
-        law, shorter = Law("equal to a prefix of the original", {}, causal=True), self._shorter()
+    def plan_prefix(self) -> Callable[[Recorder], None]:
+        law = Law("equal to a prefix of the original", {}, causal=True)
         start = self._baked + max(2, min(self._baked // 2, 64))
         longer = self._sizes(range(start, 2 * start + 1)) or self._sizes(range(start - 1, self._baked, -1))
 
         def plan(recorder: Recorder) -> None:
             found = []
-            for sizes in shorter:
+            for sizes in self._shorter:
                 if (shortened := self._shortened(recorder.oracle, law, sizes)) is None:
                     return
                 found.append(shortened)
@@ -148,7 +149,7 @@ class _Lengths:
             if longer:
                 recorder.add([self._lengthened(law, longer, set.intersection(*[s.certain for s in found]))])
 
-        return plan if shorter else None
+        return plan
 
     def _made(self, sizes: Sizes, law: Law, level: int = 0) -> Feeds:
         feeds = self._maker.feeds(sizes, level=level, padded=False)

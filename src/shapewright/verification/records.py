@@ -73,10 +73,15 @@ class Verification:
         return max((c.difference for c in self.checks if c.difference is not None), default=None)
 
     @property
+    def uncovered(self) -> tuple[str, ...]:
+        """The outputs whose values no check compared."""
+        first = self.checks[0].uncovered if self.checks else ()
+        return tuple(name for name in first if all(name in check.uncovered for check in self.checks))
+
+    @property
     def complete(self) -> bool:
-        """Whether nothing was skipped, and the values of every output were compared in every check."""
-        compared = all(c.difference is not None and not c.uncovered for c in self.checks)
-        return bool(self.checks) and compared and not self.skipped
+        """Whether nothing was skipped, and the values of every output were compared."""
+        return bool(self.checks) and not self.uncovered and not self.skipped
 
     def __add__(self, other: Verification) -> Verification:
         runtimes = dict.fromkeys(filter(None, [*self.runtime.split(" and "), *other.runtime.split(" and ")]))

@@ -38,6 +38,7 @@ _TARGETS = {
 _ABOVE_LEAST = (1.3, 2.2, 0, 0, 0, 0, 0)  # at its least size, a model's inner axes shrink to 1
 _MAX_STEPS = 2000
 _MAX_CANDIDATES = 48
+_LADDER = [step << power for power in range(2, 11) for step in range(8, 16)]
 
 
 class Space:
@@ -157,8 +158,8 @@ class _Search:
             near.sort(key=lambda size: (size == 1, size > 4 * target, size in taken.values()))
         yield from near
         others = [*islice(_accepted(name, conditions, least, 1), _MAX_CANDIDATES)]
-        for power in range(5, 15):
-            others += islice(_accepted(name, conditions, 1 << power, 1), 1)
+        for size in _LADDER:
+            others += islice(_accepted(name, conditions, size, 1), 1)
         yield from (size for size in dict.fromkeys(others) if size not in near)
 
 
