@@ -34,6 +34,15 @@ class Model:
         self.names.add(name)
         return name
 
+    def free_unused_names(self) -> None:
+        """Makes fresh names depend on the graph alone, and not on what it once held."""
+        self.names, self._counts = set(), {}
+        graphs = [self.graph]
+        for graph in graphs:
+            self.names.update([value.name for value in (*graph.inputs, *graph.initializers, *graph.ports)])
+            self.names.update([value.name for node in graph.nodes for value in node.outputs])
+            graphs += [inner for node in graph.nodes if node.graphs for inner in node.graphs.values()]
+
     def copy(self) -> Model:
         """An independent model. Constants are immutable, so they are shared."""
         twin = copy.copy(self)

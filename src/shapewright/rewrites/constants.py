@@ -97,3 +97,10 @@ def _split(group: list[Tensor]) -> list[list[Tensor]]:
                 finer.setdefault((index, key(tensor) if len(tensors) > 1 else None), []).append(tensor)
         groups = list(finer.values())
     return groups
+
+
+def sort_constants(graph: Graph) -> None:
+    """Puts the initializers in the order of their first use, which no earlier edit has a say in."""
+    unplaced = dict.fromkeys(graph.initializers)
+    used = dict.fromkeys(value for node in graph.walk() for value in node.inputs if value in unplaced)
+    graph.initializers = [value for value in used | unplaced if value is not None]

@@ -10,7 +10,9 @@ from .evaluation import evaluate, is_repeatable, known_tensor
 
 FREE_GROWTH = 256
 """The bytes that folding one value may always add. The node that it replaces takes about as many."""
-_ALLOWANCE = 64_000
+_MODEST_GROWTH = 4096
+_MODEST_SHARE = 0.5
+_ALLOWANCE = 80_000
 _ALLOWED_SHARE = 0.05
 _MAX_HELD = 96 << 20
 
@@ -18,7 +20,9 @@ _MAX_HELD = 96 << 20
 class Folder:
     """All that is constant is computed, since shapes may hang on it. Only what stays small is stored."""
 
-    def __init__(self) -> None:
+    def __init__(self, spent: float) -> None:
+        self.spent = spent
+        """The bytes that folding has added to the model."""
         self.tensors: dict[Value, Tensor] = {}
         self._held = 0
 
@@ -42,27 +46,30 @@ class Folder:
             self._held += tensor.nbytes if type(tensor) is Tensor else 0
 
     def worth_storing(self, graph: Graph) -> dict[Value, Tensor]:
-        """Growth is allowed for all values or for none, so that a second run finds nothing more to fold."""
+        """Values that grow alike are stored all or none, so that a second run finds nothing more to fold."""
         if not self.tensors:
             return {}
         growth = self._growth()
         stored = sum(value.const.nbytes for value in graph.initializers if value.const and value.uses)
-        allowed = _ALLOWANCE + _ALLOWED_SHARE * stored
-        chosen = self._frontier(growth, allowed)
-        if sum(growth[value] for value in chosen if growth[value] > FREE_GROWTH) > allowed:
-            chosen = self._frontier(growth, FREE_GROWTH)
+        allowed = _ALLOWANCE + _ALLOWED_SHARE * stored - self.spent
+        for limit, share in (allowed, 1), (_MODEST_GROWTH, _MODEST_SHARE), (FREE_GROWTH, 0):
+            chosen = self._frontier(growth, max(limit, FREE_GROWTH))
+            spent = sum(growth[value] for value in chosen if growth[value] > FREE_GROWTH)
+            if spent <= allowed * share:
+                break
+        self.spent += spent
         return {value: self.tensors[value] for value in chosen}
 
     def _is_folded(self, node: Node) -> bool:
         return bool(node.outputs) and (node.output in self.tensors or node.output.info.known)
 
     def _growth(self) -> dict[Value, float]:
-        """For each value, its size less its share of the stored constants that folding would free."""
+        """For each value, its size less its share of the nodes and stored constants that folding would free."""
         credit: dict[Value, float] = {}
         demand: dict[Value, float] = {}
         for value, tensor in self.tensors.items():
             assert value.producer is not None
-            credit[value] = 0
+            credit[value] = len(value.producer.origin or b"") / len(value.producer.outputs)
             for source in dict.fromkeys(value.producer.inputs):
                 if source is None:
                     continue

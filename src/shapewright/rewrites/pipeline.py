@@ -9,7 +9,7 @@ from ..graph import Graph, Model, inline_functions, paused_gc
 from ..inference import Inference, start
 from . import rules  # noqa: F401 (fills the table of rewrites)
 from .builder import Builder
-from .constants import pool_constants
+from .constants import pool_constants, sort_constants
 from .draft import Draft
 from .driver import Driver
 from .editing import is_live
@@ -25,35 +25,40 @@ def simplify(model: Model, shapes: Mapping[str, Shape | None] | None = None) -> 
     """Edits `model` in place. With `shapes` for its inputs, the result need only be right for those."""
     with paused_gc():
         inline_functions(model)
+        folder = Folder(0)
         for _ in range(_MAX_ROUNDS):
-            inference, reveals_more = _round(model, shapes)
+            folder = Folder(folder.spent)
+            inference, reveals_more = _round(model, shapes, folder)
             if not reveals_more:
                 break
     return inference
 
 
-def _round(model: Model, shapes: Mapping[str, Shape | None] | None) -> tuple[Inference, bool]:
-    graph, folder, driver = model.graph, Folder(), Driver()
+def _round(model: Model, shapes: Mapping[str, Shape | None] | None, folder: Folder) -> tuple[Inference, bool]:
+    """Returns also whether another round may find more, which is rare."""
+    graph, driver = model.graph, Driver()
     model.tidy()  # what a dead node needs of the sizes must not count as known
     pool_constants(model)
     inference = start(model, shapes)
     resolve(Builder(inference, graph), folder, Twins())
 
-    draft = Draft(inference, graph)
-    draft.share_constants()
     folded = folder.worth_storing(graph)
     # A subgraph's results were inferred before its constants were computed.
-    folds_inside = bool(folded.keys() - {value for node in graph.nodes for value in node.outputs})
+    folds_inside = bool(folded and folded.keys() - {value for node in graph.nodes for value in node.outputs})
+    draft = Draft(inference, graph)
+    draft.share_constants()
     draft.detach(folded)
     _drop_dead(graph)
     changed = driver.run(draft)
-
     _drop_dead(graph)
+
     graph.initializers = [value for value in graph.initializers if value.uses]
+    model.free_unused_names()
     build = Builder(inference, graph)
     build.share_constants()
     lower(build)
     model.tidy()
+    sort_constants(graph)
     return inference, (changed and driver.reveals_more) or folds_inside
 
 

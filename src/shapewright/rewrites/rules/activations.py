@@ -74,21 +74,31 @@ def _gates(node: Node) -> Iterator[tuple[Value, Value, float]]:
         yield tensors[1], tensors[0], number
 
 
-@rewrite("Mul", "Div")
-def gelu(build: Draft, node: Node) -> Value | None:
-    """x/2 * (1 + erf(x/√2)) == Gelu(x), and likewise its approximation by tanh."""
-    for x, gate, number in _gates(node) if build.model.opset >= 20 else ():
+def _as_gelu(node: Node) -> tuple[Value, dict[str, str]] | None:
+    for x, gate, number in _gates(node):
         shifted = _shifted(gate) if _is(number, 0.5) else None
         curve = private(shifted[0], "Erf", "Tanh") if shifted and shifted[1] == 1 else None
         if curve is None:
             continue
         tensors, slope = _product(curve.input(0))
         if curve.op == "Erf" and tensors == [x] and _is(slope, math.sqrt(0.5)):
-            return build.op("Gelu", x)
-        if curve.op == "Tanh" and len(tensors) == 1 and _is(slope, math.sqrt(2 / math.pi)):  # noqa: SIM102
-            if _is_cubic(tensors[0], x):
-                return build.op("Gelu", x, approximate="tanh")
+            return x, {}
+        is_tanh = curve.op == "Tanh" and len(tensors) == 1 and _is(slope, math.sqrt(2 / math.pi))
+        if is_tanh and _is_cubic(tensors[0], x):
+            return x, {"approximate": "tanh"}
     return None
+
+
+def ends_gelu(node: Node) -> bool:
+    """Runtimes fuse a Gelu that is spelled out, so its last factor must stay where it is."""
+    return node.op in ("Mul", "Div") and _as_gelu(node) is not None
+
+
+@rewrite("Mul", "Div")
+def gelu(build: Draft, node: Node) -> Value | None:
+    """x/2 * (1 + erf(x/√2)) == Gelu(x), and likewise its approximation by tanh."""
+    found = _as_gelu(node) if build.model.opset >= 20 else None
+    return found and build.op("Gelu", found[0], **found[1])
 
 
 def _is_cubic(value: Value, x: Value) -> bool:

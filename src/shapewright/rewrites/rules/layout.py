@@ -17,6 +17,7 @@ from ..driver import rewrite
 from ..editing import made_by, private
 from ..emitter import is_static
 from ..views import Step, spellings, view_of
+from .activations import ends_gelu
 
 LAYOUT = (*sorted(REGROUPING), "Transpose")
 
@@ -42,7 +43,9 @@ class _Cost(NamedTuple):
 
 def _cost(steps: Sequence[Step]) -> _Cost:
     ranks = [len(step.perm) for step in steps if step.perm is not None]
-    return _Cost(len(steps), len(ranks), max(ranks, default=0))
+    # Runtimes match attention by its Reshape and Transpose of rank 4, so a pair is not lowered further.
+    floor = _LOW_RANK if len(steps) < 3 else 0
+    return _Cost(len(steps), len(ranks), max([floor, *ranks]))
 
 
 @lru_cache(maxsize=4096)
@@ -58,7 +61,8 @@ def _shorter(shapes: tuple[Shape, ...], steps: tuple[Step, ...], dying: int) -> 
             if new.transposes <= old.transposes and (
                 new < old or (new == old and start < len(steps) - dying)
             ):
-                found.append(((new.nodes - old.nodes, new[1:], start), start, chain))
+                ends_alike = bool(chain) and (chain[-1].perm is None) == (steps[-1].perm is None)
+                found.append(((new.nodes - old.nodes, new[1:], not ends_alike, start), start, chain))
     return [(start, chain) for _, start, chain in sorted(found, key=lambda option: option[0])]
 
 
@@ -123,7 +127,7 @@ def name_the_target(build: Draft, node: Node) -> Value | None:
 
 def _pointwise_operand(node: Node | None) -> Value | None:
     """The one tensor that a pointwise node reads besides scalars, if nothing else reads its result."""
-    if node is None or node.op not in _POINTWISE or len(node.output.uses) != 1:
+    if node is None or node.op not in _POINTWISE or len(node.output.uses) != 1 or ends_gelu(node):
         return None
     tensors = {value for value in node.inputs if value is not None and value.info.shape != ()}
     return tensors.pop() if len(tensors) == 1 else None

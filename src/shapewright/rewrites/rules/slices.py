@@ -5,7 +5,9 @@ from __future__ import annotations
 from itertools import accumulate
 from typing import Any
 
-from ...dims import Dim, Expr
+import numpy as np
+
+from ...dims import Dim, Expr, Shape
 from ...graph import Node, Unknown, Value, dtypes
 from ...ops.joining import padding
 from ...ops.layout import REGROUPING
@@ -14,6 +16,7 @@ from ..draft import Draft
 from ..driver import Replacement, rewrite
 from ..editing import made_by, private
 from ..emitter import is_static
+from .broadcasts import seed_of
 
 _MAX_PARTS = 64
 _SPLITTABLE = (dtypes.FLOAT, dtypes.FLOAT16, dtypes.DOUBLE, dtypes.INT64, dtypes.INT32)
@@ -204,3 +207,40 @@ def _whole(build: Draft, parts: list[Value], axis: int) -> Value | None:
 def drop_empty_pad(build: Draft, node: Node) -> Value | None:
     """Pad(x, 0) == x"""
     return None if padding(build.inference.call(node), node.input(0).info.rank) else node.input(0)
+
+
+def _counts_along(build: Draft, x: Value, shape: Shape, axis: int) -> bool:
+    """Whether each element of `x`, broadcast to `shape`, is its own index along `axis`."""
+    if shape[axis] == 1:
+        return build.fill(seed_of(build, x) or x) == 0
+    dims = (1,) * (len(shape) - x.info.rank) + x.info.dims
+    if dims[axis] != shape[axis]:
+        return False
+    if node := made_by(x, "Expand"):
+        return _counts_along(build, node.input(0), shape, axis)
+    if any(dim != 1 for dim in dims[:axis] + dims[axis + 1 :]):
+        return False
+    while node := made_by(x, *REGROUPING):
+        x = node.input(0)
+    if node := made_by(x, "Range"):
+        return (node.input(0).info.data, node.input(2).info.data) == ((0,), (1,))
+    return x.const is not None and bool((x.const.array().reshape(-1) == np.arange(x.const.size)).all())
+
+
+@rewrite("ScatterND")
+def overwrite_everything(build: Draft, node: Node) -> Value | None:
+    """After x[...] = y, x == y. Exporters spell that with a grid of every index."""
+    x, grid, updates = node.input(0), private(node.input(1), "Concat"), node.input(2)
+    if grid is None or node.attrs.get("reduction", "none") != "none" or x.info.dims != updates.info.dims:
+        return None
+    shape = x.info.dims[: len(grid.inputs)]
+    for axis, part in enumerate(map(grid.input, range(len(grid.inputs)))):
+        if part.info.dims != (*shape, 1) or _axis(grid) != len(shape):
+            return None
+        stacked = made_by(part, *REGROUPING)
+        if stacked and stacked.input(0).info.shape == shape:
+            if not _counts_along(build, stacked.input(0), shape, axis):
+                return None
+        elif not _counts_along(build, part, (*shape, 1), axis):
+            return None
+    return updates

@@ -15,11 +15,16 @@ from ..driver import rewrite
 from ..editing import made_by, orders, private
 from ..emitter import is_static
 from ..evaluation import QUANTIZING
+from .activations import ends_gelu
+from .arithmetic import scaling
+from .layout import LAYOUT
 
 FLOATS = (dtypes.FLOAT, dtypes.DOUBLE, dtypes.FLOAT16)
 
 _AFFINE = ("Mul", "Div", "Add", "Sub", "BatchNormalization")
-_LAYERS = ("Conv", "ConvTranspose", "Gemm", "BatchNormalization")
+_NORMS = ("BatchNormalization", "InstanceNormalization")
+_LAYERS = ("Conv", "ConvTranspose", "Gemm", *_NORMS)
+_MAX_STEPS = 4
 _LARGEST_SCALE = 1e12
 _LARGEST_INPUT_SHIFT = 16
 
@@ -114,20 +119,24 @@ def fold_into_layer(build: Draft, node: Node) -> Value | None:
     if not any(private(value, *_LAYERS) for value in node.inputs[:2]):
         return None
     affine = _affine(build, node)
-    layer = affine and private(affine.x, *_LAYERS)
-    if affine is None or layer is None or not _is_tame(affine.scale, affine.shift):
+    return affine and _into_layer(build, affine)
+
+
+def _into_layer(build: Draft, affine: Affine) -> Value | None:
+    layer = private(affine.x, *_LAYERS)
+    if layer is None or not _is_tame(affine.scale, affine.shift):
         return None
     if len(layer.outputs) > 1 or any(made_by(value, *QUANTIZING) for value in layer.inputs):
         return None
     weight, old_bias, channels = layer.input(1), layer.optional_input(2), affine.x.info.dims[1]
-    if not isinstance(channels, int) or (layer.op == "BatchNormalization" and weight.info.rank != 1):
+    if not isinstance(channels, int) or (layer.op in _NORMS and weight.info.rank != 1):
         return None
-    if layer.op == "BatchNormalization" and weight.info.dtype != layer.output.info.dtype:
+    if layer.op in _NORMS and weight.info.dtype != layer.output.info.dtype:
         return None
     bias = np.zeros(channels) if old_bias is None else _vector(old_bias) * layer.attrs.get("beta", 1.0)
     if affine.scale is not None:
         bias = bias * affine.scale
-        if layer.op == "BatchNormalization":
+        if layer.op in _NORMS:
             scale = affine.scale
             weight = _stored(build, weight, lambda gain: gain * scale)
         else:
@@ -144,12 +153,15 @@ def scale_matmul_weight(build: Draft, node: Node) -> Value | None:
     """(x @ w + b) * scale == x @ (w*scale) + b*scale"""
     if not any(private(value, "MatMul", "Add") for value in node.inputs):
         return None
-    last = node.output.info.rank - 1
-    outer = _affine(build, node, last)
-    if outer is None or outer.scale is None or not _is_tame(outer.scale):
+    affine = _affine(build, node, node.output.info.rank - 1)
+    return affine and _into_matmul(build, affine)
+
+
+def _into_matmul(build: Draft, outer: Affine) -> Value | None:
+    if outer.scale is None or not _is_tame(outer.scale):
         return None
     add = private(outer.x, "Add")
-    inner = _affine(build, add, last) if add else Affine(outer.x, None, None)
+    inner = _affine(build, add, outer.x.info.rank - 1) if add else Affine(outer.x, None, None)
     product = inner and private(inner.x, "MatMul")
     if inner is None or product is None or product.input(1).info.rank != 2:
         return None
@@ -160,11 +172,30 @@ def scale_matmul_weight(build: Draft, node: Node) -> Value | None:
     return build.op("Add", result, bias) if bias else result
 
 
+@rewrite("Mul", "Div")
+def scale_before_layout(build: Draft, node: Node) -> Value | None:
+    """g(layer(x)) * k == g(layer(x) * k) for layout ops g, where the layer's weights then take k."""
+    scaled = scaling(node) if any(private(value, *LAYOUT) for value in node.inputs) else None
+    if scaled is None:
+        return None
+    (x, number), steps = scaled, list[Node]()
+    while len(steps) < _MAX_STEPS and (step := private(x, *LAYOUT)):
+        steps.append(step)
+        x = step.input(0)
+    if not private(x, "MatMul", "Add", *_LAYERS):
+        return None
+    affine = Affine(x, np.array([number]), None)
+    result = _into_layer(build, affine) or _into_matmul(build, affine)
+    for step in reversed(steps):
+        result = result and build.like(step, result)
+    return result
+
+
 @rewrite("Conv")
 def fold_input_affine(build: Draft, node: Node) -> Value | None:
     """Conv(x*scale + shift, w, b) == Conv(x, w*scale, b + sum(w*shift)). A shift needs a Conv that does not pad."""
     before = private(node.input(0), *_AFFINE)
-    affine = before and _affine(build, before)
+    affine = _affine(build, before) if before and not ends_gelu(before) else None
     if affine is None or not _is_tame(affine.scale, affine.shift) or node.output.info.dtype == dtypes.FLOAT16:
         return None
     if made_by(affine.x, *QUANTIZING):
