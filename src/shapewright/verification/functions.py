@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import Mismatch
 from .differences import Pair, Unlike, paired
 from .feeding import conformed, sizes_of
 from .inputs import Maker
 from .judging import Judge
 from .records import CannotCheck, Feeds, Outputs, Progress, Sample, Sizes, Subject, Verification
 from .schedule import Schedule
-from .sessions import as_run_failure
+from .sessions import RunFailure, Session, as_run_failure
 from .sizes import Space
-from .trials import Recorder, Trial, load
+from .trials import Recorder, Trial, tell
 
 
 def check_function(
@@ -56,9 +57,13 @@ def check_function(
         turns = schedule.turns(space, maker, CannotCheck("no sizes that the model accepts were found"))
         schedule.record(recorder, space, turns, made)
         recorder.require_any()
-        session = load(result, "the traced model", progress)
     except CannotCheck as reason:
         return reason.record()
+    tell(progress, "loading the traced model")
+    try:
+        session = Session(result.model, result.file)
+    except RunFailure as error:
+        raise Mismatch("the traced model does not load", details=[str(error)]) from None
     notes = (f"the function itself fails{recorder.failure}",) if recorder.failure else ()
     return Judge(result, "the function", progress).verdict(session, recorder.trials) + Verification(
         notes=notes

@@ -115,7 +115,7 @@ class Judge:
             outcomes = [_Outcome(trial, self._run(session, trial), self._tolerance) for trial in trials]
         by_chance = has_other_draws(self._gauge.model)
         self._measure_noise([o for o in outcomes if not o.explained and not by_chance], session.runtime)
-        notes: list[str] = []
+        notes = [f"onnxruntime cannot load the result: {session.rejection}"] if session.rejection else []
         checks = []
         for outcome in outcomes:
             if outcome.unlike and not outcome.unsteady:

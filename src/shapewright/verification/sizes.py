@@ -12,6 +12,7 @@ from itertools import islice
 from ..dims import (
     Condition,
     Dim,
+    Domain,
     Expr,
     Shape,
     at_most,
@@ -37,6 +38,7 @@ _TARGETS = {
 }
 _ABOVE_LEAST = (1.3, 2.2, 0, 0, 0, 0, 0)  # at its least size, a model's inner axes shrink to 1
 _MAX_STEPS = 2000
+_SCAN_STEPS = 40  # the price of irregular conditions, which are tried size by size
 _MAX_CANDIDATES = 48
 _LADDER = [step << power for power in range(2, 11) for step in range(8, 16)]
 
@@ -142,7 +144,7 @@ class _Search:
         return None
 
     def _candidates(self, name: str, conditions: list[Condition], taken: Sizes) -> Iterator[int]:
-        least = next(_accepted(name, conditions, 1, 1), None)
+        least = next(self._accepted(name, conditions, 1, 1), None)
         if least is None:
             return
         kind = self._kinds[name]
@@ -151,27 +153,30 @@ class _Search:
             target = max(target, least + int(min(least, 500) * _ABOVE_LEAST[self._turn]))
         if self._turn < TURNS:  # far enough apart to differ after some strides
             target += target // 2 * (sum(self._kinds[other] == kind for other in taken) % 3)
-        near = [*islice(_accepted(name, conditions, target, 1), len(taken) + 1)]
-        near += islice(_accepted(name, conditions, target - 1, -1), 2)
+        near = [*islice(self._accepted(name, conditions, target, 1), len(taken) + 1)]
+        near += islice(self._accepted(name, conditions, target - 1, -1), 2)
         if self._turn < TURNS and target > 1:
             # Equal sizes hide swapped axes, and a size of 1 hides nearly everything.
             near.sort(key=lambda size: (size == 1, size > 4 * target, size in taken.values()))
         yield from near
-        others = [*islice(_accepted(name, conditions, least, 1), _MAX_CANDIDATES)]
-        for size in _LADDER:
-            others += islice(_accepted(name, conditions, size, 1), 1)
-        yield from (size for size in dict.fromkeys(others) if size not in near)
+        tried = set(near)
+        for start, count in [(least, _MAX_CANDIDATES), *[(size, 1) for size in _LADDER]]:
+            found = [*islice(self._accepted(name, conditions, start, 1), count)]
+            if not found:
+                return
+            yield from (size for size in found if size not in tried)
+            tried.update(found)
 
-
-def _accepted(name: str, conditions: Sequence[Condition], size: int, step: int) -> Iterator[int]:
-    """The sizes that meet `conditions`, from `size` on, upwards or downwards."""
-    while size > 0:
-        if not all(condition.holds({name: size}) for condition in conditions):
-            around = nearest_sizes(conditions, {name: size}).get(name, [])
-            size = next((other for other in around if (other - size) * step > 0), 0)
-        if size:
-            yield size
-            size += step
+    def _accepted(self, name: str, conditions: Sequence[Condition], size: int, step: int) -> Iterator[int]:
+        """The sizes that meet `conditions`, from `size` on, upwards or downwards."""
+        while size > 0 and self._steps > 0:
+            if not all(condition.holds({name: size}) for condition in conditions):
+                self._steps -= _SCAN_STEPS * (Domain.of(name, conditions) is None)
+                around = nearest_sizes(conditions, {name: size}).get(name, [])
+                size = next((other for other in around if (other - size) * step > 0), 0)
+            if size:
+                yield size
+                size += step
 
 
 def size_at(dim: Dim | None, sizes: Mapping[str, int]) -> int | None:
