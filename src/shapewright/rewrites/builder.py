@@ -157,7 +157,11 @@ class Builder:
 
     def cheapest(self, spellings: Sequence[Shape]) -> Shape:
         """The first of the vectors that take the fewest new nodes."""
-        return next(filter(is_static, spellings), None) or min(spellings, key=self._emitter.cost)
+        distinct = list(dict.fromkeys(spellings))
+        for spelling in (*filter(is_static, distinct), *distinct):
+            if len(distinct) == 1 or self._emitter.is_ready(spelling):
+                return spelling
+        return min(distinct, key=self._emitter.cost)
 
     def simple(self, shape: Sequence[Dim]) -> Shape:
         return tuple([self.facts.simplify(dim) if isinstance(dim, Expr) else int(dim) for dim in shape])

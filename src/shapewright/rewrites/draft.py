@@ -13,7 +13,7 @@ from ..graph import Array, Graph, Info, Node, Tensor, Value, dtypes
 from ..inference import Inference
 from ..ops.slicing import Cut
 from .builder import Builder, Operand
-from .constants import dense
+from .constants import SHARED_ELEMENTS, dense
 from .editing import is_live
 from .emitter import is_static
 from .evaluation import known_tensor
@@ -22,7 +22,7 @@ from .resolving import runnable
 PLACEHOLDER = "<dims>"
 """The op of a node that is in no graph. Its inputs keep alive the tensors that have its data-dependent dims."""
 
-_MAX_UNIFORM = 1 << 16
+_MAX_SCANNED = 1 << 16
 
 
 class Inexpressible(Refusal):
@@ -86,7 +86,8 @@ class Draft(Builder):
 
     def _needs(self, dims: Sequence[Dim]) -> list[Value] | None:
         """The tensors, besides the inputs, from which `dims` can be computed."""
-        names = sorted(symbols_of(*[dim for dim in dims if not self._is_from_inputs(dim)]))
+        others = [dim for dim in dims if type(dim) is Expr and not self._is_from_inputs(dim)]
+        names = sorted(symbols_of(*others)) if others else ()
         anchors = [self._anchor(name) for name in names if not self._is_from_inputs(symbol(name))]
         return None if None in anchors or self.model.opset < 7 else [value for value in anchors if value]
 
@@ -145,7 +146,7 @@ class Draft(Builder):
         if tensor not in self._fills:
             self._fills[tensor] = None
             if (
-                0 < tensor.size <= _MAX_UNIFORM
+                0 < tensor.size <= _MAX_SCANNED
                 and dtypes.is_native(tensor.dtype)
                 and tensor.dtype != dtypes.STRING
             ):
@@ -154,20 +155,35 @@ class Draft(Builder):
                     self._fills[tensor] = np.array(flat[0])
         return self._fills[tensor]
 
-    def detach(self, folded: Mapping[Value, Tensor]) -> None:
-        """Makes each node read constants and placeholders in place of the arithmetic that computes them."""
+    def detach(self, folded: Mapping[Value, Tensor], sizes: set[Value]) -> None:
+        """Makes each node read constants and placeholders in place of the arithmetic that computes them.
+
+        `sizes` collects the values that inference knows and that can be had without their nodes.
+        """
         for node in self.begin():
-            if node.graphs or not all(
-                value in folded or self._is_replaceable(value) for value in node.outputs
-            ):
-                self._detach(node)
-                for subgraph in runnable(self, node.graphs.values()):
-                    self.inside(subgraph).detach(folded)
-            self.passed(node)
+            is_needed = bool(node.graphs)
             for value in node.outputs:
                 if value in folded:
-                    value.replace_with(self.constant(folded[value], value.name))
-        self._detach(self.graph.sink)
+                    value.replace_with(self._stored(folded[value], value.name))
+                elif value.info.data is not None and self._is_replaceable(value):
+                    sizes.add(value)
+                else:
+                    is_needed = True
+            if is_needed:
+                self._detach(node, sizes)
+            for subgraph in runnable(self, node.graphs.values()) if node.graphs else ():
+                self.inside(subgraph).detach(folded, sizes)
+            self.passed(node)
+        self._detach(self.graph.sink, sizes)
+
+    def _stored(self, tensor: Tensor, stem: str) -> Value:
+        """Each layer of a model may compute the same mask."""
+        if not SHARED_ELEMENTS < tensor.size <= _MAX_SCANNED:
+            return self.constant(tensor, stem)
+        key = tensor.digest()
+        if key not in self._constants:
+            self._constants[key] = self.constant(tensor, stem)
+        return self._constants[key]
 
     def _is_replaceable(self, value: Value) -> bool:
         data, info = value.info.data, value.info
@@ -183,12 +199,11 @@ class Draft(Builder):
             info.dtype == dtypes.INT64 and info.rank < 2 and self._needs(dims) is not None
         )
 
-    def _detach(self, node: Node) -> None:
-        for value in node.inputs:
-            if value is not None and value.info.data is not None and value.const is None:  # noqa: SIM102
-                if value.producer is not None and self._is_replaceable(value):
-                    stand_in = self._stand_in(value)
-                    node.set_inputs([stand_in if other is value else other for other in node.inputs])
+    def _detach(self, node: Node, sizes: set[Value]) -> None:
+        for index, value in enumerate(node.inputs):
+            # A subgraph has its own facts, by which an outer size may not be at hand.
+            if value in sizes and value is not None and (self._outer is None or self._is_replaceable(value)):
+                node.set_input(index, self._stand_in(value))
 
     def _stand_in(self, value: Value) -> Value:
         info: Any = value.info

@@ -23,6 +23,9 @@ _Rewrite = TypeVar("_Rewrite", bound=Rewrite)
 REWRITES: dict[str, list[Rewrite]] = {}
 
 _STEPS_PER_NODE = 200
+_REACH = 8
+"""The most nodes on one path through a pattern."""
+_MAX_SIBLINGS = 64
 
 
 def rewrite(*ops: str) -> Callable[[_Rewrite], _Rewrite]:
@@ -37,42 +40,45 @@ def rewrite(*ops: str) -> Callable[[_Rewrite], _Rewrite]:
 
 
 class Driver:
+    """It sweeps the graph in order, and again over the nodes whose surroundings changed after their turn."""
+
     def __init__(self) -> None:
         self.reveals_more = False
         """Whether a rewrite has exposed something that only a new inference can use."""
-        self._changes = 0
+        self._changes = self._limit = 0
+        self._due: dict[Node, int] = {}
+        """The nodes to try, each with how far downstream a pattern that holds it may end."""
 
     def run(self, build: Draft) -> bool:
         """Returns whether anything changed."""
-        limit = _STEPS_PER_NODE * (1 + sum(1 for _ in build.graph.walk()))
+        self._due = dict.fromkeys(build.graph.walk(), 0)
+        self._limit = _STEPS_PER_NODE * (1 + len(self._due))
         before = -1
         while before < self._changes:
             before = self._changes
-            self._sweep(build, Twins(), limit)
+            self._sweep(build, Twins())
         return self._changes > 0
 
-    def _sweep(self, build: Draft, twins: Twins, limit: int) -> None:
-        nodes = build.begin()
-        waiting = build.waiting = dict.fromkeys(reversed(nodes))
+    def _sweep(self, build: Draft, twins: Twins) -> None:
+        due = self._due
+        waiting = build.waiting = dict.fromkeys(reversed(build.begin()))
         while waiting:
             node = waiting.popitem()[0]
             if not is_live(node):
-                release(node)
-            elif name := self._visit(build, node, twins):
-                self._changes += 1
-                assert self._changes < limit, f"the rewrite {name} takes part in a cycle"
-            else:
-                for subgraph in runnable(build, node.graphs.values()) if node.graphs else ():
-                    self._sweep(build.inside(subgraph), Twins(twins), limit)
-                build.passed(node)
+                continue
+            reach = due.pop(node, None)
+            if reach:
+                due.update({u: max(reach - 1, due.get(u, 0)) for value in node.outputs for u in value.uses})
+            if (reach is not None and self._rewrite(build, node)) or self._share(build, node, twins):
+                continue
+            for subgraph in runnable(build, node.graphs.values()) if node.graphs else ():
+                self._sweep(build.inside(subgraph), Twins(twins))
+            build.passed(node)
 
-    def _visit(self, build: Draft, node: Node, twins: Twins) -> str:
-        """The name of the rewrite that replaced `node`, if one did."""
+    def _rewrite(self, build: Draft, node: Node) -> bool:
         nodes = build.graph.nodes
-        mark = len(nodes)
-        first = node.inputs[0] if node.inputs else None
-        rules = REWRITES.get(node.op, ())
-        if first is not None and first.const is not None:
+        mark, rules = len(nodes), REWRITES.get(node.op, ())
+        if node.inputs and node.inputs[0] is not None and node.inputs[0].const is not None:
             rules = (self._fold, *rules)
         for rule in rules:
             try:
@@ -84,19 +90,42 @@ class Driver:
             added = nodes[mark:]
             del nodes[mark:]
             if result is not None:
-                _substitute(node, {node.output: result} if isinstance(result, Value) else result, added)
-                build.waiting.update(dict.fromkeys(reversed(added)))
-                return rule.__name__
+                assert self._changes < self._limit, f"the rewrite {rule.__name__} takes part in a cycle"
+                self._substitute(build, {node.output: result} if isinstance(result, Value) else result, added)
+                return True
             for scrap in reversed(added):
                 release(scrap)
+        return False
+
+    def _share(self, build: Draft, node: Node, twins: Twins) -> bool:
         twin = twins.earlier(node, by_shape=True)
         if twin is None:
-            return ""
+            return False
         if any(old.info.shape != new.info.shape for old, new in zip(node.outputs, twin.outputs)):
             self.reveals_more = True
-            return ""
-        _substitute(node, dict(zip(node.outputs, twin.outputs)), [])
-        return "common subexpression"
+            return False
+        self._substitute(build, dict(zip(node.outputs, twin.outputs)), [])
+        return True
+
+    def _substitute(self, build: Draft, replacements: Mapping[Value, Value], added: list[Node]) -> None:
+        self._changes += 1
+        fresh = {value for node in added for value in node.outputs}
+        for old, new in replacements.items():
+            if new in fresh and old.name:
+                fresh.remove(new)
+                _inherit(old, new)
+            self._due.update(dict.fromkeys(old.uses, _REACH))
+            old.replace_with(new)
+        touched = [value for node in added for value in node.inputs if value is not None]
+        for node in (*[old.producer for old in replacements], *reversed(added)):
+            touched += release(node)
+        self._due.update(dict.fromkeys(added, _REACH))
+        build.waiting.update(dict.fromkeys(reversed(added)))
+        for value in (*touched, *replacements.values()):
+            if len(value.uses) <= (_MAX_SIBLINGS if value.const is None else 1):
+                self._due.update({user: _REACH for user in value.uses if user not in build.waiting})
+                if value.producer is not None:
+                    self._due.setdefault(value.producer, 0)
 
     def _fold(self, build: Draft, node: Node) -> Replacement:
         """f(constants) is a constant, where storing it takes no more room."""
@@ -113,17 +142,10 @@ class Driver:
         return {value: build.constant(tensor, value.name) for value, tensor in zip(node.outputs, tensors)}
 
 
-def _substitute(node: Node, replacements: Mapping[Value, Value], added: list[Node]) -> None:
+def _inherit(old: Value, new: Value) -> None:
     """A new value takes over the name and the annotations of the one that it stands for."""
-    fresh = {value for other in added for value in other.outputs}
-    for old, new in replacements.items():
-        if new in fresh and old.name:
-            fresh.remove(new)
-            new.name, new.declared, new.origin = old.name, old.declared, old.origin
-            if old.info.shape is not None and not old.info.container:
-                new.info = old.info
-            if new.producer is not None and old.producer is not None:
-                new.producer.name = new.producer.name or old.producer.name
-        old.replace_with(new)
-    for old in replacements:
-        release(old.producer)
+    new.name, new.declared, new.origin = old.name, old.declared, old.origin
+    if old.info.shape is not None and not old.info.container:
+        new.info = old.info
+    if new.producer is not None and old.producer is not None:
+        new.producer.name = new.producer.name or old.producer.name

@@ -12,15 +12,19 @@ def is_live(node: Node) -> bool:
     return False
 
 
-def release(node: Node | None) -> None:
-    """Unlinks `node` if nothing reads it, and then whatever only it read."""
-    waiting = [node]
+def release(node: Node | None) -> list[Value]:
+    """Unlinks `node` if nothing reads it, and then whatever only it read. Returns the values that lost a use."""
+    waiting, touched = [node], list[Value]()
     while waiting:
         node = waiting.pop()
         if node is not None and node.outputs and not is_live(node):
-            waiting += [value.producer for value in node.inputs if value is not None]
-            waiting += [value.producer for graph in node.graphs.values() for value in graph.captures()]
+            read = [value for value in node.inputs if value is not None]
+            for graph in node.graphs.values():
+                read += graph.captures()
             node.unlink()
+            touched += read
+            waiting += [value.producer for value in read]
+    return touched
 
 
 def made_by(value: Value | None, *ops: str) -> Node | None:

@@ -22,7 +22,7 @@ NEVER = 1 << 20
 
 
 def is_static(dims: Sequence[object]) -> bool:
-    return all(type(dim) is int for dim in dims)
+    return set(map(type, dims)) <= {int}
 
 
 class Emitter:
@@ -38,21 +38,27 @@ class Emitter:
         self._plans: dict[Dim, Formula | None] = {}
 
     def vector(self, dims: Sequence[Dim]) -> Value:
-        return self._vector(self._ready(dims))
+        return self._vectors.get(tuple(dims)) or self._vector(self._ready(dims))
 
     def scalar(self, dim: Dim) -> Value:
         return self._compute(self._ready([dim])[0], 0)
 
+    def is_ready(self, dims: Shape) -> bool:
+        """Whether `vector(dims)` would add no node."""
+        return dims in self._vectors or is_static(dims)
+
     def cost(self, dims: Sequence[Dim]) -> int:
         """About how many nodes `vector(dims)` would add; `NEVER` or more if it cannot."""
-        dims = self._simple(dims)
-        if is_static(dims) or dims in self._vectors:
+        return self._cost(self._simple(dims))
+
+    def _cost(self, dims: Shape) -> int:
+        if self.is_ready(dims):
             return 0
         if self._is_readable(dims) or self._holder(dims):
             return 1
         if len(dims) == 1:
             return self._dim_cost(dims[0])
-        return 1 + sum(map(self.cost, dict.fromkeys(self._pieces(dims))))
+        return 1 + sum(map(self._cost, dict.fromkeys(self._pieces(dims))))
 
     def _simple(self, dims: Sequence[Dim]) -> Shape:
         self.sources.update()
@@ -141,7 +147,7 @@ class Emitter:
                     price = 0.0
                 elif len(part) == 1:
                     # Single dims are the likeliest to be used again.
-                    price = 0.45 * self.cost(part)
+                    price = 0.45 * self._cost(part)
                 elif self._is_readable(part) or self._holder(part):
                     price = 0.8 + 0.2 * sum(isinstance(dim, int) for dim in part)
                 else:

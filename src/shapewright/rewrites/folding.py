@@ -12,7 +12,7 @@ FREE_GROWTH = 256
 """The bytes that folding one value may always add. The node that it replaces takes about as many."""
 _MODEST_GROWTH = 4096
 _MODEST_SHARE = 0.5
-_ALLOWANCE = 80_000
+_ALLOWANCE = 64_000
 _ALLOWED_SHARE = 0.05
 _MAX_HELD = 96 << 20
 
@@ -52,12 +52,13 @@ class Folder:
         growth = self._growth()
         stored = sum(value.const.nbytes for value in graph.initializers if value.const and value.uses)
         allowed = _ALLOWANCE + _ALLOWED_SHARE * stored - self.spent
-        for limit, share in (allowed, 1), (_MODEST_GROWTH, _MODEST_SHARE), (FREE_GROWTH, 0):
+        for limit in allowed, min(allowed, _MODEST_GROWTH), 0:
             chosen = self._frontier(growth, max(limit, FREE_GROWTH))
-            spent = sum(growth[value] for value in chosen if growth[value] > FREE_GROWTH)
-            if spent <= allowed * share:
+            large = sum(growth[value] for value in chosen if growth[value] > _MODEST_GROWTH)
+            modest = sum(growth[value] for value in chosen if FREE_GROWTH < growth[value] <= _MODEST_GROWTH)
+            if large <= allowed and modest <= allowed * _MODEST_SHARE:
                 break
-        self.spent += spent
+        self.spent += large + modest
         return {value: self.tensors[value] for value in chosen}
 
     def _is_folded(self, node: Node) -> bool:
@@ -84,11 +85,12 @@ class Folder:
 
     def _frontier(self, growth: dict[Value, float], limit: float) -> list[Value]:
         """The constants that a remaining node reads. The node of one that grows past `limit` remains."""
-        chosen, remaining = [], set[Node | None]()
+        chosen, remaining = [], dict[Node | None, float]()
         for value in reversed(self.tensors):
-            if any(user in remaining or not self._is_folded(user) for user in value.uses):
-                if growth[value] <= limit:
-                    chosen.append(value)
-                else:
-                    remaining.add(value.producer)
+            limits = [remaining.get(user, limit) for user in value.uses if user in remaining or not self._is_folded(user)]
+            if limits and growth[value] <= max(limits):
+                chosen.append(value)
+            elif limits:
+                # Storing a step on the way pays only if it is far smaller.
+                remaining[value.producer] = min(max(limits), max(growth[value] / 8, _MODEST_GROWTH))
         return chosen[::-1]

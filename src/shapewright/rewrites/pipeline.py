@@ -47,7 +47,7 @@ def _round(model: Model, shapes: Mapping[str, Shape | None] | None, folder: Fold
     folds_inside = bool(folded and folded.keys() - {value for node in graph.nodes for value in node.outputs})
     draft = Draft(inference, graph)
     draft.share_constants()
-    draft.detach(folded)
+    draft.detach(folded, set())
     _drop_dead(graph)
     changed = driver.run(draft)
     _drop_dead(graph)

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 
+from ...dialects.matrices import flatten
 from ...dims import Dim
 from ...graph import Node, Value
 from ...ops.layout import REGROUPING
 from ..constants import derived
 from ..draft import Draft
-from ..driver import rewrite
+from ..driver import Replacement, rewrite
 from ..editing import made_by, orders, private
 from ..evaluation import QUANTIZING
 from .layout import perm_of
 from .weights import FLOATS, own_weight
+
+
+_MAX_SIBLINGS = 16
 
 
 def _is_plain_product(build: Draft, node: Node) -> bool:
@@ -84,3 +88,43 @@ def _saves_sizes(build: Draft, node: Node, x: Value, width: Dim) -> bool:
     shape = node.output.info.dims
     needs_sizes = not build.regrouping(node.input(0).info.dims, shape).is_free
     return needs_sizes and build.regrouping(x.info.dims, (*shape[:-1], width)).is_free
+
+
+def _projection(build: Draft, product: Node) -> tuple[Value, Value, Node] | None:
+    """The weight, the bias and the last node of `regroup(x @ w + b)`, where a matrix regroups as freely."""
+    if product.op != "MatMul" or len(product.output.uses) != 1 or product.output.info.dtype not in FLOATS:
+        return None
+    (add,), (x, weight) = product.output.uses, map(product.input, (0, 1))
+    if add.op != "Add" or len(add.output.uses) != 1 or weight.const is None or weight.info.rank != 2:
+        return None
+    (last,), bias = add.output.uses, add.input(int(add.inputs[0] is product.output))
+    columns = weight.info.dims[1:]
+    if last.op not in REGROUPING or bias.const is None or bias.info.dims != columns:
+        return None
+    shape = last.output.info.dims
+    is_free = build.regrouping((flatten(x.info.dims, -1)[0], *columns), shape).is_free
+    return (weight, bias, last) if is_free and shape[-1:] != columns else None
+
+
+@rewrite(*REGROUPING)
+def project_as_matrix(build: Draft, node: Node) -> Replacement:
+    """regroup(x @ w + b) == regroup(Gemm(x.reshape(-1, k), w, b)), where several share that Reshape."""
+    add = private(node.input(0), "Add")
+    product = add and (private(add.input(0), "MatMul") or private(add.input(1), "MatMul"))
+    if product is None or build.model.opset < 7:
+        return None
+    x = product.input(0)
+    if x.info.rank < 3 or not 1 < len(x.uses) <= _MAX_SIBLINGS or made_by(x, *QUANTIZING):
+        return None
+    found = [_projection(build, user) for user in x.uses if user.inputs[0] is x]
+    siblings = [parts for parts in found if parts and (parts[2] is node or parts[2] in build.waiting)]
+    shape = flatten(x.info.dims, -1)
+    if len(siblings) < 2 or all(last is not node for _, _, last in siblings):
+        return None
+    if not build.regrouping(x.info.dims, shape).is_free:
+        return None
+    rows = build.reshape(x, shape)
+    return {
+        last.output: build.reshape(build.op("Gemm", rows, weight, bias), last.output.info.dims)
+        for weight, bias, last in siblings
+    }
