@@ -1,8 +1,11 @@
 """Conditions are exact, and they and the shapes are short."""
 
 import numpy as np
+import pytest
 from inferring import Inferred
 from support import floats
+
+from shapewright.dims import parse_dim
 
 
 def test_five_strided_convolutions_give_one_floor():
@@ -85,6 +88,60 @@ def test_a_product_of_padded_sizes_is_split_into_a_condition_on_each():
     assert inferred.check(h=[3, 4, 6, 8], w=[2, 4, 5, 8]).conditions == ["h % 4 == 0", "w % 4 == 0"]
 
 
+def test_a_reshape_that_is_undone_gives_a_condition_on_each_dim():
+    inferred = Inferred("""(float[b, h, w] x) => (float[] y)
+        <int64[3] two = {1, 2, 2}, int64[3] free = {0, 1, 1}, int64[3] hole = {-1, 0, 0}> {
+        s = Shape(x)
+        halves = Div(s, two)
+        even = Mul(halves, two)
+        kept = Mul(even, free)
+        to = Add(kept, hole)
+        z = Reshape(x, to)
+        y = Reshape(z, even)
+    }""")
+    assert inferred.check(b=[1, 3], h=[2, 3, 4], w=[2, 4, 5]).conditions == ["h % 2 == 0", "w % 2 == 0"]
+
+
+@pytest.mark.parametrize(
+    "steps, size",
+    [
+        ("a = Mul(n, m) b = Mul(a, seven) c = Div(b, seven) r = Div(c, m)", "n"),
+        ("a = Mul(n, n) r = Sqrt(a)", "n"),
+        ("a = Mul(n, n) r = Pow(a, half)", "n"),
+        ("a = Sub(n, seven) r = Max(a, half)", "max(2*n - 14, 1)//2"),
+        ("a = Range(half, n, seven) r = Size(a)", "(n + 6)//7"),
+        ("a = Div(n, seven) r = Ceil(a)", "(n + 6)//7"),
+    ],
+)
+def test_sizes_are_followed_through_floats(steps, size):
+    inferred = Inferred(f"""(float[n] x, float[m] w) => (float[] y)
+        <float seven = {{7}}, float half = {{0.5}}, int64[1] zero = {{0}}> {{
+        n0 = Size(x) n = Cast<to=1>(n0) m0 = Size(w) m = Cast<to=1>(m0)
+        {steps}
+        whole = Cast<to=7>(r) sizes = Unsqueeze(whole, zero) y = ConstantOfShape(sizes)
+    }}""")
+    assert inferred.check(n=[1, 7, 8, 30], m=[1, 3]).values["y"].info.shape == (parse_dim(size),)
+
+
+@pytest.mark.parametrize("cut", ["at = Identity(back)", "s = Shape(x) at = Mod(back, s)", "at = Shape(w)"])
+def test_a_roll_keeps_the_size(cut):
+    inferred = Inferred(f"""(float[n] x, float[m] w) => (float[] y)
+        <int64[1] zero = {{0}}, int64[1] back = {{-2}}, int64[1] end = {{9999999999}}> {{
+        {cut}
+        head = Slice(x, zero, at)
+        tail = Slice(x, at, end)
+        y = Concat<axis=0>(tail, head)
+    }}""")
+    assert inferred.check(n=range(1, 5), m=[2]).shape() == "[n]"
+
+
+def test_a_slice_from_both_ends_is_one_maximum():
+    inferred = Inferred("""(float[n] x) => (float[] y) <int64[1] one = {1}, int64[1] last = {-1}> {
+        y = Slice(x, one, last)
+    }""")
+    assert inferred.check(n=range(1, 5)).shape() == "[max(n - 2, 0)]"
+
+
 def test_a_bound_that_is_learned_late_tidies_earlier_shapes():
     inferred = Inferred(
         """(float[1, 1, seq] x) => (float[] y, float[] z) <int64[1] one = {1}, int64[1] end = {9999999999},
@@ -123,3 +180,30 @@ def test_an_expression_that_grows_too_large_becomes_a_fresh_dim():
         s0 = Shape(x) other = Shape(w) {steps} y = ConstantOfShape(s12)
     }}""")
     assert inferred.shape() == "[constantofshape_0]"
+
+
+def test_a_sum_of_too_many_sizes_costs_only_that_axis():
+    names = [f"x{index}" for index in range(500)]
+    inputs = ", ".join(f"float[batch, n{name}] {name}" for name in names)
+    inferred = Inferred(f"({inputs}) => (float[] y) {{ y = Concat<axis=1>({', '.join(names)}) }}")
+    assert inferred.shape() == "[batch, concat_0]"
+
+
+def test_grouped_attention_adds_several_tokens_to_a_past_only_for_one_row():
+    inferred = Inferred(
+        """(float[b, seq, 32] qkv, float[b, 1, past, 8] cache) => (float[] y, float[] k, float[] v)
+            <int64[1] one = {1}> {
+            rows = Shape<end=1>(qkv)
+            new = Shape<start=1, end=2>(qkv)
+            old = Shape<start=2, end=3>(cache)
+            sum = Add(new, old)
+            total = Cast<to=6>(sum)
+            last = Sub(sum, one)
+            each = Expand(last, rows)
+            lengths = Cast<to=6>(each)
+            y, k, v = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1>(
+                qkv, , , cache, cache, lengths, total)
+        }""",
+        domains=["com.microsoft"],
+    )
+    assert inferred.check(b=[1, 2], seq=[1, 3], past=[1, 4]).shape("k") == "[b, 1, past + seq, 8]"

@@ -1,6 +1,7 @@
 """Unknown ops, custom rules, functions, annotations and bad nodes."""
 
 import random
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,6 +11,7 @@ from onnx_cases import node_cases
 from op_cases import extra_cases
 from support import floats, model
 
+import shapewright
 from shapewright import InvalidModel, ShapewrightError, graph, inference, ops
 from shapewright.dims import format_shape
 
@@ -152,3 +154,18 @@ def test_a_damaged_node_gives_a_result_or_one_of_our_errors():
         except ShapewrightError:
             refused += 1
     assert refused > 500
+
+
+def test_the_documented_custom_op_is_inferred_and_batched():
+    page = (Path(__file__).parents[2] / "docs" / "custom-ops.md").read_text(encoding="utf-8")
+    text = "(float[1, seq, 3] x) => (float[a, b, c] y) { y = com.acme.PairMerge(x, w) }"
+    proto = model(text, domains=["com.acme"], w=floats(6, 5))
+    try:
+        exec(page.split("```python")[1].split("```")[0], {})
+        freed = shapewright.reshape(proto, batch="batch", verify=False)
+    finally:
+        for table in ops.RULES, ops.LANES:
+            table.pop("com.acme.PairMerge", None)
+    assert [str(condition) for condition in freed.conditions] == ["seq % 2 == 0"]
+    assert format_shape(freed.shapes["y"]) == "[batch, seq//2, 5]"
+    assert [node.op_type for node in freed.to_proto().graph.node] == ["PairMerge"]

@@ -1,6 +1,5 @@
 """Seeded random graphs: the conditions hold just where onnxruntime runs, and every shape is then true."""
 
-import os
 import random
 
 import numpy as np
@@ -13,7 +12,7 @@ from shapewright import ShapeError, graph, inference
 from shapewright.dims import evaluate, symbols_of
 
 END = 2**63 - 1
-SEEDS = int(os.environ.get("SHAPEWRIGHT_SEEDS", "300"))
+SEEDS = 1000
 
 
 class Maker:

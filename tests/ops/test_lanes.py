@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx_cases import node_cases, with_constants
 from op_cases import extra_cases
-from support import run
+from support import floats, model, run
 
 from shapewright import graph, inference
 from shapewright.graph import Unknown
@@ -74,9 +74,9 @@ def faults(case):
     settings = {node.input[p.index] for p in PARAMS.get(name, {}).values() if p.index < len(node.input)}
     settings |= set(node.input[1:2] if name == "Resize" else ())
     proto = with_constants(case, lambda name, _: name in settings)
-    model = graph.load(proto)
-    op = inference.infer(model).call(model.graph.nodes[0])
-    feeds = {value.name: case.feeds[value.name] for value in model.graph.feeds}
+    loaded = graph.load(proto)
+    op = inference.infer(loaded).call(loaded.graph.nodes[0])
+    feeds = {value.name: case.feeds[value.name] for value in loaded.graph.feeds}
     for value in proto.graph.input:
         value.type.tensor_type.ClearField("shape")
     try:
@@ -142,3 +142,26 @@ def test_every_lane_holds_in_onnxruntime(cases, least):
     results = [fault for case in filter(None, map(runnable, cases())) for fault in faults(case)]
     assert not any(results), "\n".join(filter(None, results))
     assert len(results) >= least
+
+
+@pytest.mark.parametrize("stack", [0, 1])
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_lanes_lead_through_a_sequence(axis, stack):
+    proto = model(f"""(float[2, 3, 4] x) => (float[] y) {{
+        parts = SplitToSequence<axis={axis}, keepdims={1 - stack}>(x)
+        fewer = SequenceErase(parts)
+        y = ConcatFromSequence<axis=1, new_axis={stack}>(fewer)
+    }}""")
+    loaded = graph.load(proto)
+    inferred = inference.infer(loaded)
+    places = {place: place for place in range(3)}
+    for op in map(inferred.call, loaded.graph.nodes):
+        onward = {lane.inputs[0]: lane.outputs[0] for lane in LANES[op.name](op, *op.inputs)}
+        places = {start: onward[place] for start, place in places.items() if place in onward}
+    for value in proto.graph.input[0], proto.graph.output[0]:
+        value.type.tensor_type.ClearField("shape")
+    a, b = floats(2, 3, 4), floats(2, 3, 4, seed=1)
+    assert places
+    for start, end in places.items():
+        expected = joined(run(proto, x=a)[0], run(proto, x=b)[0], end)
+        assert_same(run(proto, x=joined(a, b, start))[0], expected)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from ..dims import Condition, Dim, Expr, Relation, at_most, equal, unequal
+from ..errors import TooComplex
 from ..graph import Graph, Info, Node, Value
 from ..ops import Malformed
 from ..ops.merging import merged
@@ -132,7 +134,8 @@ def _either(
         if scopes[0].facts.le(sign * b, sign * a) and scopes[1].facts.le(sign * a, sign * b):
             return pick(a, b)
     if flag is not None:
-        return b + flag * (a - b)
+        with suppress(TooComplex):
+            return b + flag * (a - b)
     if (a, b) not in made:
         made[a, b] = outer.facts.fresh("if", outer.facts.max(a, b))
     return made[a, b]

@@ -6,7 +6,20 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from ..dims import Condition, Domain, Facts, Relation, at_most, equal, product, simplified, substitute, symbol
+from ..dims import (
+    Condition,
+    Domain,
+    Expr,
+    Facts,
+    Relation,
+    at_most,
+    equal,
+    multiple,
+    product,
+    simplified,
+    substitute,
+    symbol,
+)
 from ..errors import ShapeError, TooComplex
 
 _ROUND_SIZE = 2**9 * 3**2 * 5 * 7
@@ -39,9 +52,10 @@ def _reduced(conditions: list[Condition]) -> list[Condition]:
     facts, kept = Facts(), []
     for name in sorted({name for condition in conditions for name in condition.symbols}):
         facts.narrow(symbol(name), low=1)
-    for relation in list(_ranges(conditions, facts)):
+    own = [c.options[0] for c in conditions if len(c.symbols) == len(c.options) == 1]
+    for relation in own + list(_ranges(conditions, facts)):
         facts.assume(relation)
-    for condition in conditions:
+    for condition in _without_quotients(facts, conditions):
         options = condition.options
         if len(condition.symbols) > 1:
             verdicts = {option: facts.decide(option) for option in options}
@@ -53,6 +67,22 @@ def _reduced(conditions: list[Condition]) -> list[Condition]:
         if len(options) == 1:
             facts.assume(options[0])
     return kept
+
+
+def _without_quotients(facts: Facts, conditions: list[Condition]) -> list[Condition]:
+    """`x % d == 0` and `q == x//d` are `q*d == x`, as when a Reshape with -1 is undone."""
+    result = {condition.options: condition for condition in conditions}
+    for options, node in conditions:
+        left, sign, right = options[0]
+        for quotient, other in ((left, right), (right, left)) if len(options) == 1 and sign == "==" else ():
+            atom = quotient.atom if isinstance(quotient, Expr) else None
+            if atom and atom.kind == "floor" and len(atom.symbols) > 1 and facts.le(1, atom.args[1]):
+                top, bottom = atom.args
+                if options in result and (divides := (multiple(top, bottom),)) in result:
+                    del result[options], result[divides]
+                    whole = (equal(other * bottom, top),)
+                    result[whole] = Condition(whole, node)
+    return list(result.values())
 
 
 def separated(facts: Facts, condition: Condition) -> list[Condition]:

@@ -36,6 +36,7 @@ class Inference:
         self.first_loss: int | None = None
         """How many conditions were known when a node first gave less than exact shapes."""
         self._results: dict[object, Sequence[Info]] = {}
+        self._listed: set[Node] = set()
         self._inexact: set[object] = set()
         self._constants: dict[Tensor, Info] = {}
         self._kept: list[object] = []
@@ -44,7 +45,7 @@ class Inference:
         """The inference for a subgraph, whose conditions must not leak out."""
         inner = self.scopes[graph] = Inference(self.model, self.facts.branch())
         inner.unknown_ops, inner.scopes, inner._constants = self.unknown_ops, self.scopes, self._constants
-        inner.varying = self.varying
+        inner.varying, inner._listed = self.varying, self._listed
         return inner
 
     def conditions(self) -> list[Condition]:
@@ -106,16 +107,21 @@ class Inference:
     def _apply(self, node: Node, inputs: list[Info | None]) -> Sequence[Info]:
         self.facts.asker = node
         try:
-            try:
-                results = self._by_rule(node, inputs)
-            except TooComplex:
-                results = self._by_rule(node, self._blurred(inputs))
+            results = self._within_limits(node, inputs)
         except NodeError:
             raise
         except ShapeError as error:
             raise NodeError(node, error) from None
         spare = len(node.outputs) - len(results)
         return [*results, *[UNKNOWN] * spare] if spare > 0 else results[: len(node.outputs)]
+
+    def _within_limits(self, node: Node, inputs: list[Info | None]) -> Sequence[Info]:
+        """An expression that grows too large costs precision, not the model."""
+        with suppress(TooComplex):
+            return self._by_rule(node, inputs)
+        with suppress(TooComplex):
+            return self._by_rule(node, self._blurred(inputs))
+        return by_annotations(self.call(node, inputs))
 
     def _blurred(self, inputs: list[Info | None]) -> list[Info | None]:
         """The inputs with a fresh dim for each compound one, and without their values."""
@@ -153,10 +159,9 @@ class Inference:
                 raise  # a user wants to see the fault in their own rule
             raise malformed(op, slip) from slip
         results = by_onnx(op, self.model)
-        if results is None and rule is None:
-            places = self.unknown_ops.setdefault(node.op, [])
-            if not self.scopes or node not in places:  # a loop's body is inferred more than once
-                places.append(node)
+        if results is None and rule is None and node not in self._listed:
+            self._listed.add(node)  # a loop's body is inferred more than once
+            self.unknown_ops.setdefault(node.op, []).append(node)
         return by_annotations(op) if results is None else results
 
     def _by_function(self, node: Node, inputs: list[Info | None]) -> Sequence[Info]:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import count, islice
 
 from ..dims import Condition, Dim, Relation, at_most, equal, symbols_of
+from ..errors import TooComplex
 from ..graph import Graph, Info, Node, dtypes
 from ..ops import Malformed, Op
 from ..ops.call import MAX_DATA, normal_axis
@@ -115,11 +117,12 @@ class _Body:
         def last(before: Dim, after: Dim) -> Dim:
             if before not in self.starts:
                 return before
-            start, step = self.starts[before], after - before
-            if self.is_steady(*symbols_of(start, step)):
-                return start + trips * step
-            if self.is_steady(*symbols_of(start, after)):
-                return start + facts.min(trips, 1) * (after - start)
+            with suppress(TooComplex):
+                start, step = self.starts[before], after - before
+                if self.is_steady(*symbols_of(start, step)):
+                    return start + trips * step
+                if self.is_steady(*symbols_of(start, after)):
+                    return start + facts.min(trips, 1) * (after - start)
             return facts.fresh("loop")
 
         return [merged(a, b, last) for a, b in zip(self.carried, self.results[self.first_output :])]

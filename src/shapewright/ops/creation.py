@@ -9,6 +9,7 @@ from ..graph import Info, dtypes
 from . import scalars
 from .call import MAX_DATA, Op, elements, small_count
 from .registry import Param, shape_rule
+from .scaled import over_one_denominator, whole
 
 
 @shape_rule("Shape")
@@ -43,7 +44,8 @@ def constant_of_shape(op: Op, sizes: Info) -> Info:
 def range_(op: Op, *inputs: Info) -> Info:
     dtype = inputs[0].dtype
     given = [elements(x)[0] if x.shape is not None else None for x in inputs]
-    start, limit, step = map(scalars.whole, given)
+    exact = None if dtype in dtypes.INTEGERS else over_one_denominator(given)
+    start, limit, step = map(whole, given if exact is None else exact[0])
     floats = [value for value in given if isinstance(value, float) and math.isfinite(value)]
     if len(floats) == 3 and floats[2]:
         return Info(dtype, (max(math.ceil((floats[1] - floats[0]) / floats[2]), 0),))

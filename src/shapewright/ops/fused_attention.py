@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..dims import Dim, Shape, product
+from ..dims import Dim, Shape, at_most, equal, product
 from ..graph import Info, dtypes
 from .attention import Heads, attention_cost, heads_of, scores_of, with_past
 from .call import Op
@@ -135,6 +135,9 @@ def grouped(op: Op, q: Info, *_: Info | None) -> list[Info]:
     (total,) = op.requested("total_sequence_length")
     lengths = op.input(5 if op.name == _GROUPED else 8)
     op.equal(batch, product(lengths.dims), "one length for each row")
+    if op.name == _GROUPED:
+        ways = equal(batch, 1), at_most(length, 1), equal(length, total)
+        op.facts.require(*ways, what="a batch of 1 to add several tokens to a past")
     if op.attr("do_rotary") and op.name == _GROUPED:
         op.at_most(total, op.shape_of(op.input(7), 2)[0], "positions inside the rotary cache")
     caches = []

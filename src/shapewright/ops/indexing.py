@@ -12,7 +12,8 @@ from ..graph import Info, Scalar, dtypes
 from .call import Op, elements, normal_axis, small_count
 from .lanes import NEW, Lane, along, other_axes, setting
 from .registry import Param, lane_rule, microsoft, shape_rule
-from .scalars import as_array, from_array, whole
+from .scalars import as_array, from_array
+from .scaled import whole
 from .slicing import require_indices
 
 

@@ -7,13 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Dim, at_most, equal
-from ..errors import ShapeError
+from ..dims import Dim, Expr, at_most, equal
+from ..errors import ShapeError, TooComplex
 from ..graph import Info, dtypes
 from .call import Op, elements, small_count
 from .lanes import Lane, other_axes, setting
 from .registry import Param, lane_rule, shape_rule
 from .scalars import as_array, from_array
+
+
+def _rejoined(op: Op, total: Dim) -> Dim:
+    """min(a, b) + max(a - b, 0) == a: the two sides of a cut make the whole."""
+    for atoms, weight in total.terms if isinstance(total, Expr) and len(total.terms) > 1 else ():
+        if len(atoms) == 1 and atoms[0].kind == "min" and len(atoms[0].args) == 2:
+            for a, b in atoms[0].args, atoms[0].args[::-1]:
+                other = total + weight * (a - op.facts.max(a - b, 0) - atoms[0].expr)
+                if getattr(other, "weight", 0) < getattr(total, "weight", 0):
+                    return _rejoined(op, other)
+    return total
 
 
 @shape_rule("Concat")
@@ -30,7 +41,10 @@ def concat(op: Op, *inputs: Info) -> Info:
         for index, dim in enumerate(op.shape_of(x, len(dims))):
             if index != axis:
                 dims[index] = op.equal(dims[index], dim, f"equal sizes on axis {index}")
-    total: Dim = sum(x.dims[axis] for x in ranked if x.rank == len(dims))
+    try:
+        total = _rejoined(op, sum(x.dims[axis] for x in ranked if x.rank == len(dims)))
+    except TooComplex:
+        total = op.fresh()
     dims[axis] = total if len(ranked) == len(inputs) else total + op.fresh()
     shape = tuple(dims)
     if small_count(shape) is None or all(x.data is None for x in inputs):

@@ -14,7 +14,8 @@ from .call import Op, elements, normal_axis, small_count
 from .extents import extent_of
 from .lanes import NEW, Lane, other_axes, setting
 from .registry import Param, lane_rule, shape_rule
-from .scalars import as_array, from_array, whole
+from .scalars import as_array, from_array
+from .scaled import whole
 
 REGROUPING = frozenset(["Reshape", "Flatten", "Squeeze", "Unsqueeze"])
 

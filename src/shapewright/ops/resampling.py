@@ -15,7 +15,7 @@ from ..graph import Info, Scalar, Scaled
 from .call import Op, elements
 from .lanes import NEW, Lane, along, leading, other_axes, setting
 from .registry import Param, lane_rule, microsoft, shape_rule
-from .scalars import exact_factor
+from .scaled import exact_factor
 
 RESIZES = ["Resize", "Upsample"]
 
@@ -84,7 +84,8 @@ def resize(op: Op, x: Info, *_: Info | None) -> Info:
         new = _keeping_aspect(op, dims, sizes)
     for axis, size in new.items() if sizes else ():
         if size != dims[axis]:
-            op.facts.require(at_most(1, dims[axis]), equal(size, 0), what="an axis that is not empty")
+            for a, b in (dims[axis], size), (size, dims[axis]):
+                op.facts.require(at_most(1, a), equal(b, 0), what="an axis that is not empty")
     return x.with_shape(*[new.get(axis, dim) for axis, dim in enumerate(dims)])
 
 

@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Dim, Expr, Facts, Shape
+from ..dims import Dim, Expr, Facts, Shape, at_most
 from ..graph import Array, Info, Scalar, Scaled, Tensor, dtypes
 from .call import MAX_DATA
+from .scaled import ON_SCALED, as_float, over_one_denominator, whole
 
 DIM = (int, Expr)
 
 _MAX_FLOATS = 10
 _MAX_INDICES = 1 << 18
-_CHECKED_SIZES = 1 << 14
 _WIDE_FLOATS = (dtypes.FLOAT, dtypes.DOUBLE)
 _WIDE_INTEGERS = (dtypes.INT64, dtypes.INT32, dtypes.UINT64, dtypes.UINT32)
 
@@ -85,72 +85,6 @@ def truncated(facts: Facts, top: Dim, bottom: Dim) -> Dim | None:
     return facts.max(top, 0) // bottom - facts.max(-top, 0) // bottom
 
 
-@lru_cache(maxsize=1024)
-def exact_factor(number: float, divide: bool = False, upwards: bool = True) -> Fraction | None:
-    """The fraction f for which float32 `n * number` (or `n / number`) rounds as `n * f` does."""
-    if not math.isfinite(number) or not number:
-        return None
-    nice = Fraction(number).limit_denominator(4096)
-    if not nice or abs(nice) > 1 << 30:
-        return None
-    nice = 1 / nice if divide else nice
-    sizes = np.arange(_CHECKED_SIZES)
-    real = (operator.truediv if divide else operator.mul)(sizes.astype(np.float32), np.float32(number))
-    top = sizes * nice.numerator
-    agrees = np.floor(real) == top // nice.denominator
-    if upwards:
-        agrees &= np.ceil(real) == -(-top // nice.denominator)
-    return nice if (_is_binary(nice) and nice in (number, 1 / number)) or agrees.all() else None
-
-
-def _is_binary(factor: Fraction) -> bool:
-    return not factor.denominator & (factor.denominator - 1)
-
-
-def floor_of(value: Scaled) -> Dim:
-    return value.dim * value.factor.numerator // value.factor.denominator
-
-
-def whole(value: Scalar) -> Dim | None:
-    if isinstance(value, Scaled):
-        return floor_of(value) if value.factor.denominator == 1 else None
-    if isinstance(value, float):
-        return int(value) if value.is_integer() else None
-    return value
-
-
-def _scaled(value: float | Scaled) -> Scaled | None:
-    if isinstance(value, Scaled):
-        return value
-    return Scaled(int(value * 1024), Fraction(1, 1024)) if (value * 1024) % 1 == 0 else None
-
-
-def _times(a: Any, b: Any, divide: bool = False) -> Scalar:
-    if isinstance(b, Scaled):
-        if divide:
-            return None
-        a, b = b, a
-    if isinstance(b, Scaled):
-        both = _is_binary(a.factor) and _is_binary(b.factor)
-        return Scaled(a.dim * b.dim, a.factor * b.factor) if both else None
-    factor = exact_factor(b, divide)
-    return Scaled(a.dim, a.factor * factor) if factor and _is_binary(a.factor) else None
-
-
-def _plus(a: Any, b: Any, sign: int) -> Scalar:
-    a, b = _scaled(a), _scaled(b)
-    if a is None or b is None:
-        return None
-    integral = any(isinstance(x.dim, int) and (x.dim * x.factor).denominator == 1 for x in (a, b))
-    if not integral and not (_is_binary(a.factor) and _is_binary(b.factor)):
-        return None
-    parts = [x.factor * x.dim if isinstance(x.dim, int) else x.factor for x in (a, b)]
-    dims = [1 if isinstance(x.dim, int) else x.dim for x in (a, b)]
-    common = math.lcm(*[part.denominator for part in parts])
-    total = dims[0] * int(parts[0] * common) + sign * dims[1] * int(parts[1] * common)
-    return total / common if isinstance(total, int) else Scaled(total, Fraction(1, common))
-
-
 def _same(facts: Facts, a: Dim, b: Dim) -> Dim:
     verdict = facts.eq(a, b)
     return 1 - is_below(facts, a, b) - is_below(facts, b, a) if verdict is None else int(verdict)
@@ -208,6 +142,7 @@ _ON_FLOATS: dict[str, Callable[..., Scalar]] = {
     "Min": min,
     "Max": max,
     "Relu": lambda a: max(a, 0.0),
+    "Pow": lambda a, b: math.sqrt(a) if b == 0.5 and a >= 0 else a * a if b == 2 else None,
     "Sqrt": lambda a: math.sqrt(a) if a >= 0 else None,
     "Floor": lambda a: float(math.floor(a)),
     "Ceil": lambda a: float(math.ceil(a)),
@@ -215,31 +150,41 @@ _ON_FLOATS: dict[str, Callable[..., Scalar]] = {
     "Less": lambda a, b: int(a < b),
     "Greater": lambda a, b: int(a > b),
 }
-_ON_SCALED: dict[str, Callable[..., Scalar]] = {
-    "Add": lambda a, b: _plus(a, b, 1),
-    "Sub": lambda a, b: _plus(a, b, -1),
-    "Mul": _times,
-    "Div": lambda a, b: _times(a, b, divide=True),
-    "Neg": lambda a: Scaled(-a.dim, a.factor),
-    "Floor": lambda a: as_float(floor_of(a)),
-    "Ceil": lambda a: as_float(-floor_of(Scaled(-a.dim, a.factor))),
-}
+_ORDERING = ("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual")
+_SELECTING = ("Min", "Max", "Abs", "Relu", "fmod")
+"""Scaling all their inputs scales their result."""
 COMPUTED = frozenset([*ON_DIMS, *_ON_FLOATS])
-
-
-def as_float(dim: Dim) -> float | Scaled:
-    return float(dim) if isinstance(dim, int) else Scaled(dim, Fraction(1))
 
 
 def compute(facts: Facts, name: str, *args: Scalar) -> Scalar:
     """The elementwise op `name` on one element of each input."""
     kinds = set(map(type, args))
     if kinds <= {int, Expr}:
+        if (
+            name in ("Div", "Mod", "fmod")
+            and isinstance(divisor := args[1], Expr)
+            and facts.lower(divisor) == 0
+        ):
+            facts.require(at_most(1, divisor), what="a divisor that is not 0")
         return ON_DIMS[name](facts, *args) if name in ON_DIMS else None
     if kinds == {float}:
         finite = all(math.isfinite(arg) for arg in args)  # type: ignore[arg-type]
         return _ON_FLOATS[name](*args) if name in _ON_FLOATS and finite else None
-    return _ON_SCALED[name](*args) if kinds <= {float, Scaled} and name in _ON_SCALED else None
+    if name == "Pow" and None not in args:  # its two types may differ
+        base, power = (as_float(arg) if isinstance(arg, int | Expr) else arg for arg in args)
+        result = ON_SCALED[name](base, power)
+        return whole(result) if isinstance(args[0], int | Expr) else result
+    if not kinds <= {float, Scaled}:
+        return None
+    if name in ON_SCALED:
+        return ON_SCALED[name](*args)
+    exact = over_one_denominator(args) if name in (*_ORDERING, *_SELECTING) else None
+    if exact is None:
+        return None
+    result = ON_DIMS[name](facts, *exact[0])
+    if name in _ORDERING or not isinstance(result, int | Expr):
+        return result
+    return result / exact[1] if isinstance(result, int) else Scaled(result, Fraction(1, exact[1]))
 
 
 def choose(condition: Scalar, a: Scalar, b: Scalar) -> Scalar:

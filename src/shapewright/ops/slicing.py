@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dims import Dim, Facts, Shape, at_most, equal, product
+from ..dims import Dim, Expr, Facts, Shape, at_most, equal, product
 from ..errors import ShapeError
 from ..graph import Info, Unknown
 from .call import Op, small_count
@@ -29,22 +29,32 @@ class Cut(NamedTuple):
     step: int
 
 
-def _position(facts: Facts, index: Dim, size: Dim, low: int, high: Dim) -> Dim:
+def _position(facts: Facts, index: Dim, size: Dim, before: int, after: Dim) -> Dim:
+    """Where `index` points, maybe outside the axis. An endless one gives `before` or `after`."""
     if isinstance(index, int) and abs(index) >= ENDLESS and not isinstance(size, int):
-        return high if index > 0 else facts.min(low, high)
-    return facts.min(facts.max(index + size * is_below(facts, index, 0), low), high)
+        return after if index > 0 else before
+    if isinstance(index, Expr) and facts.le(size - 1, index):  # negative only on an empty axis
+        return index
+    return index + size * is_below(facts, index, 0)
 
 
 def cut(facts: Facts, size: Dim, start: Dim, end: Dim, step: int) -> Cut:
     if step == 0:
         raise ShapeError("has a step of 0")
+    size = facts.simplify(size)
     if step > 0:
-        first, stop = _position(facts, start, size, 0, size), _position(facts, end, size, 0, size)
-        return Cut(first, facts.max((stop - first + step - 1) // step, 0), step)
-    first, stop = _position(facts, start, size, 0, size - 1), _position(facts, end, size, -1, size - 1)
-    if end in (TO_THE_END, (1 << 31) - 1):  # onnxruntime reads these as "to the far end" in both directions
-        stop = -1
-    return Cut(first, facts.max((first - stop - step - 1) // -step, 0), step)
+        computed = isinstance(start, Expr) or isinstance(end, Expr)
+        start, end = _position(facts, start, size, 0, size), _position(facts, end, size, 0, size)
+        first, stop = facts.min(facts.max(start, 0), size), facts.min(facts.max(end, 0), size)
+        # As differences of their ends, the parts of a roll or a chunk add up to the whole again.
+        telescopes = computed and facts.le(first, stop)
+        spans: Shape = (stop - first,) if telescopes else (end - start, end, size - start, size)
+    else:
+        # onnxruntime reads these as "to the far end" in both directions.
+        end = -1 if end in (TO_THE_END, (1 << 31) - 1) else _position(facts, end, size, -1, size - 1)
+        start = facts.max(_position(facts, start, size, 0, size - 1), 0)
+        first, spans = facts.min(start, size - 1), (start - end, start + 1, size - 1 - end, size)
+    return Cut(first, facts.max((facts.min(*spans) + abs(step) - 1) // abs(step), 0), step)
 
 
 def cuts(op: Op, x: Info) -> dict[int, Cut | None]:
