@@ -148,13 +148,21 @@ def _by_itself(freed: Freed, request: Request, evidence: Evidence, policy: Polic
         found += check_rows(original, result, freed.rows, sample=sample, progress=progress)
     elif evidence.verify:
         found += check_equal(original, result, sample=sample, progress=progress)
-    checked = set()
+    checked: dict[str, bool] = {}
     for name, baked in freed.lengths.items():
         for check in check_padding, check_prefix:
-            if own := check(original, result, name, baked, sample=sample, progress=progress):
+            try:
+                own = check(original, result, name, baked, sample=sample, progress=progress)
+            except Mismatch:
+                if any(decision.grade == "guess" and name in decision.dims for decision in freed.decisions):
+                    raise
+                # As with a mean over all positions, masked or not.
+                own = None
+                found += Verification(notes=(f"a shorter {name} gives other values than a padded one",))
+            if own:
                 found += own
-                checked.add(name)
-    _confirm(freed, lambda decision: decision.kind == "table" and decision.dims <= checked)
+                checked[name] = checked.get(name, False) or own.complete
+    _confirm(freed, lambda d: d.kind == "table" and all(map(checked.get, d.dims)))
     if evidence.verify and freed.lengths:
         found += check_runs(result, baked=request.hints, sample=sample, progress=progress)
         unchecked = [name for name in freed.lengths if name not in checked and name not in policy.witness]

@@ -32,7 +32,7 @@ def verify(
     rows = rows_between(first.inference, second.inference)
     batches = {batch.name for batch in rows}
     if rows and not sizes.keys() - batches:
-        verification = check_rows(first, second, rows, sample=samples, progress=progress)
+        verification = check_rows(first, second, rows, pinned=sizes, sample=samples, progress=progress)
     else:
         verification = check_equal(first, second, dims=sizes, sample=samples, progress=progress)
     if samples:

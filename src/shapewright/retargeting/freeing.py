@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 
 from ..dims import Condition, Relation, at_most, symbol
 from ..errors import Refusal
-from ..graph import Model
+from ..graph import Model, Node
 from ..inference import Inference, NodeError, Shapes, declare, infer, substituted
 from ..rewrites import NeedsOpset, place_guards, record_conditions, repair_legacy, upgraded
-from .batch import Stuck, free_batch
+from .batch import Stuck, allowed_sizes, free_batch
 from .decisions import Decision, Policy
 from .lengths import free_lengths
 from .preparing import expose
@@ -27,7 +27,15 @@ class Freed:
     """The baked size of each length."""
     decisions: list[Decision] = field(default_factory=list)
     changes: Counter[str] = field(default_factory=Counter)
+    edited: set[str] = field(default_factory=set)
+    """The nodes that held a baked size, by the name of their first output."""
     notes: list[str] = field(default_factory=list)
+
+    def note_edits(self, nodes: list[Node]) -> None:
+        for node in nodes:
+            if node.output.name not in self.edited:
+                self.edited.add(node.output.name)
+                self.changes[node.op_type] += 1
 
 
 def free(fresh: Callable[[], Model], request: Request, policy: Policy, kept: list[Condition]) -> Freed:
@@ -63,7 +71,8 @@ def _attempt(model: Model, request: Request, policy: Policy, kept: list[Conditio
     guards = list(kept)
     if lengths:
         found = free_lengths(freed.inference, substituted(request.freed, batches), lengths, policy)
-        freed.inference, freed.decisions, freed.changes = found.inference, found.decisions, found.changes
+        freed.inference, freed.decisions = found.inference, found.decisions
+        freed.note_edits(found.edited)
         guards += found.guards
     given = [
         guard.options[0] for guard in guards if len(guard.options) == 1 and not guard.symbols & batches.keys()
@@ -76,14 +85,36 @@ def _attempt(model: Model, request: Request, policy: Policy, kept: list[Conditio
         batch = free_batch(inference, name, batches.pop(name), request.axes(name), ragged)
         given.append(at_most(1, symbol(name)))
         freed.rows.append(batch.rows)
-        freed.changes += batch.changes
+        freed.note_edits(batch.edited)
         freed.notes += [f"{node} cannot take a batch, so a Loop runs it row by row" for node in batch.looped]
     freed.inference = _infer_result(model, request.freed, [])
     place_guards(freed.inference, guards)
+    _require_free(freed, request)
     declare(model, freed.inference.facts.opaque)
     if lengths or kept:
         record_conditions(model, freed.inference.conditions())
     return freed
+
+
+def _require_free(freed: Freed, request: Request) -> None:
+    for name, size in request.hints.items():
+        allowed = allowed_sizes(freed.inference, name)
+        if allowed.low == allowed.high and not allowed.extras and allowed.low == size:
+            asked = next(c for c in freed.inference.conditions() if c.symbols == {name})
+            others = [key for key, shape in request.freed.items() if size in (shape or ()) and size > 1]
+            why = [
+                f"{d.node} {d.unclear or d.what}"
+                for d in freed.decisions
+                if d.grade == "bounded" and name in d.dims
+            ]
+            raise Refusal(
+                f"cannot free `{name}`: {asked.node} holds it at {size}",
+                node=asked.node,
+                details=why[:3],
+                hint=f'if the {size} in "{others[0]}" is the same dim, give that input its new shape too'
+                if others
+                else "its weights, or its graph, fit only that size; export the model again at the size you need",
+            )
 
 
 def _infer_result(model: Model, shapes: Shapes, given: list[Relation]) -> Inference:

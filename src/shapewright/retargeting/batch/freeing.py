@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from ...dims import symbol
+from ...graph import Node
 from ...inference import Inference
 from ..probing import Probe
 from ..rows import Place, Rows
@@ -16,7 +16,7 @@ from .rewrite import Rewrite
 
 class FreedBatch(NamedTuple):
     rows: Rows
-    changes: Counter[str]
+    edited: list[Node]
     looped: list[str]
     """The nodes that run once for each row."""
 
@@ -39,4 +39,4 @@ def free_batch(
     totals = [port.name for port, value in zip(graph.ports, graph.outputs) if value in rewrite.totals]
     model.tidy()
     rows = Rows(name, baked, dict(axes), outputs, frozenset(rewrite.numbered), frozenset(totals))
-    return FreedBatch(rows, rewrite.changes, [str(members[0]) for members in plan.regions.values()])
+    return FreedBatch(rows, rewrite.edited, [str(members[0]) for members in plan.regions.values()])

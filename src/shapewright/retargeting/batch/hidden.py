@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from ...dims import Domain, Shape, product, symbol, symbols_of
 from ...errors import Refusal
-from ...graph import Model, Node
+from ...graph import Model, Node, Scalar
 from ...inference import Inference, NodeError, infer, substituted
 from ...rewrites import NeedsOpset
 from .freeing import free_batch
@@ -19,16 +19,24 @@ _TARGETS = {"Reshape": 1, "Resize": 3}
 _PROBES = (7, 6, 4, 12, 8, 16)
 
 
-def _constant_target(node: Node) -> list[int]:
+def _constant_target(node: Node) -> list[Scalar]:
     sizes = node.optional_input(_TARGETS[node.op]) if node.op in _TARGETS else None
-    return [] if sizes is None or sizes.const is None else list(sizes.const.array().ravel().tolist())
+    if sizes is None:
+        return []
+    return list(sizes.info.data or () if sizes.const is None else sizes.const.array().ravel().tolist())
+
+
+def _lead(node: Node) -> int:
+    """The number with which a target begins, else 0."""
+    first = (_constant_target(node) or [0])[0]
+    return max(first, 0) if isinstance(first, int) else 0
 
 
 def may_hide_batch(model: Model) -> bool:
     """A quick look for what would bake a batch and yet run at any size."""
     for node in model.graph.walk():
         target = _constant_target(node)
-        if len(target) > 1 and target[0] > 0 and (node.op == "Resize" or -1 in target):
+        if len(target) > 1 and _lead(node) and (node.op == "Resize" or -1 in target):
             return True
     return False
 
@@ -84,9 +92,9 @@ def hidden_batch(
         return 1
     probe = next((rows for rows in _PROBES if rows in allowed), allowed.low)
     node = trouble(probe)
-    if node is None or not (node.op in HOLD_SIZES if sure else _constant_target(node)):
+    if node is None or not (_lead(node) or (sure and node.op in HOLD_SIZES - _TARGETS.keys())):
         return None
-    lead, source = (_constant_target(node) or [1])[0], node.input(0).info.shape or ()
+    lead, source = _lead(node), node.input(0).info.shape or ()
     if lead > 1 and lead in allowed and source[:1] == (probe,) and trouble(lead) is None:
         if 1 in allowed and any(product(source[1:end]) == lead for end in range(len(source) + 1)):
             raise Refusal(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import ChainMap, Counter
+from collections import ChainMap
 from collections.abc import MutableMapping
 
 import numpy as np
@@ -32,7 +32,7 @@ class Rewrite:
 
     def __init__(self, inference: Inference, plan: Plan, batch: Dim, probe: Probe) -> None:
         self.plan, self.batch, self.baked, self.probe = plan, batch, plan.baked, probe
-        self.changes: Counter[str] = Counter()
+        self.edited: list[Node] = []
         self.numbered: set[str] = set()
         self.totals: set[Value] = set()
         """Sizes of ragged axes, which now count all rows."""
@@ -120,6 +120,7 @@ class Rewrite:
                 moved, step = self._bring(node, value, place, size, broadcasts)
                 if moved is not value:
                     node.set_input(index, moved)
+                    self.edited += [node] * (value not in self._infos)
             steps.append(step)
         steps += [None] * (len(originals) - len(steps))
         if mode.kind == "address":
@@ -156,7 +157,7 @@ class Rewrite:
         else:
             return
         if before != self._settings(node):
-            self.changes[node.op_type] += 1
+            self.edited.append(node)
 
     @staticmethod
     def _shape_of(op: Op) -> Shape:
@@ -225,7 +226,6 @@ class Rewrite:
                 return mover.stretch(x, shape, place)
             x = self.build.expand(x, shape)
         if source is None:
-            self.changes["repeated operand"] += 1
             return mover.repeat(x, shape, place)
         return x
 
@@ -269,7 +269,7 @@ class Rewrite:
             indices = build.op("Mod", indices, operand([dims[axis] for axis in columns]))
         starts = build.cast(self._row_numbers(shape, place), dtype)
         node.set_input(1, build.op("Add", indices, build.op("Mul", starts, operand(stride))))
-        self.changes["row index"] += 1
+        self.edited.append(node)
 
     def _row_numbers(self, shape: Shape, place: Place) -> Value:
         return self.mover.row_numbers(
@@ -324,7 +324,7 @@ class Rewrite:
     def _nested(self, node: Node) -> None:
         if node in self.plan.row_loops:
             node.set_input(0, self.build.scalar(self.batch))
-            self.changes["Loop"] += 1
+            self.edited.append(node)
             return
         if node not in self.plan.entered:
             return

@@ -1,0 +1,103 @@
+"""Finds what each baked size stands for, and edits the graph to compute it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ...dims import Condition, Expr, Shape, at_most, equal, symbol
+from ...errors import Refusal
+from ...graph import Graph, Info, Node, Unknown
+from ...inference import Inference, start, taken_branch
+from ...rewrites import Builder, branch_nodes
+from ..decisions import Decision, Policy
+from . import indices, makers, nested, positions, regrouping, windows  # noqa: F401 (they fill HANDLERS)
+from .constants import open_axes, plan_rebuilds
+from .roles import reached_from
+from .scales import review_scales
+from .survey import Survey
+
+
+class FreedLengths(NamedTuple):
+    inference: Inference
+    decisions: list[Decision]
+    guards: list[Condition]
+    edited: list[Node]
+
+
+def free_lengths(
+    baked: Inference, shapes: Mapping[str, Shape | None], lengths: Mapping[str, int], policy: Policy
+) -> FreedLengths:
+    """Edits the model, inferred at its `baked` sizes, to take `shapes`. `lengths` are their baked values."""
+    model = baked.model
+    survey = Survey(baked, shapes, lengths, policy)
+    ledger = survey.ledger
+    for name, size in lengths.items():
+        if size < 2:
+            unclear = f"is {size} in the file, where masks and reshapes leave no trace of it"
+            ledger.guess(
+                "trace", f"`{name}`", unclear, ["follows the length as far as it can be seen"], symbol(name)
+            )
+    survey.walk(model.graph)
+    open_axes(survey)
+    survey.settle()
+    plan_rebuilds(survey)
+    review_scales(survey)
+    branches = {
+        node: branch for node in model.graph.walk() if node.op == "If" and (branch := taken_branch(node))
+    }
+    # A length that is added to another, as a cache is, may well be 0.
+    added = {
+        n
+        for s in shapes.values()
+        for d in s or ()
+        if isinstance(d, Expr) and len(d.terms) > 1
+        for n in d.symbols
+    }
+    inference = start(model, shapes, [at_most(1, symbol(name)) for name in lengths if name not in added])
+    _Editor(survey, branches).graph(Builder(inference, model.graph))
+    model.tidy()
+    inference.settle(model.graph)
+    return FreedLengths(inference, ledger.decisions, list(ledger.guards.values()), list(survey.edits))
+
+
+class _Editor:
+    def __init__(self, survey: Survey, branches: Mapping[Node, Graph]) -> None:
+        self._survey, self._branches = survey, branches
+        self._reached = reached_from(survey.baked.model.graph, survey.inputs) if branches else set()
+
+    def graph(self, build: Builder) -> None:
+        edits, pending = self._survey.edits, build.graph.take_nodes()[::-1]
+        while pending:
+            node = pending.pop()
+            if node in self._branches:
+                self._keep_branch(node)
+                pending += branch_nodes(build, node, self._branches[node])[::-1]
+                continue
+            try:
+                for edit in edits.get(node, ()):
+                    edit(build)
+            except Unknown:
+                raise Refusal(f"cannot work out the new sizes of {node}", node=str(node)) from None
+            for inner in node.graphs.values():
+                self._body(build, inner)
+            build.keep(node)
+
+    def _keep_branch(self, node: Node) -> None:
+        """The other branch never ran at the baked size, so nothing is known of the numbers in it."""
+        (condition,), ledger = node.input(0).info.data or (None,), self._survey.ledger
+        if isinstance(condition, Expr):
+            ledger.guard(node, equal(condition, int(self._branches[node] is node.graphs["then_branch"])))
+        elif condition is None and node.input(0) in self._reached:
+            raise ledger.refusal(node, "branches on the sizes in a way that cannot be followed")
+
+    def _body(self, build: Builder, body: Graph) -> None:
+        survey, known = self._survey, build.facts.order.keys()
+        for value in body.inputs:
+            info = survey.info(value)
+            dims = info.shape and [survey.equations.resolve(dim) for dim in info.shape]
+            shape = dims and tuple(
+                [d if getattr(d, "symbols", set()) <= known else build.facts.fresh() for d in dims]
+            )
+            value.info = Info(info.dtype, shape, container=info.container)  # type: ignore[arg-type]
+        self.graph(build.inside(body))

@@ -1,0 +1,144 @@
+"""Constant indices into an axis that moves."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...dims import Dim
+from ...graph import Array, Info, Node, Value
+from ...ops import Op
+from ...rewrites import Builder
+from .positions import anchored, readings_of
+from .survey import Survey, handles
+
+_FEW = 8
+
+
+@handles("Gather")
+def gather(survey: Survey, op: Op) -> Info | None:
+    node, x, picks = op.node, op.input(0), op.input(1)
+    axis = op.axis(x.rank)
+    whole, indices = x.dims[axis], node.input(1)
+    if isinstance(whole, int) or (picks.data is not None and indices in survey.infos):
+        return None
+    if indices in survey.roles.data:
+        survey.review(lambda: _row_starts(survey, indices, whole))
+        return None
+    shift = None if indices.const is None else _roll(indices.const.array(), survey.equations.hint(whole))
+    if shift is not None:
+        survey.constants[:] = [use for use in survey.constants if use.node is not node]
+        survey.review(lambda: _review_roll(survey, node, whole, shift))
+        return x
+    survey.review(lambda: _review_picks(survey, node, whole, picks))
+    return None
+
+
+def _roll(indices: Array, size: int) -> int | None:
+    if (
+        indices.shape != (size,)
+        or size < 3
+        or not np.array_equal(indices, (np.arange(size) + indices[0]) % size)
+    ):
+        return None
+    return int(indices[0]) - size * (2 * indices[0] > size)
+
+
+def _review_roll(survey: Survey, node: Node, whole: Dim, shift: int) -> None:
+    if not survey.moves(whole):
+        return
+    size, by = survey.equations.resolve(whole), [shift]
+    if 2 * shift == survey.equations.hint(whole):
+        unclear = f"rolls by {shift}, which may be fixed or half of the axis"
+        readings = ["rolls by half", "keeps the roll"]
+        by = [size // 2, shift][survey.ledger.guess("roll", node, unclear, readings, whole) :]  # type: ignore[list-item]
+
+    def edit(build: Builder) -> None:
+        node.set_input(1, build.op("Mod", build.arange(by[0], size + by[0]), build.scalar(size)))
+
+    survey.edits[node].append(edit)
+
+
+def _review_picks(survey: Survey, node: Node, whole: Dim, picks: Info) -> None:
+    if not survey.moves(whole):
+        return
+    array, size = survey.probe.array(node.input(1)), survey.equations.hint(whole)
+    if array is None or survey.moves(*picks.dims):
+        return _require_plain(survey, node, array, whole)
+    if array.size > _FEW:
+        raise survey.ledger.refusal(node, f"picks {array.size} fixed positions from an axis of {size}", whole)
+    old = array.ravel().tolist()
+    new = [survey.equations.resolve(_picked(survey, node, whole, index)) for index in old]
+
+    def edit(build: Builder) -> None:
+        node.set_input(1, build.reshape(build.cast(build.vector(new), picks.dtype), array.shape))
+
+    if new != old:
+        survey.edits[node].append(edit)
+    return None
+
+
+def _picked(survey: Survey, node: Node, whole: Dim, index: int) -> Dim:
+    size = survey.equations.hint(whole)
+    known = index if -2 <= index <= 0 else anchored(survey, whole, index % size)
+    if known is None:
+        readings = list(readings_of(survey, whole, index % size).items())
+        first = 1 if index < 0 or index == size - 1 else 2 if index == size // 2 else 0
+        readings.insert(0, readings.pop(first))
+        unclear = f"picks position {index} of {size}, which may be fixed, from the end, or a share"
+        known = readings[survey.ledger.guess("pick", node, unclear, [text for text, _ in readings], whole)][1]
+    gap = survey.equations.resolve(known - whole)
+    return gap if isinstance(gap, int) else known
+
+
+def _require_plain(survey: Survey, node: Node, array: Array | None, whole: Dim) -> None:
+    """Indices may stay at either end of the axis, or run along it from its start."""
+    size = survey.equations.hint(whole)
+    if array is None or not survey.moves(whole) or not array.size:
+        return
+    values = np.unique(array)
+    runs = len(values) > 1 and values[0] <= 1 and len(set(np.diff(values).tolist())) == 1
+    if not runs and not set(values.tolist()) <= {0, -1}:
+        raise survey.ledger.refusal(node, f"addresses fixed positions of an axis of {size}", whole)
+
+
+@handles("GatherND", "ScatterND", "GatherElements", "ScatterElements")
+def addressed(survey: Survey, op: Op) -> None:
+    node, dims, picks = op.node, op.input(0).dims, op.input(1)
+    if node.input(1) in survey.roles.data:
+        return
+
+    def check() -> None:
+        array = survey.probe.array(node.input(1)) if survey.moves(*dims) else None
+        if array is None:
+            return
+        columns = {op.axis(len(dims)): array} if "Elements" in op.name else {}
+        for column in () if columns else range(array.shape[-1]):
+            columns[column + op.attr("batch_dims", 0)] = array[..., column]
+        for axis, values in columns.items():
+            _require_plain(survey, node, values, dims[axis])
+            if survey.moves(dims[axis]) and values.max(initial=0) > 0 and not survey.moves(*picks.dims):
+                raise survey.ledger.refusal(
+                    node, "addresses fixed positions of an axis that moves", dims[axis]
+                )
+
+    survey.review(check)
+
+
+def _row_starts(survey: Survey, indices: Value, whole: Dim) -> None:
+    """Indices into rows that were flattened: `last + [0, seq, 2*seq]`."""
+    (rows, *inner), add = survey.equations.factors(whole), indices.producer
+    if add is None or add.op != "Add" or not isinstance(rows, int) or not survey.moves(*inner):
+        return
+    length = survey.equations.merged(inner)
+    for slot, value in enumerate(add.inputs):
+        starts = None if value is None or value in survey.infos else survey.probe.array(value)
+        numbers = np.arange(rows)
+        if starts is not None and np.array_equal(starts.ravel(), numbers * survey.equations.hint(length)):
+            numbers = numbers.reshape(starts.shape).astype(starts.dtype)
+
+            def edit(build: Builder, slot: int = slot, numbers: Array = numbers) -> None:
+                step = build.scalar(survey.equations.resolve(length), indices.info.dtype)
+                add.set_input(slot, build.op("Mul", numbers, step))
+
+            survey.explained.add(add)
+            survey.edits[add].append(edit)

@@ -1,0 +1,41 @@
+"""Sizes that nothing ties to a length, and yet may be one."""
+
+from __future__ import annotations
+
+from ...dims import Dim
+from ...graph import Node
+from ...ops import PARAMS, Op
+from .survey import Stage, Survey
+
+_NO_SIZES = frozenset(["axes", "axis", "steps", "value", "min", "max"])
+
+
+def untied(survey: Survey, node: Node, size: int, what: str) -> Dim:
+    """An unknown for a literal. Left open, it is a constant, unless a length has the same size."""
+    dim = survey.equations.unknown(size)
+    survey.default(Stage.UNTIED, dim, lambda: settle_untied(survey, node, dim, what))
+    return dim
+
+
+def settle_untied(survey: Survey, node: Node, dim: Dim, what: str) -> None:
+    size = survey.equations.hint(dim)
+    options: list[Dim] = [*survey.lookalikes.get(size, ())[:3], size]
+    chosen = 0
+    if len(options) > 1:
+        unclear = f"{what} {size}, which may be `{options[0]}` or a constant"
+        readings = [f"takes the {size} for `{option}`" for option in options[:-1]] + [f"keeps the {size}"]
+        chosen = survey.ledger.guess("size", node, unclear, readings, *options)
+    survey.equations.equate(dim, options[chosen])
+
+
+def review_literals(survey: Survey, op: Op) -> None:
+    """Refuses a node whose settings we cannot rewrite, if one of them equals a length."""
+    names = [name for name in (*PARAMS.get(op.name, ()), "output_shape") if name not in _NO_SIZES]
+    sizes = [entry for name in names if op.has(name) for entry in op.entries(name) if isinstance(entry, int)]
+
+    def check() -> None:
+        for size in sizes:
+            for dim in survey.lookalikes.get(size, ()):
+                raise survey.ledger.refusal(op.node, f"holds the size {size}, which may be `{dim}`", dim)
+
+    survey.review(check)

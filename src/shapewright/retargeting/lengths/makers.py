@@ -1,0 +1,230 @@
+"""Ops that are told a size: Expand, Tile, Range, Resize and the like."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+from functools import partial
+
+import numpy as np
+
+from ...dims import Dim, Expr, equal
+from ...graph import Info, Unknown, dtypes
+from ...ops import RULES, Op
+from ...ops.resampling import RESIZES, resize_scales, resize_sizes
+from ...rewrites import Builder
+from .leftovers import review_literals, settle_untied, untied
+from .survey import Stage, Survey, handles
+
+_SMALL_START = 2
+
+
+@handles("Expand", "ConstantOfShape")
+def expand(survey: Survey, op: Op) -> Info | None:
+    if None in op.sizes("shape"):
+        return review_literals(survey, op)
+    sizes, hint = list(op.dims("shape")), survey.equations.hint
+    source = op.input(0).dims if op.name == "Expand" else ()
+    own = ((1,) * len(sizes) + source)[len(source) :]
+    solved = {}
+    for axis, size in enumerate(sizes):
+        if isinstance(size, int) and size > 1:
+            sizes[axis] = (
+                own[axis] if hint(own[axis]) == size else untied(survey, op.node, size, "repeats to")
+            )
+            solved[axis] = sizes[axis]
+    survey.set_later(op.node, "shape", solved)
+    return Info(op.outputs[0].dtype, op.broadcast(source, tuple(sizes)))
+
+
+@handles("Tile")
+def tile(survey: Survey, op: Op) -> Info:
+    x, repeats = op.input(0), list(op.dims("repeats"))
+    solved = {
+        axis: untied(survey, op.node, times, "repeats by")
+        for axis, times in enumerate(repeats)
+        if isinstance(times, int) and times > 1
+    }
+    survey.set_later(op.node, "repeats", solved)
+    pairs = [(solved.get(axis, times), dim) for axis, (times, dim) in enumerate(zip(repeats, x.dims))]
+    return x.with_shape(*map(survey.equations.merged, pairs))
+
+
+@handles("Range")
+def range_(survey: Survey, op: Op) -> Info | None:
+    node, dtype = op.node, op.input(0).dtype
+    given = [(x.data or (None,))[0] if x else None for x in op.inputs]
+    step, inputs = given[2], list(op.inputs)
+    if not isinstance(step, int | float) or step % 1 or op.outputs[0].shape == (1,):
+        return None
+    solved: dict[int, Dim] = {}
+    for slot, limit in enumerate(given[:2]):
+        is_far_end = slot == (step > 0)
+        if (
+            isinstance(limit, int | float)
+            and limit % 1 == 0
+            and abs(limit) > (1 if is_far_end else _SMALL_START)
+        ):
+            size = untied(survey, node, abs(int(limit)), "counts to" if is_far_end else "counts from")
+            solved[slot] = size if limit > 0 else -size
+            inputs[slot] = Info(dtype, (), (solved[slot],))
+
+    def edit(build: Builder) -> None:
+        for slot, dim in solved.items():
+            node.set_input(slot, build.scalar(survey.equations.resolve(dim), dtype))
+
+    survey.review(lambda: survey.moves(*solved.values()) and survey.edits[node].append(edit))
+    result = RULES["Range"](survey.call(node, inputs), *inputs)
+    assert isinstance(result, Info)
+    return Info(dtype, result.shape)
+
+
+@handles(*RESIZES)
+def resize(survey: Survey, op: Op) -> Info | None:
+    x, equations = op.input(0), survey.equations
+    sizes = resize_sizes(op, x.rank)
+    if sizes is None:
+        for axis, scale in resize_scales(op, x.rank).items():
+            if isinstance(scale, float) and scale != 1:
+                survey.review(partial(_review_scale, survey, op, x.dims[axis], scale))
+        return None
+    if op.attr("keep_aspect_ratio_policy", "stretch") != "stretch" or None in sizes.values():
+        raise Unknown
+    dims, solved = list(x.dims), {}
+    for index, (axis, size) in enumerate(sizes.items()):
+        own = dims[axis]
+        if isinstance(size, int) and size > 1 and (axis > 1 or size != equations.hint(own)):
+            size = solved[index] = equations.unknown(size)
+            survey.resized.append((own, size))
+            survey.default(Stage.RESIZES, size, partial(_settle_resize, survey, op, size), after=(own,))
+            survey.default(Stage.UNTIED, size, partial(settle_untied, survey, op.node, size, "resizes to"))
+        elif size == equations.hint(own):
+            size = solved[index] = own
+        dims[axis] = size or 0
+    survey.set_later(op.node, "sizes", solved)
+    return x.with_shape(*dims)
+
+
+def _review_scale(survey: Survey, op: Op, dim: Dim, scale: float) -> None:
+    if survey.moves(dim) and not scale.is_integer() and not (1 / scale).is_integer():
+        unclear = f"scales by {scale:.6g}, which may be the ratio of two baked sizes"
+        survey.ledger.guess("ratio", op.node, unclear, ["keeps the scale"], dim)
+
+
+def _settle_resize(survey: Survey, op: Op, target: Dim) -> None:
+    """No skip branch says what the size is."""
+    equations, ledger, node = survey.equations, survey.ledger, op.node
+    new = equations.hint(target)
+    sources = [s for s, t in survey.resized if equations.resolve(t) == equations.resolve(target)]
+    # Nobody resizes by a factor of 1, so a map of the same size is the one whose size was asked for.
+    same = next((s for s in sources if equations.hint(s) == new and not equations.is_open(s)), None)
+    moving = [s for s in sources if survey.moves(s)]
+    if not moving:
+        return
+    source, old = moving[0], equations.hint(moving[0])
+    is_input = any(source in (survey.infos[value].shape or ()) for value in survey.inputs)
+    alike = [dim for dim in survey.lookalikes.get(new, ()) if ledger.moved_by(dim) == ledger.moved_by(source)]
+    ratio = Fraction(new, old)
+    scaled = source * ratio.numerator // ratio.denominator
+    if same is not None and len(sources) > 1:
+        equations.equate(target, same)
+    elif new > old and (alike or (ratio.denominator == 1 and not is_input)):
+        equations.equate(target, alike[0] if alike else scaled)
+        if alike and ratio.denominator == 1 and not ledger.policy.assume:
+            ledger.guard(node, equal(scaled, alike[0]))
+            ledger.note(
+                "bounded", node, f"resizes to `{alike[0]}` only where that is {ratio} times its input", source
+            )
+    else:
+        options: list[Dim] = [new, scaled] if is_input and old != new else [*alike[:1], scaled, new]
+        unclear = f"resizes {old} to {new}, which may be a fixed size or a factor"
+        readings = [
+            f"resizes to {f'`{equations.resolve(size)}`' if size != new else new}" for size in options
+        ]
+        equations.equate(target, options[ledger.guess("resize", node, unclear, readings, source)])
+
+
+@handles("TopK")
+def top_k(survey: Survey, op: Op) -> list[Info] | None:
+    x, (count,) = op.input(0), op.sizes("k")
+    axis = op.axis(x.rank, -1)
+    whole, equations = x.dims[axis], survey.equations
+    if not isinstance(count, int) or count < 2 or isinstance(whole, int):
+        return None
+    taken, size = equations.unknown(count), equations.hint(whole)
+
+    def settle() -> None:
+        options = [count, whole * count // size][:: -1 if count == size else 1]
+        unclear = f"takes {count} of {size}, which may be a fixed number or a share"
+        readings = [f"takes {equations.resolve(option)}" for option in options]
+        chosen = survey.ledger.guess("top", op.node, unclear, readings, whole) if survey.moves(whole) else 0
+        equations.equate(taken, options[chosen])
+
+    survey.default(Stage.POSITIONS, taken, settle, after=(whole,))
+    survey.set_later(op.node, "k", {0: taken})
+    shape = (*x.dims[:axis], taken, *x.dims[axis + 1 :])
+    return [Info(x.dtype, shape), Info(dtypes.INT64, shape)]
+
+
+@handles("com.microsoft.GroupQueryAttention")
+def group_query_attention(survey: Survey, op: Op) -> list[Info] | None:
+    """Its total length is an input, which a static export holds as a number."""
+    node, total, past = op.node, op.input(6), op.optional(3)
+    if total.data is None or not isinstance(total.data[0], int):
+        return None
+    length = op.input(0).dims[1] + (past.dims[2] if past else 0)
+    if survey.equations.hint(length) != total.data[0]:
+        length = untied(survey, node, total.data[0], "has the total length")
+
+    def edit(build: Builder) -> None:
+        scalar = build.scalar(survey.equations.resolve(length), total.dtype)
+        node.set_input(6, build.reshape(scalar, total.dims))
+
+    survey.review(lambda: survey.moves(length) and survey.edits[node].append(edit))
+    inputs = [total._replace(data=(length,)) if index == 6 else x for index, x in enumerate(op.inputs)]
+    results = RULES[op.name](survey.call(node, inputs), *inputs)
+    return [results] if isinstance(results, Info) else list(results)
+
+
+@handles("LSTM", "GRU", "RNN")
+def recurrent(survey: Survey, op: Op) -> None:
+    """Constant sequence lengths that span the whole input say nothing."""
+    node, steps = op.node, op.input(0).dims[op.attr("layout", 0)]
+    given = node.optional_input(4)
+
+    def check() -> None:
+        lengths = None if given is None or given in survey.infos else survey.probe.array(given)
+        if lengths is not None and survey.moves(steps):
+            if not np.all(lengths == survey.equations.hint(steps)):
+                raise survey.ledger.refusal(
+                    node, f"runs for {lengths.max()} steps, whatever the length", steps
+                )
+            survey.edits[node].append(lambda _: node.set_input(4, None))
+
+    survey.review(check)
+
+
+@handles("Trilu")
+def trilu(survey: Survey, op: Op) -> None:
+    """In a mask over a cache, the diagonal lies as far right as the cache is long."""
+    (rows, columns), (offset,) = op.input(0).dims[-2:], op.sizes("k", (0,))
+    node, equations = op.node, survey.equations
+
+    def check() -> None:
+        past = equations.resolve(columns - rows)
+        if not isinstance(offset, int) or abs(offset) < 2 or not survey.moves(rows, columns):
+            return
+        options = [past + offset - equations.hint(past)] if abs(offset - equations.hint(past)) < 2 else []
+        options = [dim for dim in options if isinstance(dim, Expr)]
+        options += [dim if offset > 0 else -dim for dim in survey.lookalikes.get(abs(offset), ())[:1]]
+        if options:
+            unclear = f"has the diagonal {offset}, which may be `{options[0]}` or a constant"
+            readings = [f"takes the diagonal for `{options[0]}`", "keeps the diagonal"]
+            if not survey.ledger.guess("diagonal", node, unclear, readings, options[0]):
+                survey.edits[node].append(lambda build: node.set_input(1, build.scalar(options[0])))
+
+    survey.review(check)
+
+
+handles("ConvTranspose", "MaxUnpool", "Col2Im", "AffineGrid", "CenterCropPad", "OneHot", "DFT", "STFT")(
+    review_literals
+)

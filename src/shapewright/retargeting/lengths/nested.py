@@ -1,0 +1,96 @@
+"""If, Loop and Scan."""
+
+from __future__ import annotations
+
+from ...graph import Info, Unknown, Value
+from ...inference import taken_branch
+from ...ops import Op
+from .leftovers import untied
+from .survey import Survey, handles
+
+
+def _tied(survey: Survey, a: Info, b: Info, baked: Info) -> Info:
+    """One value that is either `a` or `b`."""
+    if a.shape is None or b.shape is None or a.rank != b.rank:
+        return baked
+    facts = survey.facts
+    dims = [facts.require_equal(x, y) if facts.eq(x, y) else facts.fresh() for x, y in zip(a.shape, b.shape)]
+    return Info(a.dtype, tuple(dims), container=a.container)
+
+
+@handles("If")
+def if_(survey: Survey, op: Op) -> list[Info]:
+    taken = taken_branch(op.node)
+    graphs = [taken] if taken else list(op.node.graphs.values())
+    if not all(graph in survey.baked.scopes for graph in graphs):
+        raise Unknown
+    results = []
+    for graph in graphs:
+        survey.walk(graph)
+        results.append([survey.info(value) for value in graph.outputs])
+    return results[0] if taken else [_tied(survey, *infos) for infos in zip(*results, op.outputs)]
+
+
+def _enter(survey: Survey, inner: Value, given: Info) -> None:
+    """A size that changes from trip to trip keeps the symbol that inference gave it."""
+    own = inner.info.shape
+    if own is not None and given.shape is not None and len(own) == given.rank:
+        steady = [survey.equations.hint(a) == survey.equations.hint(b) for a, b in zip(own, given.shape)]
+        shape = tuple([b if same else a for a, b, same in zip(own, given.shape, steady)])
+        survey.infos[inner] = Info(inner.info.dtype, shape, container=inner.info.container)
+
+
+@handles("Loop")
+def loop(survey: Survey, op: Op) -> list[Info]:
+    node, body, limit = op.node, op.node.graphs["body"], op.optional(0)
+    carried = len(body.inputs) - 2
+    for index, inner in enumerate(body.inputs[2:], 2):
+        _enter(survey, inner, op.input(index))
+    survey.walk(body)
+    trips = limit.data[0] if limit and limit.data else None
+    if isinstance(trips, int) and 1 < trips < 1 << 30 and limit is not None:
+        count = trips = untied(survey, node, trips, "makes as many trips as")
+        shape = limit.dims
+
+        def check() -> None:
+            if survey.moves(count):
+                size = survey.equations.resolve(count)
+                survey.edits[node].append(lambda b: node.set_input(0, b.reshape(b.scalar(size), shape)))
+
+        survey.review(check)
+    results = [survey.info(value) for value in body.outputs[1:]]
+    infos = [_tied(survey, survey.info(v), *pair) for v, *pair in zip(body.inputs[2:], results, op.outputs)]
+    for result, baked in zip(results[carried:], op.outputs[carried:]):
+        counted = isinstance(trips, int | type(None) | float | tuple) or not survey.facts.eq(
+            trips, baked.dims[0]
+        )
+        infos.append(result.with_shape(baked.dims[0] if counted else trips, *result.dims))  # type: ignore[arg-type]
+    return infos
+
+
+@handles("Scan")
+def scan(survey: Survey, op: Op) -> list[Info]:
+    body, scanned = op.node.graphs["body"], op.attr("num_scan_inputs")
+    carried = len(body.inputs) - scanned
+    if op.opset < 9:
+        raise Unknown
+    lengths = []
+    for index, inner in enumerate(body.inputs):
+        given = op.input(index)
+        if index >= carried:
+            dims = list(given.dims)
+            lengths.append(dims.pop(op.attr("scan_input_axes", (0,) * scanned)[index - carried]))
+            given = given.with_shape(*dims)
+        _enter(survey, inner, given)
+    for length in lengths:
+        op.equal(lengths[0], length)
+    survey.walk(body)
+    results = [survey.info(value) for value in body.outputs]
+    infos = [
+        _tied(survey, survey.info(v), *pair) for v, *pair in zip(body.inputs[:carried], results, op.outputs)
+    ]
+    axes = op.attr("scan_output_axes", (0,) * len(results))
+    for result, axis in zip(results[carried:], axes):
+        axis %= result.rank + 1
+        infos.append(result.with_shape(*result.dims[:axis], lengths[0], *result.dims[axis:]))
+    return infos

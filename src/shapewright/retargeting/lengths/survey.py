@@ -1,0 +1,241 @@
+"""Walks the graph with a symbol for each length and an unknown for each size that may be baked."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from enum import IntEnum
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+from ...dims import Dim, Expr, Shape, equal, example_sizes, symbol, symbols_of
+from ...errors import ShapeError
+from ...graph import Graph, Info, Node, Unknown, Value
+from ...inference import Inference
+from ...ops import RULES, Op
+from ...ops.elementwise import POINTWISE
+from ...rewrites import Builder
+from ..decisions import Policy
+from ..probing import Probe
+from .equations import Equations
+from .hinted import HintedFacts, HintedOp
+from .ledger import Ledger
+from .roles import Roles, may_stretch
+
+Edit = Callable[[Builder], object]
+Handler = Callable[["Survey", Op], "Sequence[Info] | Info | None"]
+_Handler = TypeVar("_Handler", bound=Handler)
+
+HANDLERS: dict[str, Handler] = {}
+MAKERS = frozenset(["Expand", "ConstantOfShape", "Tile", "Range", "Resize", "Slice", "If", "Loop", "Scan"])
+"""Ops that can bring in a length although no input has one."""
+_SMALLEST_TELLING = 3
+"""Sizes below this coincide too often to mean anything."""
+
+
+def handles(*ops: str) -> Callable[[_Handler], _Handler]:
+    """Registers what an op bakes. The handler returns the outputs' infos, or None for the op's own rule."""
+
+    def register(handler: _Handler) -> _Handler:
+        HANDLERS.update(dict.fromkeys(ops, handler))
+        return handler
+
+    return register
+
+
+class Stage(IntEnum):
+    """The order in which defaults settle what the equations leave open."""
+
+    WHOLE_SLICES = 0
+    RESIZES = 1
+    LEARNED = 2
+    MINUS_ONE = 3
+    POSITIONS = 4
+    SPLITS = 5
+    UNTIED = 6
+
+
+class ConstantUse(NamedTuple):
+    node: Node
+    slot: int
+    value: Value
+    dims: Shape
+
+
+class Survey:
+    def __init__(
+        self, baked: Inference, shapes: Mapping[str, Shape | None], lengths: Mapping[str, int], policy: Policy
+    ) -> None:
+        """Every value's `info` is that of the baked model, and stays so."""
+        self.baked, graph = baked, baked.model.graph
+        others = example_sizes(list(baked.facts.order), baked.conditions()) if baked.facts.order else {}
+        self.equations = Equations({**others, **lengths})
+        self.ledger = Ledger(self.equations, lengths, policy)
+        self.probe, self.roles = Probe(baked, others), Roles(graph)
+        self.infos: dict[Value, Info] = {}
+        """For the values that may differ from the baked ones."""
+        self.constants: list[ConstantUse] = []
+        self.resized: list[tuple[Dim, Dim]] = []
+        """Each axis that a Resize is given a size for, before and after."""
+        self.edits: dict[Node, list[Edit]] = defaultdict(list)
+        self.explained: set[Node] = set()
+        """Nodes whose numbers are accounted for, though they look like a length."""
+        self.facts = HintedFacts(self.equations)
+        self.facts.order.update(dict.fromkeys([*others, *lengths, *baked.facts.opaque], 0))
+        self._defaults: list[tuple[Stage, Dim, Callable[[], object], Shape]] = []
+        self._reviews: list[Callable[[], object]] = []
+        self._results: dict[object, Sequence[Info]] = {}
+        for value in graph.inputs:
+            if shapes[value.name] != value.info.shape:
+                self.infos[value] = value.info._replace(shape=shapes[value.name])
+        self.inputs = set(self.infos)
+
+    def default(self, stage: Stage, dim: Dim, settle: Callable[[], object], after: Shape = ()) -> None:
+        """`settle` is called if `dim` is still open at that stage, once the dims of `after` are not."""
+        self._defaults.append((stage, dim, settle, after))
+
+    def review(self, check: Callable[[], object]) -> None:
+        """`check` is called when every size is settled."""
+        self._reviews.append(check)
+
+    def moves(self, *dims: Dim) -> bool:
+        return bool(self.ledger.moved_by(*dims))
+
+    def info(self, value: Value) -> Info:
+        info = self.infos.get(value)
+        if info is None:
+            return value.info
+        if info.shape is not None and (shape := tuple(map(self.equations.current, info.shape))) != info.shape:
+            info = self.infos[value] = info._replace(shape=shape)
+        return info
+
+    def call(self, node: Node, inputs: Sequence[Info | None]) -> Op:
+        return HintedOp(node, inputs, self.facts, self.baked.model.opsets.get(node.domain, 1))
+
+    def walk(self, graph: Graph) -> None:
+        infos, roles = self.infos, self.roles
+        for node in graph.nodes:
+            follows = any(value in infos for value in node.inputs)
+            if not follows and (node.op == "Constant" or node in roles.sizing or node in roles.weighing):
+                continue
+            inputs = [value and self.info(value) for value in node.inputs]
+            follows |= self._open_constants(node, inputs)
+            if not follows and node.op not in MAKERS:
+                continue
+            self.equations.asker = node
+            for value, info in zip(node.outputs, self._outputs(node, inputs)):
+                if info.shape != value.info.shape or info.items or symbols_of(*info.data or ()):
+                    infos[value] = info
+
+    def _outputs(self, node: Node, inputs: list[Info | None]) -> Sequence[Info]:
+        handler = None if node in self.roles.sizing else HANDLERS.get(node.op)
+        key = (node.op, id(node.attrs), len(node.outputs), *inputs)
+        try:
+            results = handler and handler(self, self.call(node, inputs))
+            if results is None and (results := self._results.get(key)) is None:
+                fresh = len(self.facts.opaque)
+                results = RULES[node.op](self.call(node, inputs), *inputs) if node.op in RULES else None
+                if results is None:
+                    raise Unknown
+                if fresh == len(self.facts.opaque):
+                    self._results[key] = [results] if isinstance(results, Info) else results
+        except (Unknown, ShapeError):
+            self.give_up(node, inputs)
+            return []
+        return [results] if isinstance(results, Info) else results
+
+    def give_up(self, node: Node, inputs: Sequence[Info | None]) -> None:
+        """The node stays as it is, so nothing that reaches it may move."""
+        dims = [d for x in inputs if x for d in (*(x.shape or ()), *(x.data or ())) if isinstance(d, Expr)]
+
+        def check() -> None:
+            if self.moves(*dims):
+                why = "has no rule that tells what it does at another size"
+                raise self.ledger.refusal(node, why, *dims)
+
+        self.review(check)
+
+    def _open_constants(self, node: Node, inputs: list[Info | None]) -> bool:
+        """Gives each axis of a constant operand an unknown of its own. Returns whether there was any."""
+        opened = False
+        for slot, value in enumerate(node.inputs):
+            if value is None or value.const is None or value.const.size < 2 or not may_stretch(node, slot):
+                continue
+            if node in self.roles.sizing or self.roles.takes_weight(node):
+                continue
+            if node.output.info.known and any(symbols_of(*x.data or ()) for x in inputs if x):
+                continue
+            partners = [
+                x.shape for v, x in zip(node.inputs, inputs) if x and x.shape and v and v.const is None
+            ]
+            shape = value.const.shape
+            dims = tuple(
+                [
+                    self._partner(size, axis - len(shape), partners if node.op in POINTWISE else ())
+                    for axis, size in enumerate(shape)
+                ]
+            )
+            if dims != shape:
+                inputs[slot], opened = Info(value.const.dtype, dims), True
+                self.constants.append(ConstantUse(node, slot, value, dims))
+        return opened
+
+    def _partner(self, size: int, axis: int, shapes: Sequence[Shape]) -> Dim:
+        """Spares an unknown where a broadcast would tie it at once."""
+        if size < 2:
+            return size
+        for shape in shapes:
+            if len(shape) >= -axis and self.equations.hint(shape[axis]) == size:
+                return shape[axis]
+        return self.equations.unknown(size)
+
+    def settle(self) -> None:
+        """Applies the defaults, the surest first, and then reviews the outcome."""
+        is_open = self.equations.is_open
+        waiting = sorted(self._defaults, key=lambda default: default[0])
+        for stage in (*Stage, None):
+            progress = True
+            while progress:
+                pending, waiting, progress = waiting, [], False
+                for default in pending:
+                    own, dim, settle, after = default
+                    if not is_open(dim):
+                        continue
+                    if stage is not None and (own > stage or any(map(is_open, after))):
+                        waiting.append(default)
+                        continue
+                    settle()
+                    progress = True
+            self.__dict__.pop("lookalikes", None)
+        for dim, node in self.equations.frozen:
+            self.ledger.guard(node, equal(dim, self.equations.hint(dim)))
+        for check in self._reviews:
+            check()
+
+    @cached_property
+    def lookalikes(self) -> dict[int, list[Dim]]:
+        """By baked size, the dims that are known to move: the lengths first, then the simplest."""
+        resolve = self.equations.resolve
+        dims = {resolve(dim): None for info in set(self.infos.values()) for dim in info.shape or ()}
+        found: dict[int, list[Dim]] = defaultdict(list)
+        ordered = sorted(dims, key=lambda dim: (len(str(dim)), str(dim)))
+        for dim in dict.fromkeys([*map(symbol, self.ledger.lengths), *ordered]):
+            size = self.equations.hint(dim)
+            if self.moves(dim) and not self.equations.is_open(dim) and size >= _SMALLEST_TELLING:
+                found[size].append(dim)
+        return dict(found)
+
+    def set_later(self, node: Node, name: str, solved: Mapping[int, Dim]) -> None:
+        """Replaces the entries of a setting that were literals by what they were solved to."""
+
+        def check() -> None:
+            entries = {index: self.equations.resolve(dim) for index, dim in solved.items() if self.moves(dim)}
+            if entries:
+                self.edits[node].append(lambda build: set_entries(build, node, name, entries))
+
+        self.review(check)
+
+
+def set_entries(build: Builder, node: Node, name: str, entries: Mapping[int, Dim]) -> None:
+    old = build.inference.call(node).dims(name)
+    build.set(node, **{name: tuple([entries.get(index, entry) for index, entry in enumerate(old)])})

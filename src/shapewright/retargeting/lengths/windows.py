@@ -1,0 +1,141 @@
+"""Pads, convolutions and pools, whose numbers may have been worked out from the baked size."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from ...dims import Dim, equal
+from ...graph import Info, Node
+from ...ops import RULES, Op
+from ...ops.joining import padding
+from ...ops.windows import CONVOLUTIONS, POOLS, Window, is_channels_last, windows
+from ...rewrites import Builder
+from .survey import Survey, handles
+
+_WHOLE = {"AveragePool": ("GlobalAveragePool", "ReduceMean"), "MaxPool": ("GlobalMaxPool", "ReduceMax")}
+_FEW_BINS = 8
+
+
+def _spatial(op: Op) -> tuple[Dim, ...]:
+    dims = op.input(0).dims
+    return dims[1:-1] if is_channels_last(op) else dims[2:]
+
+
+def _keep_remainder(survey: Survey, node: Node, size: Dim, stride: int) -> None:
+    """Frameworks work out "same" padding from the size's remainder by the stride."""
+    if stride > 1 and survey.moves(size):
+        survey.ledger.guard(node, equal(size % stride, survey.equations.hint(size) % stride))
+        survey.ledger.note("bounded", node, "pads one side more, which suits only the baked remainder", size)
+
+
+@handles(*CONVOLUTIONS)
+def convolution(survey: Survey, op: Op) -> None:
+    for size, window in zip(_spatial(op), windows(op)):
+        if window.before != window.after and window.stride > 1:
+            survey.review(partial(_keep_remainder, survey, op.node, size, window.stride))
+
+
+@handles(*POOLS)
+def pool(survey: Survey, op: Op) -> list[Info] | None:
+    convolution(survey, op)
+    sizes, axes, hint = _spatial(op), windows(op), survey.equations.hint
+    plain = [not (w.before or w.after or w.same) and w.dilation == 1 for w in axes]
+    whole = [ok and w.kernel == hint(size) > 1 for ok, w, size in zip(plain, axes, sizes)]
+    if any(whole) and _is_used_as_window(survey, op.node):
+        whole = [False] * len(axes)
+    for size, window, ok, spans in zip(sizes, axes, plain, whole):
+        if (
+            ok
+            and not spans
+            and (op.name != "AveragePool" or window.kernel != 1 or set(op.ints("kernel_shape")) == {1})
+        ):
+            survey.review(partial(_review_bins, survey, op.node, size, window))
+    if not any(whole):
+        return None
+    spanned = [size for size, spans in zip(sizes, whole) if spans]
+    if op.name not in _WHOLE or any(value.uses for value in op.node.outputs[1:]):
+        survey.give_up(op.node, [Info(0, tuple(spanned))])
+        return None
+
+    def check() -> None:
+        if survey.moves(*spanned):
+            survey.ledger.note("forced", op.node, "spans the whole map, and goes on doing so", *spanned)
+            survey.edits[op.node].append(partial(_span, op.node, whole, axes))
+
+    survey.review(check)
+    first, *_ = RULES[op.name](op, *op.inputs)
+    assert isinstance(first, Info)
+    return [
+        first.with_shape(*first.dims[:2], *[1 if spans else d for d, spans in zip(first.dims[2:], whole)])
+    ]
+
+
+def _is_used_as_window(survey: Survey, node: Node) -> bool:
+    """Whether the same pool also slides over a larger map, as the last of a stack of 2 by 2 pools does."""
+    return any(
+        other.op == node.op
+        and other.attrs == node.attrs
+        and (other.input(0).info.shape or ())[2:] != (node.input(0).info.shape or ())[2:]
+        for other in survey.baked.model.graph.nodes
+    )
+
+
+def _span(node: Node, whole: list[bool], axes: list[Window], build: Builder) -> None:
+    everywhere, along = _WHOLE[node.op]
+    node.set_outputs(node.outputs[:1])
+    if all(whole):
+        node.op, node.attrs = everywhere, {}
+        return
+    reduced = tuple([axis + 2 for axis, spans in enumerate(whole) if spans])
+    node.set_input(0, build.op(along, node.input(0), axes=reduced))
+    build.set(
+        node,
+        kernel_shape=tuple([1 if spans else window.kernel for spans, window in zip(whole, axes)]),
+        strides=tuple([1 if spans else window.stride for spans, window in zip(whole, axes)]),
+    )
+
+
+def _review_bins(survey: Survey, node: Node, dim: Dim, window: Window) -> None:
+    """An adaptive pool is exported as the window that gives its few bins at the baked size."""
+    size, kernel = survey.equations.hint(dim), survey.equations.hint(window.kernel)
+    bins = (size - kernel) // window.stride + 1
+    if bins < 1 or window.stride != size // bins or kernel != size - (bins - 1) * window.stride:
+        return
+    if "Max" in node.op:
+        looks_adaptive = kernel > 3 and bins <= kernel
+    else:
+        looks_adaptive = kernel == 1 or (bins <= _FEW_BINS and (kernel > 2 or bins < 4))
+    if looks_adaptive and survey.moves(dim):
+        unclear = f"pools {size} to {bins}, which may be a fixed window of {kernel} or a fixed number of bins"
+        survey.ledger.guess("pool", node, unclear, [f"keeps the window of {kernel}"], dim)
+
+
+@handles("Pad")
+def pad(survey: Survey, op: Op) -> None:
+    dims = op.input(0).dims
+    for axis, (before, after) in padding(op, len(dims)).items():
+        if isinstance(before, int) and isinstance(after, int):
+            survey.review(partial(_review_pad, survey, op.node, dims[axis], axis, before, after))
+
+
+def _review_pad(survey: Survey, node: Node, dim: Dim, axis: int, before: int, after: int) -> None:
+    if not survey.moves(dim):
+        return
+    sliding = [_window_along(survey, user, axis) for user in node.output.uses if user.op != "Shape"]
+    if sliding and all(w and 0 < before + after < survey.equations.hint(w.reach) for w in sliding):
+        for window in filter(None, sliding if before != after else ()):
+            _keep_remainder(survey, node, dim, window.stride)
+    elif (before != after and (before, after) != (1, 0)) or before in survey.lookalikes:
+        unclear = f"pads by {before} and {after}, which may be fixed or fill up to a size"
+        survey.ledger.guess("pad", node, unclear, ["keeps the padding"], dim)
+
+
+def _window_along(survey: Survey, node: Node, axis: int) -> Window | None:
+    """The window that next slides along `axis`."""
+    if node.op == "Transpose" and len(node.output.uses) == 1 and "perm" in node.attrs:
+        return _window_along(survey, next(iter(node.output.uses)), node.attrs["perm"].index(axis))
+    if node.op not in CONVOLUTIONS and node.op not in POOLS:
+        return None
+    op = survey.baked.call(node)
+    axes, first = windows(op), 1 if is_channels_last(op) else 2
+    return axes[axis - first] if 0 <= axis - first < len(axes) else None
