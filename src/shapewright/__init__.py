@@ -9,6 +9,7 @@ from .errors import InvalidModel, Mismatch, Refusal, ShapeError, ShapewrightErro
 TYPE_CHECKING = False  # spares `--help` the import of typing
 if TYPE_CHECKING:
     from . import dialects
+    from .api.explaining import explain
     from .api.inferring import infer
     from .api.reshaping import reshape
     from .api.result import Result
@@ -17,9 +18,11 @@ if TYPE_CHECKING:
     from .graph import Info
     from .ops import Lane, lane_rule, shape_rule
     from .report import Report
+    from .report.explain import Explanation
 
 __version__ = "0.1.0"
 __all__ = [
+    "Explanation",
     "Info",
     "InvalidModel",
     "Lane",
@@ -32,6 +35,7 @@ __all__ = [
     "TooComplex",
     "UsageError",
     "dialects",
+    "explain",
     "infer",
     "lane_rule",
     "reshape",
@@ -41,6 +45,8 @@ __all__ = [
 ]
 
 _HOMES = {
+    "explain": ".api.explaining",
+    "Explanation": ".report.explain",
     "infer": ".api.inferring",
     "reshape": ".api.reshaping",
     "simplify": ".api.simplifying",

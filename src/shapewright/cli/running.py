@@ -38,6 +38,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: Namespace) -> str:
+    if arguments.command == "explain":
+        return _explain(arguments)
     options = vars(arguments)
     model, output = arguments.model, options.get("output")
     extras: dict[str, Any] = {}
@@ -58,6 +60,18 @@ def _run(arguments: Namespace) -> str:
     from ..report import printable
 
     return f"{report}\nwrote {printable(output)}" if output else str(report)
+
+
+def _explain(arguments: Namespace) -> str:
+    from ..report import printable
+
+    page = arguments.html
+    explanation = sw.explain(arguments.model, arguments.input, dims=arguments.dim, progress=_progress)
+    if page is not None:
+        explanation.save_html(page)
+    if arguments.json:
+        return _json({**explanation.to_dict(), "output": page})
+    return f"{explanation}\nwrote {printable(page)}" if page else str(explanation)
 
 
 def _produce(arguments: Namespace) -> sw.Result:

@@ -53,6 +53,7 @@ class Trial(NamedTuple):
     options: Options
     freed: Freed
     inference: Inference
+    shapes: Shapes
     conditions: list[Condition]
     baked: dict[str, int]
 
@@ -86,7 +87,7 @@ class Survey:
         able = [dim for dim in able if dim.name in usual or dim.name in asked or dim.named]
         groups = list(dict.fromkeys([(dim.name,) if not dim.together else dim.together for dim in able]))
         for names in ([dim.name for dim in able], *sorted(groups, key=len, reverse=True)):
-            trial = self._trial(names, assume="unclear" in statuses) if names else None
+            trial = self._trial(names) if names else None
             if isinstance(trial, Trial) and all(
                 self._judged(n, trial).status in statuses for n in trial.baked
             ):
@@ -116,25 +117,25 @@ class Survey:
             found = [dim for dim in found if dim.status == "unclear" and dim.name not in alone]
         self.dims |= {dim.name: dim for dim in found}
         if isinstance(trial, Trial) and found:
-            for output in trial.freed.edited:
+            for output in getattr(trial.freed, "edited", ()):
                 self.edited.setdefault(output, []).extend(
                     dim.name for dim in found if dim.status != "blocked"
                 )
 
-    def _options(self, names: Collection[str], assume: bool) -> Options:
+    def _options(self, names: Collection[str]) -> Options:
         naming = self._naming
         batches = [name for name in names if naming.roles.get(name) == "batch"]
         if len(batches) == len(names) and naming.batches_alike:
-            return Options(batch=True, assume=assume)
+            return Options(batch=True)
         others = {name: size for name, size in naming.baked.items() if name not in names}
         spelled = {str(ours): symbol(theirs) for theirs, ours in naming.aliases.items()}
         shapes = substituted(substituted(naming.named, others), spelled)
         keys = [key for key in naming.feeds if not symbols_of(*naming.named[key] or ()).isdisjoint(names)]
         marked = naming.batches_alike and not all(is_batch_name(str(spelled.get(n, n))) for n in batches)
-        return Options(marked, specs(naming, shapes, keys), assume=assume)
+        return Options(marked, specs(naming, shapes, keys))
 
-    def _trial(self, names: Collection[str], assume: bool = False) -> Trial | ShapewrightError | None:
-        options = self._options(names, assume)
+    def _trial(self, names: Collection[str]) -> Trial | ShapewrightError | None:
+        options = self._options(names)
         if options not in self._trials:
             try:
                 request, freed = self._attempt(options)
@@ -155,7 +156,7 @@ class Survey:
             shapes[key] = shape and tuple([dim if isinstance(dim, int) else ours for dim, ours in pairs])
         shapes = substituted(shapes, {n: size for n, size in self._naming.baked.items() if n not in baked})
         inference = freed.inference if shapes == request.freed else infer(freed.inference.model, shapes)
-        return Trial(options, freed, inference, inference.conditions(), baked)
+        return Trial(options, freed, inference, shapes, inference.conditions(), baked)
 
     def _bare(self, name: str, status: Status) -> FixedDim:
         naming = self._naming

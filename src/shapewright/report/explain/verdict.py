@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from ...dims import Condition, Dim, Expr, Shape, nearest_sizes, substitute, symbols_of
+from ...dims import Condition, Dim, Expr, Shape, nearest_sizes, substitute
 from ...errors import ShapeError
 from ...graph import Info, Model, Node, Value
 from ...inference import Inference, NodeError, infer, names_in
@@ -16,14 +16,16 @@ from .walking import dims_with, path_to, walk
 from .wording import Rule, first_few, rules
 
 _MAX_OPERANDS = 16
+_MAX_ELEMENTS = 8
 
 
 class Operand(NamedTuple):
     name: str
     shape: Shape | None
     expression: Shape | None
-    values: tuple[object, ...] | None
+    values: Shape | None
     """The elements of a shape tensor."""
+    value_expression: Shape | None
     node: str
 
 
@@ -59,14 +61,14 @@ class Verdict(NamedTuple):
     fixed: list[str]
     """For each axis that the file fixes at another size, a sentence."""
     failure: Failure | None = None
-    broken: list[Rule] = []  # noqa: RUF012
-    nearest: dict[str, list[int]] = {}  # noqa: RUF012
+    broken: Sequence[Rule] = ()
+    nearest: Mapping[str, list[int]] = {}
     """For each dim at fault, the closest valid sizes below and above."""
     closest: dict[str, int] | None = None
     """Sizes near those asked about at which the file runs."""
-    remaining: list[Rule] = []  # noqa: RUF012
+    remaining: Sequence[Rule] = ()
     """What the dims that were given no size must meet."""
-    outputs: dict[str, Shape | None] = {}  # noqa: RUF012
+    outputs: Mapping[str, Shape | None] = {}
 
 
 def judge(own: Inference, naming: Naming, question: Question) -> Verdict:
@@ -134,14 +136,14 @@ def _failure(model: Model, question: Question, error: NodeError) -> Failure:
 
 
 def _operand(value: Value, general: Info) -> Operand:
-    info = value.info
-    is_shape = (
-        info.known and len(info.shape or ()) < 2 and all(isinstance(n, int | Expr) for n in info.data or ())
-    )
     source = str(value.producer) if value.producer and value.const is None else ""
-    if is_shape and general.known and symbols_of(*general.data or ()):
-        return Operand(value.name, info.shape, general.data, info.data, source)  # type: ignore[arg-type]
-    return Operand(value.name, info.shape, general.shape, info.data if is_shape else None, source)
+    return Operand(value.name, value.info.shape, general.shape, _sizes(value.info), _sizes(general), source)
+
+
+def _sizes(info: Info) -> Shape | None:
+    """The elements of a short vector of integers."""
+    sizes = tuple([item for item in info.data or () if isinstance(item, int | Expr)])
+    return sizes if info.shape in ((), (len(sizes),)) and 0 < len(sizes) <= _MAX_ELEMENTS else None
 
 
 def _hop(node: Node | None, value: Value, dim: Dim, info: Info, sizes: Mapping[str, int]) -> Hop:

@@ -36,7 +36,7 @@ def may_hide_batch(model: Model) -> bool:
     """A quick look for what would bake a batch and yet run at any size."""
     for node in model.graph.walk():
         target = _constant_target(node)
-        if len(target) > 1 and _lead(node) and (node.op == "Resize" or -1 in target):
+        if len(target) > 1 and _lead(node) == 1 and (node.op == "Resize" or -1 in target):
             return True
     return False
 
@@ -69,7 +69,7 @@ def hidden_batch(
     """The size at which the dim `name` is baked inside the model, or None if its rows check out.
 
     `inference` is of the model at `shapes`. Unless the user is `sure` that the rows are meant to be
-    apart, only a constant Reshape or Resize counts as evidence.
+    apart, only a Reshape or a Resize to a leading 1 counts as evidence.
     """
     axes = {
         key: shape.index(symbol(name)) for key, shape in shapes.items() if shape and symbol(name) in shape
@@ -92,7 +92,9 @@ def hidden_batch(
         return 1
     probe = next((rows for rows in _PROBES if rows in allowed), allowed.low)
     node = trouble(probe)
-    if node is None or not (_lead(node) or (sure and node.op in HOLD_SIZES - _TARGETS.keys())):
+    if node is None or not (
+        _lead(node) == 1 or (sure and (_lead(node) or node.op in HOLD_SIZES - _TARGETS.keys()))
+    ):
         return None
     lead, source = _lead(node), node.input(0).info.shape or ()
     if lead > 1 and lead in allowed and source[:1] == (probe,) and trouble(lead) is None:

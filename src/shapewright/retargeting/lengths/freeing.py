@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ...dims import Condition, Expr, Shape, at_most, equal, symbol
+from ...dims import Condition, Expr, Shape, at_most, equal, symbol, symbols_of
 from ...errors import Refusal
 from ...graph import Graph, Info, Node, Unknown
 from ...inference import Inference, start, taken_branch
@@ -46,15 +46,9 @@ def free_lengths(
     branches = {
         node: branch for node in model.graph.walk() if node.op == "If" and (branch := taken_branch(node))
     }
-    # A length that is added to another, as a cache is, may well be 0.
-    added = {
-        n
-        for s in shapes.values()
-        for d in s or ()
-        if isinstance(d, Expr) and len(d.terms) > 1
-        for n in d.symbols
-    }
-    inference = start(model, shapes, [at_most(1, symbol(name)) for name in lengths if name not in added])
+    inference = start(
+        model, shapes, [at_most(1, symbol(name)) for name in lengths if name not in survey.may_be_empty]
+    )
     _Editor(survey, branches).graph(Builder(inference, model.graph))
     model.tidy()
     inference.settle(model.graph)
@@ -74,6 +68,8 @@ class _Editor:
                 self._keep_branch(node)
                 pending += branch_nodes(build, node, self._branches[node])[::-1]
                 continue
+            if node in edits:
+                self._cross_check(build, node)
             try:
                 for edit in edits.get(node, ()):
                     edit(build)
@@ -82,6 +78,20 @@ class _Editor:
             for inner in node.graphs.values():
                 self._body(build, inner)
             build.keep(node)
+
+    def _cross_check(self, build: Builder, node: Node) -> None:
+        """An edit rests on the survey's sizes, which may miss a clamp that bites only far from the baked ones."""
+        survey, known = self._survey, build.facts.order.keys()
+        for value in node.inputs:
+            if value is not None and value in survey.infos:
+                for real, solved in zip(value.info.shape or (), survey.infos[value].shape or ()):
+                    solved = survey.equations.resolve(solved)
+                    if (
+                        real != solved
+                        and symbols_of(real, solved) <= known
+                        and not build.facts.eq(real, solved)
+                    ):
+                        survey.ledger.guard(node, equal(real, solved))
 
     def _keep_branch(self, node: Node) -> None:
         """The other branch never ran at the baked size, so nothing is known of the numbers in it."""

@@ -9,6 +9,7 @@ from ...graph import Array, Info, Node, Value
 from ...ops import Op
 from ...rewrites import Builder
 from .positions import anchored, readings_of
+from .roles import is_setting
 from .survey import Survey, handles
 
 _FEW = 8
@@ -24,6 +25,8 @@ def gather(survey: Survey, op: Op) -> Info | None:
     if indices in survey.roles.data:
         survey.review(lambda: _row_starts(survey, indices, whole))
         return None
+    if not _holds_literals(survey, indices):
+        return None
     shift = None if indices.const is None else _roll(indices.const.array(), survey.equations.hint(whole))
     if shift is not None:
         survey.constants[:] = [use for use in survey.constants if use.node is not node]
@@ -31,6 +34,23 @@ def gather(survey: Survey, op: Op) -> Info | None:
         return x
     survey.review(lambda: _review_picks(survey, node, whole, picks))
     return None
+
+
+def _holds_literals(survey: Survey, indices: Value) -> bool:
+    """Whether a number in the file ends up among the indices. Those computed from a Shape follow by themselves."""
+    pending, seen = [indices], {indices}
+    while pending:
+        value = pending.pop()
+        node = value.producer
+        if value.const is not None or node is None or value not in survey.infos:
+            array = survey.probe.array(value)
+            if array is None or array.any():
+                return True
+        elif node.op != "Shape":
+            new = {x for x in node.inputs if x is not None and not is_setting(node, x)} - seen
+            seen |= new
+            pending += new
+    return False
 
 
 def _roll(indices: Array, size: int) -> int | None:
@@ -104,7 +124,9 @@ def _require_plain(survey: Survey, node: Node, array: Array | None, whole: Dim) 
 @handles("GatherND", "ScatterND", "GatherElements", "ScatterElements")
 def addressed(survey: Survey, op: Op) -> None:
     node, dims, picks = op.node, op.input(0).dims, op.input(1)
-    if node.input(1) in survey.roles.data:
+    if op.name.endswith("ND"):
+        survey.equations.fix(picks.dims[-1])
+    if node.input(1) in survey.roles.data or not _holds_literals(survey, node.input(1)):
         return
 
     def check() -> None:

@@ -102,32 +102,52 @@ def waves_along(array: Array, axis: int) -> Waves | None:
     numbers, size = _numeric(array), array.shape[axis]
     if numbers is None or array.dtype.kind in "iu" or size < 3:
         return None
-    first, second = _part(numbers, axis, 0, 1), _part(numbers, axis, 1, 2)
+    first = _part(numbers, axis, 0, 1)
     if not np.isin(first, (0, 1)).all() or np.abs(numbers).max() > 1:
         return None
     phase = first * np.pi / 2
-    frequency = np.where(first == 1, np.arccos(second), np.arcsin(second))
-    reach = 2
-    while reach < size:  # each longer stretch pins the frequency down further
-        reach = min(8 * reach, size)
-        part, at = _part(numbers, axis, 0, reach), counting(reach, axis, array.ndim)
-        for _ in range(4):
-            slope = at * np.cos(at * frequency + phase)
-            miss = part - np.sin(at * frequency + phase)
-            frequency = frequency + (slope * miss).sum(axis, keepdims=True) / (
-                (slope**2).sum(axis, keepdims=True) + 1e-12
-            )
-    error = np.abs(numbers - np.sin(counting(size, axis, array.ndim) * frequency + phase)).max()
+    at, slack = counting(size, axis, array.ndim), max(_rounding(array), 2e-7 * size) + 1e-6
+    estimate = _frequencies(numbers, axis, phase)
+    fits = (
+        f for f in (_geometric(estimate), estimate) if np.abs(numbers - np.sin(at * f + phase)).max() <= slack
+    )
+    frequency = next(fits, None)
+    if frequency is None:
+        return None
     fastest = float(np.abs(frequency).max())
     # Whole turns over the baked length mark a window or a Fourier basis, which depends on the length.
     turns = [fastest * span / (math.pi / 2) for span in (size, size - 1)]
     is_basis = any(abs(turn - round(turn)) < 1e-4 for turn in turns)
-    varied = len(np.unique(frequency.round(6))) > 1
-    return (
-        Waves(frequency, phase)
-        if varied and not is_basis and error <= max(_rounding(array), 2e-7 * size) + 1e-6
-        else None
-    )
+    return Waves(frequency, phase) if len(np.unique(frequency.round(6))) > 1 and not is_basis else None
+
+
+def _frequencies(numbers: Array, axis: int, phase: Array) -> Array:
+    """Each wave's angle at ever later positions, with the number of whole turns told by the last estimate."""
+    size = numbers.shape[axis]
+    frequency = np.arcsin(_part(numbers, axis, 1, 2)) * np.where(phase, -1, 1) + phase
+    for position in range(2, size) if size < 8 else np.unique(np.geomspace(2, size - 1, 24).astype(int)):
+        expected = position * frequency + phase
+        plain = np.arcsin(_part(numbers, axis, position, position + 1))
+        angles = np.stack(
+            [a + 2 * np.pi * np.round((expected - a) / (2 * np.pi)) for a in (np.pi - plain, plain)]
+        )
+        nearest = np.take_along_axis(angles, np.abs(angles - expected).argmin(0)[None], 0)[0]
+        # At a crest the value says little about the angle, unless the wave has only just left it.
+        telling = (np.abs(np.cos(nearest)) > 0.3) | (position * np.abs(frequency) < 0.4)
+        frequency = np.where(telling, (nearest - phase) / position, frequency)
+    return np.where(phase, np.abs(frequency), frequency)
+
+
+def _geometric(frequency: Array) -> Array:
+    """A slow cosine hardly moves over a short table, but the frequencies usually fall by a fixed ratio."""
+    flat = frequency.ravel().copy()
+    fastest = flat.max()
+    ratio = flat[flat < fastest * 0.9999].max(initial=0) / (fastest or 1)
+    paired = len(flat) > 1 and flat[1] > fastest * 0.9999
+    for index in range(1, len(flat)) if ratio > 0 else ():
+        restarts = flat[index] > fastest * 0.9999
+        flat[index] = fastest if restarts else flat[index - 1] * (1 if paired and index % 2 else ratio)
+    return flat.reshape(frequency.shape)
 
 
 def is_symmetric(array: Array, axis: int) -> bool:
@@ -148,4 +168,7 @@ def is_patterned(array: Array, axis: int) -> bool:
         for first in (axis - 1, axis)
     ):
         return True
-    return array.dtype.kind in "biu" or is_mask(array) or waves_along(array, axis) is not None
+    numbers = _numeric(array)
+    return (
+        numbers is None or not (numbers % 1).any() or is_mask(array) or waves_along(array, axis) is not None
+    )

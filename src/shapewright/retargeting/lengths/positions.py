@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from itertools import accumulate, pairwise
 
-from ...dims import Dim, at_most
+from ...dims import Dim, Expr, at_most
 from ...graph import Info, Node
 from ...ops import Op
 from ...ops.slicing import ENDLESS, cut
@@ -45,6 +45,11 @@ def _share(whole: Dim, size: int, position: int) -> Dim:
     return whole // simple if simple else whole * position // size
 
 
+def _is_plain(dim: Dim) -> bool:
+    """Whether it is a length or a sum of lengths. Small offsets often equal the size of some inner map."""
+    return isinstance(dim, Expr) and all(len(atoms) == 1 and not atoms[0].args for atoms, _ in dim.terms)
+
+
 def _is_roll(node: Node) -> bool:
     """Whether the two parts of an axis are only joined again, the other way round."""
     joins = {user for value in node.outputs for user in value.uses}
@@ -62,6 +67,7 @@ class _Axis:
     def __init__(self, survey: Survey, node: Node, whole: Dim) -> None:
         self._survey, self._node, self._equations = survey, node, survey.equations
         self.whole, self.size = whole, survey.equations.hint(whole)
+        self._end: Dim = sum(survey.equations.pieces(whole))
         self.span: tuple[Dim, Dim] = (0, whole)
 
     def position(self, index: int, near: int = 1) -> Dim:
@@ -71,7 +77,7 @@ class _Axis:
         if 0 <= index <= near and position < size:
             return position
         if position == size or -near <= index < 0:
-            return whole - (size - position)
+            return self._end - (size - position)
         if (known := anchored(self._survey, whole, position)) is not None and position:
             return known
         if _is_roll(self._node) and (2 * position != size or index < 0):
@@ -86,7 +92,11 @@ class _Axis:
         position = equations.hint(dim)
         start, end = self.span
         count = end - start
-        alike = survey.lookalikes.get(abs(index), [])[:1]
+        alike = [
+            d
+            for d in survey.lookalikes.get(abs(index), [])[:1]
+            if d == equations.resolve(self.whole) or _is_plain(d)
+        ]
         readings = {f"takes the {abs(index)} for `{d}`": self.whole - d if index < 0 else d for d in alike}
         if not survey.moves(self.whole):
             readings["keeps the position"] = position
@@ -96,7 +106,7 @@ class _Axis:
                     position - (count - equations.hint(count)) // 2
                 )
             unclear = f"cuts a table at {index}, which may depend on a length"
-        elif index < 0 and not alike and not any(abs(size / parts + index) < 1 for parts in (2, 3, 4)):
+        elif index < 0 and not alike and abs(size / 2 + index) >= 1:
             readings = {"": self.whole + index}
             unclear = ""
         else:
@@ -129,6 +139,10 @@ class _Axis:
                 survey.ledger.may_extend("slice", self._node, unclear, {self.whole: self.size})
 
         survey.default(Stage.WHOLE_SLICES, end, settle, after=(self.whole,))
+        # A constant that is cut to a length, and is exactly that long, stands for that length itself.
+        survey.default(
+            Stage.WHOLE_SLICES, self.whole, partial(self._equations.equate, self.whole, end), (end,)
+        )
         return end
 
 
@@ -173,6 +187,8 @@ def _sliced(survey: Survey, node: Node, index: int, whole: Dim, given: tuple[Dim
         last = _from_start(survey, whole, end)
     elif end == axis.size > 1 and start == 0 and not isinstance(whole, int):
         last = axis.up_to_baked()
+    elif axis.size < end < ENDLESS:
+        last = survey.facts.min(end, axis.position(end))
     else:
         last = axis.position(end)
     axis.span = first, last

@@ -80,7 +80,10 @@ class Survey:
         self.edits: dict[Node, list[Edit]] = defaultdict(list)
         self.explained: set[Node] = set()
         """Nodes whose numbers are accounted for, though they look like a length."""
-        self.facts = HintedFacts(self.equations)
+        sums = [dim for shape in shapes.values() for dim in shape or () if len(getattr(dim, "terms", ())) > 1]
+        self.may_be_empty = symbols_of(*sums)
+        """A length that is added to another, as a cache is, may well be 0."""
+        self.facts = HintedFacts(self.equations, self.may_be_empty)
         self.facts.order.update(dict.fromkeys([*others, *lengths, *baked.facts.opaque], 0))
         self._defaults: list[tuple[Stage, Dim, Callable[[], object], Shape]] = []
         self._reviews: list[Callable[[], object]] = []
@@ -105,9 +108,12 @@ class Survey:
         info = self.infos.get(value)
         if info is None:
             return value.info
-        if info.shape is not None and (shape := tuple(map(self.equations.current, info.shape))) != info.shape:
-            info = self.infos[value] = info._replace(shape=shape)
+        info = self.infos[value] = self._current(info)
         return info
+
+    def _current(self, info: Info) -> Info:
+        shape = info.shape and tuple(map(self.equations.current, info.shape))
+        return info if shape == info.shape else info._replace(shape=shape)
 
     def call(self, node: Node, inputs: Sequence[Info | None]) -> Op:
         return HintedOp(node, inputs, self.facts, self.baked.model.opsets.get(node.domain, 1))
@@ -129,9 +135,11 @@ class Survey:
 
     def _outputs(self, node: Node, inputs: list[Info | None]) -> Sequence[Info]:
         handler = None if node in self.roles.sizing else HANDLERS.get(node.op)
-        key = (node.op, id(node.attrs), len(node.outputs), *inputs)
         try:
             results = handler and handler(self, self.call(node, inputs))
+            if handler and results is None:  # it may have settled an unknown
+                inputs = [x and self._current(x) for x in inputs]
+            key = (node.op, id(node.attrs), len(node.outputs), *inputs)
             if results is None and (results := self._results.get(key)) is None:
                 fresh = len(self.facts.opaque)
                 results = RULES[node.op](self.call(node, inputs), *inputs) if node.op in RULES else None
