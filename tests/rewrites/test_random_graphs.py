@@ -28,7 +28,9 @@ class Script:
         x = onnx.helper.make_tensor_value_info("x", 1, self.shape)
         ports = [onnx.helper.make_tensor_value_info(name, 1, None) for name in outputs]
         body = onnx.helper.make_graph(self.nodes, "g", [x], ports, self.constants)
-        return onnx.helper.make_model(body, ir_version=9, opset_imports=[onnx.helper.make_opsetid("", self.opset)])
+        return onnx.helper.make_model(
+            body, ir_version=9, opset_imports=[onnx.helper.make_opsetid("", self.opset)]
+        )
 
     def op(self, name, *inputs, count=1, **attrs):
         names = [self.named(x) for x in inputs]
@@ -44,7 +46,9 @@ class Script:
         return self.constants[-1].name
 
     def with_axes(self, name, x, axes, since=13, **attrs):
-        return self.op(name, x, axes, **attrs) if self.opset >= since else self.op(name, x, axes=axes, **attrs)
+        return (
+            self.op(name, x, axes, **attrs) if self.opset >= since else self.op(name, x, axes=axes, **attrs)
+        )
 
     def sizes(self, x):
         return [self.op("Gather", self.op("Shape", x), [axis]) for axis in range(len(self.pool[x]))]
@@ -80,7 +84,9 @@ def reshape(s, x):
     dim = s.pool[x][axis]
     if rng.random() < 0.15:
         rng.shuffle(sizes)
-    elif isinstance(dim, int) and dim > 3 and (part := rng.choice([k for k in range(1, dim) if dim % k == 0])):
+    elif (
+        isinstance(dim, int) and dim > 3 and (part := rng.choice([k for k in range(1, dim) if dim % k == 0]))
+    ):
         sizes[axis : axis + 1] = [part], [dim // part]
     elif axis:
         sizes[axis - 1 : axis + 1] = [s.op("Mul", *sizes[axis - 1 : axis + 1])]
@@ -92,7 +98,9 @@ def reshape(s, x):
 
 def squeeze(s, x):
     ones = [axis for axis, dim in enumerate(s.pool[x]) if dim == 1]
-    return s.with_axes("Squeeze", x, [s.rng.choice(ones)]) if ones else s.with_axes("Unsqueeze", x, [s.axis(x)])
+    return (
+        s.with_axes("Squeeze", x, [s.rng.choice(ones)]) if ones else s.with_axes("Unsqueeze", x, [s.axis(x)])
+    )
 
 
 def flatten(s, x):
@@ -107,8 +115,22 @@ def expand(s, x):
 def slice_(s, x):
     axis = s.axis(x)
     size = s.sizes(x)[axis]
-    bounds = [[0], [0], [1], [2], [-1], [-2], [END], [END], size, s.op("Div", size, [2]), s.op("Sub", size, [1])]
-    return s.op("Slice", x, s.rng.choice(bounds), s.rng.choice(bounds), [axis], [s.rng.choice([1, 1, 1, 2, -1])])
+    bounds = [
+        [0],
+        [0],
+        [1],
+        [2],
+        [-1],
+        [-2],
+        [END],
+        [END],
+        size,
+        s.op("Div", size, [2]),
+        s.op("Sub", size, [1]),
+    ]
+    return s.op(
+        "Slice", x, s.rng.choice(bounds), s.rng.choice(bounds), [axis], [s.rng.choice([1, 1, 1, 2, -1])]
+    )
 
 
 def halves(s, x):
@@ -185,7 +207,9 @@ def simplified(proto, shapes=None):
 
 def is_meant(proto, x):
     """Whether no computed size of 0 is read as "copy this axis". Such a Reshape works only by accident."""
-    targets = [n.input[1] for n in proto.graph.node if n.op_type == "Reshape" and not any(a.i for a in n.attribute)]
+    targets = [
+        n.input[1] for n in proto.graph.node if n.op_type == "Reshape" and not any(a.i for a in n.attribute)
+    ]
     probe = onnx.ModelProto.FromString(proto.SerializeToString())
     sources = [n.input[0] for n in proto.graph.node if n.op_type == "Reshape" and n.input[1] in targets]
     probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in sources + targets)
@@ -197,7 +221,9 @@ def is_meant(proto, x):
 def check_random_graph(seed):
     rng = random.Random(seed)
     shape = rng.choice(SHAPES)
-    original = Script(seed, rng.choice([11, 13, 18]), shape).grow(rng.sample(EVERYTHING, 8), rng.randint(3, 10))
+    original = Script(seed, rng.choice([11, 13, 18]), shape).grow(
+        rng.sample(EVERYTHING, 8), rng.randint(3, 10)
+    )
     small, pins = simplified(original), 0
     for a, b in itertools.product([3, 0, 1, 4], [5, 0, 1]):
         x = floats(*[{"a": a, "b": b}.get(dim, dim) for dim in shape])

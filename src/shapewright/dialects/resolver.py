@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import lru_cache
 
-from ..dims import Dim, Facts, Shape, at_most, equal, product
+from ..dims import Dim, Expr, Facts, Shape, at_most, divide_exactly, equal, product
 from ..errors import ShapeError
 from .counting import inferred_size, require_same_count
 from .grammar import DIALECTS, EntryError, Grammar, Step, read_steps
@@ -81,8 +81,10 @@ class _Walk:
     def literal(self, size: Dim) -> Dim:
         if isinstance(size, int):
             return size
-        # Read as "copy" when it is 0, the input's own size would still give 0.
-        if self.cursor >= len(self.shape) or not self.facts.eq(size, self.shape[self.cursor]):
+        # Read as "copy" when it is 0, a multiple of the input's own size would still give 0.
+        own = self.shape[self.cursor] if self.cursor < len(self.shape) else 1
+        times = divide_exactly(size, own) if isinstance(own, Expr) else None
+        if not (isinstance(times, int) and times > 0) and not (own != 1 and self.facts.eq(size, own)):
             self.require_size(size, self.grammar.least)
         return size
 

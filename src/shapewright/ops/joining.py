@@ -49,7 +49,7 @@ def concat(op: Op, *inputs: Info) -> Info:
     shape = tuple(dims)
     if small_count(shape) is None or all(x.data is None for x in inputs):
         return Info(dtype, shape)
-    if axis == 0:
+    if axis == 0 or 0 in shape:
         return Info(dtype, shape, tuple([value for x in filled for value in elements(x)]))
     return from_array(dtype, np.concatenate([as_array(elements(x), x.dims) for x in filled], axis))
 

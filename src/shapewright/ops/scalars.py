@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..dims import Dim, Expr, Facts, Shape, at_most
+from ..dims.expr import combine
 from ..graph import Array, Info, Scalar, Scaled, Tensor, dtypes
 from .call import MAX_DATA
 from .scaled import ON_SCALED, as_float, over_one_denominator, whole
@@ -191,6 +192,9 @@ def choose(condition: Scalar, a: Scalar, b: Scalar) -> Scalar:
     if isinstance(condition, int):
         return a if condition else b
     if isinstance(condition, Expr) and isinstance(a, int | Expr) and isinstance(b, int | Expr):
+        for kind, gap in ("max", a - b), ("min", b - a):
+            if condition == combine("min", [combine("max", [gap, 0]), 1]):
+                return combine(kind, [a, b])  # type: ignore[arg-type]
         return b + condition * (a - b)
     return a if a == b else None
 

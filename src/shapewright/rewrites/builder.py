@@ -14,6 +14,7 @@ from ..ops import PARAMS
 from ..ops.slicing import TO_THE_END
 from .constants import SHARED_ELEMENTS, content_key, dense, reshaped
 from .emitter import Emitter, is_static
+from .formulas import Formula
 from .opsets import INTRODUCED, NeedsOpset
 from .targets import Regrouping, Target, copying, expand_targets, regrouping
 
@@ -142,6 +143,10 @@ class Builder:
         for value in self._root.initializers:
             if (tensor := dense(value)) and tensor.size <= SHARED_ELEMENTS:
                 self._constants.setdefault(content_key(tensor), value)
+
+    def recall(self, recipes: Mapping[Dim, Formula]) -> None:
+        """Offers the emitter other ways to compute some dims."""
+        self._emitter.recipes = recipes
 
     def can_emit(self, dim: Dim) -> bool:
         return self._emitter.can_emit(dim)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import TypeAlias, TypeVar
 
 from ..errors import Refusal
@@ -42,7 +42,9 @@ def rewrite(*ops: str) -> Callable[[_Rewrite], _Rewrite]:
 class Driver:
     """It sweeps the graph in order, and again over the nodes whose surroundings changed after their turn."""
 
-    def __init__(self) -> None:
+    def __init__(self, weighed: Container[Value]) -> None:
+        """`weighed` holds the constants that folding has decided on already."""
+        self._weighed = weighed
         self.reveals_more = False
         """Whether a rewrite has exposed something that only a new inference can use."""
         self._changes = self._limit = 0
@@ -130,7 +132,7 @@ class Driver:
     def _fold(self, build: Draft, node: Node) -> Replacement:
         """f(constants) is a constant, where storing it takes no more room."""
         values = [value for value in node.inputs if value is not None]
-        if not all(map(dense, values)) or not is_repeatable(node):
+        if not all(map(dense, values)) or not is_repeatable(node) or node.output in self._weighed:
             return None
         room = FREE_GROWTH + sum(v.const.nbytes for v in set(values) if v.const and len(v.uses) == 1)
         if any(not isinstance(dim, int) for value in node.outputs for dim in value.info.dims):
@@ -138,6 +140,7 @@ class Driver:
             return None
         tensors = evaluate(build.inference, node, [dense(value) for value in node.inputs])
         if tensors is None or sum(tensor.nbytes for tensor in tensors) > room:
+            self.reveals_more |= tensors is not None
             return None
         return {value: build.constant(tensor, value.name) for value, tensor in zip(node.outputs, tensors)}
 

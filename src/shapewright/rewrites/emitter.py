@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import MutableMapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,6 +21,9 @@ NEVER = 1 << 20
 """The cost of what cannot be computed."""
 
 
+_MAX_DEPTH = 40
+
+
 def is_static(dims: Sequence[object]) -> bool:
     return set(map(type, dims)) <= {int}
 
@@ -35,7 +38,9 @@ class Emitter:
         self._scalars: MutableMapping[Dim, Value] = table(outer and outer._scalars)
         self._holders: MutableMapping[Dim, tuple[Shape, ...]] = table(outer and outer._holders)
         """The emitted vectors that hold each dim."""
-        self._plans: dict[Dim, Formula | None] = {}
+        self._plans: dict[Dim, Formula] = {}
+        self.recipes: Mapping[Dim, Formula] = outer.recipes if outer else {}
+        """Other ways to some dims, which are taken where they are shorter."""
 
     def vector(self, dims: Sequence[Dim]) -> Value:
         return self._vectors.get(tuple(dims)) or self._vector(self._ready(dims))
@@ -97,11 +102,15 @@ class Emitter:
             return False
         if sum(isinstance(dim, Expr) and bool(dim.name) for dim in solving) > 3:
             return False
-        for formula in formulas(self._facts, self.sources, self._at_hand, item):
-            if self._can(formula, (*solving, item)):
-                self._plans[item] = formula
-                return True
-        return False
+        solving = (*solving, item)
+        ways = formulas(self._facts, self.sources, self._at_hand, item)
+        plan, recipe = next((way for way in ways if self._can(way, solving)), None), self.recipes.get(item)
+        if plan is None:
+            return False
+        if recipe and len(solving) < _MAX_DEPTH and self._can(recipe, solving):
+            plan = min(plan, recipe, key=self._dim_cost)
+        self._plans[item] = plan
+        return True
 
     def _dim_cost(self, item: Dim | Formula) -> int:
         seen: set[Dim | Formula] = set()
@@ -117,15 +126,10 @@ class Emitter:
             if isinstance(item, Formula):
                 waiting += item.operands
             elif not self._at_hand(item):
-                waiting += self._plan(item).operands
+                waiting += self._plans[item].operands
             elif item not in self._holders and not self._is_readable((item,)):
                 total += 1
         return total
-
-    def _plan(self, dim: Dim) -> Formula:
-        formula = self._plans[dim]
-        assert formula is not None
-        return formula
 
     def _is_readable(self, dims: Shape) -> bool:
         """Whether one Shape node gives `dims`."""
@@ -177,7 +181,7 @@ class Emitter:
         elif dims[0] in self._scalars:
             value = add("Unsqueeze", self._scalars[dims[0]], axes=(0,))
         else:
-            value = self._compute(self._plan(dims[0]), 1)
+            value = self._compute(self._plans[dims[0]], 1)
         value.info = Info(dtypes.INT64, (len(dims),), dims)
         self._vectors[dims] = value
         for dim in dict.fromkeys(dims):
@@ -191,8 +195,8 @@ class Emitter:
                 self._vector((dim,) if self._is_readable((dim,)) else self.sources.runs[dim,][0])
             if held := self._holder((dim,)):
                 value = self._build.op("Gather", self._vectors[held], np.array(held.index(dim), np.int64))
-            elif all(isinstance(x, int) or x in self._scalars for x in self._plan(dim).operands):
-                value = self._compute(self._plan(dim), 0)
+            elif all(isinstance(x, int) or x in self._scalars for x in self._plans[dim].operands):
+                value = self._compute(self._plans[dim], 0)
             else:
                 self._vector((dim,))
                 return self._scalar(dim)
@@ -207,8 +211,8 @@ class Emitter:
             return self._vector((item,)) if rank else self._scalar(item)
         if self._opset < 7:
             raise NeedsOpset(7, "arithmetic on sizes")
-        a, b = [self._compute(operand, rank) for operand in item.operands]
-        return self._apply(item.op, a, b)
+        operands = [self._compute(operand, rank) for operand in item.operands]
+        return self._build.op(item.op, *operands) if item.op == "Where" else self._apply(item.op, *operands)
 
     def _apply(self, op: str, a: Value, b: Value) -> Value:
         """`op` in the nodes that onnxruntime has for int64 at this opset."""

@@ -87,7 +87,11 @@ class Folder:
         """The constants that a remaining node reads. The node of one that grows past `limit` remains."""
         chosen, remaining = [], dict[Node | None, float]()
         for value in reversed(self.tensors):
-            limits = [remaining.get(user, limit) for user in value.uses if user in remaining or not self._is_folded(user)]
+            limits = [
+                remaining.get(user, limit)
+                for user in value.uses
+                if user in remaining or not self._is_folded(user)
+            ]
             if limits and growth[value] <= max(limits):
                 chosen.append(value)
             elif limits:

@@ -1,12 +1,13 @@
-"""How to compute a dim from simpler ones. It knows which dims are at hand, and nothing of graphs."""
+"""How to compute a dim from simpler ones."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ..dims import Atom, Dim, Expr, Facts, divide_exactly
 from ..dims.expr import combine, common_factor, from_term, primitive
+from ..graph import Node, dtypes
 from .sources import Sources
 
 
@@ -102,3 +103,42 @@ def _solved(facts: Facts, dim: Expr, other: Expr) -> Iterator[Formula]:
         if times is not None and facts.eq(times, 0) is False:
             multiple = other if rest == 0 else _f("Sub", other, rest)
             yield multiple if times == 1 and isinstance(multiple, Formula) else _f("Div", multiple, times)
+
+
+_ARITHMETIC = frozenset(["Add", "Sub", "Mul", "Div", "Mod", "Min", "Max", "Where"])
+_TESTS = frozenset(["Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"])
+
+
+def recipes(nodes: Iterable[Node], facts: Facts) -> dict[Dim, Formula]:
+    """How a graph computes its dims. A Where or a truncating Div is far shorter than its normal form."""
+    found: dict[Dim, Formula] = {}
+    for node in nodes:
+        if node.op not in _ARITHMETIC or node.output.info.data is None or node.attrs.get("fmod"):
+            continue
+        for index, dim in enumerate(node.output.info.data):
+            formula = _element(node, index, facts) if isinstance(dim, Expr) and dim.weight > 2 else None
+            if formula is not None and isinstance(dim, Expr):
+                found.setdefault(facts.simplify(dim), formula)
+    return found
+
+
+def _element(node: Node, index: int, facts: Facts) -> Formula | None:
+    operands: list[Dim | Formula] = []
+    for value in map(node.input, range(len(node.inputs))):
+        data, test = value.info.data, value.producer
+        if not data or len(data) not in (1, len(node.output.info.data or ())):
+            return None
+        place = index % len(data)
+        if value.info.dtype == dtypes.BOOL and test and test.op in _TESTS and node.op == "Where":
+            operand: Dim | Formula | None = _element(test, place, facts)
+        else:
+            dim = data[place]
+            operand = (
+                facts.simplify(dim)
+                if value.info.dtype == dtypes.INT64 and isinstance(dim, int | Expr)
+                else None
+            )
+        if operand is None:
+            return None
+        operands.append(operand)
+    return Formula(node.op, tuple(operands)) if len(operands) == 2 + (node.op == "Where") else None

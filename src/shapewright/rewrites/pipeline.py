@@ -14,6 +14,7 @@ from .draft import Draft
 from .driver import Driver
 from .editing import is_live
 from .folding import Folder
+from .formulas import recipes
 from .lowering import lower
 from .resolving import resolve
 from .sharing import Twins
@@ -36,13 +37,13 @@ def simplify(model: Model, shapes: Mapping[str, Shape | None] | None = None) -> 
 
 def _round(model: Model, shapes: Mapping[str, Shape | None] | None, folder: Folder) -> tuple[Inference, bool]:
     """Returns also whether another round may find more, which is rare."""
-    graph, driver = model.graph, Driver()
+    graph, driver = model.graph, Driver(folder.tensors)
     model.tidy()  # what a dead node needs of the sizes must not count as known
     pool_constants(model)
     inference = start(model, shapes)
     resolve(Builder(inference, graph), folder, Twins())
 
-    folded = folder.worth_storing(graph)
+    folded, old_ways = folder.worth_storing(graph), recipes(graph.nodes, inference.facts)
     # A subgraph's results were inferred before its constants were computed.
     folds_inside = bool(folded and folded.keys() - {value for node in graph.nodes for value in node.outputs})
     draft = Draft(inference, graph)
@@ -56,6 +57,7 @@ def _round(model: Model, shapes: Mapping[str, Shape | None] | None, folder: Fold
     model.free_unused_names()
     build = Builder(inference, graph)
     build.share_constants()
+    build.recall(old_ways)
     lower(build)
     model.tidy()
     sort_constants(graph)

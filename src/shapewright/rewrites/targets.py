@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ..dims import Dim, Facts, Shape, product
+from ..dims import Dim, Facts, Shape, divide_exactly, product
 from .emitter import is_static
 
 
@@ -48,12 +48,18 @@ def _exact_targets(facts: Facts, source: Shape | None, shape: Shape, opset: int)
         yield Target(shape, not all(filled))
     own, copied = (*(source or ()), *[None] * len(shape)), copying(source, shape).pattern
     # Without allowzero, an entry that turns out to be 0 copies the source's axis.
-    if all(is_filled or dim == old for is_filled, dim, old in zip(filled, shape, own)):
+    if all(is_filled or _is_empty_with(facts, dim, old) for is_filled, dim, old in zip(filled, shape, own)):
         yield Target(copied, False)
     for hole, dim in enumerate(shape):
         if (type(dim) is not int or not dim) and all(filled[:hole] + filled[hole + 1 :]):
             for entries in copied, shape:
                 yield Target((*entries[:hole], -1, *entries[hole + 1 :]), False)
+
+
+def _is_empty_with(facts: Facts, dim: Dim, other: Dim | None) -> bool:
+    """Whether `other` is 0 wherever `dim` is."""
+    times = 1 if dim == other else None if other is None else divide_exactly(dim, other)
+    return times is not None and facts.lower(times) >= 1
 
 
 def _plain_regrouping(facts: Facts, source: Shape, shape: Shape) -> tuple[str, dict[str, Any]] | None:
