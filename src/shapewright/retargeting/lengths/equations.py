@@ -201,7 +201,8 @@ class Equations:
                 continue
             value = divide_exactly(-rest, weight)
             if value is None and len(names) == 1:
-                value = -rest // weight
+                # As in `(h//4) * q == h`, where q is the 4 itself.
+                value = -rest // weight if isinstance(weight, int) else self.hints[name]
             if value is not None:
                 return self._assign(name, value)
         if len(gap.symbols) == 1:  # such as a convolution of an unknown size that must give a number

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from ...dims import Dim
@@ -10,7 +12,7 @@ from ...ops import Op
 from ...rewrites import Builder
 from .positions import anchored, readings_of
 from .roles import is_setting
-from .survey import Survey, handles
+from .survey import Stage, Survey, handles
 
 _FEW = 8
 
@@ -128,6 +130,18 @@ def addressed(survey: Survey, op: Op) -> None:
         survey.equations.fix(picks.dims[-1])
     if node.input(1) in survey.roles.data or not _holds_literals(survey, node.input(1)):
         return
+
+    def tie(axis: int, own: Dim) -> None:
+        """Indices that run along the whole of an axis go on doing so."""
+        array, size = survey.probe.array(node.input(1)), survey.equations.hint(own)
+        for column in range(array.shape[-1]) if array is not None and op.name.endswith("ND") else ():
+            assert array is not None
+            whole, run = dims[column + op.attr("batch_dims", 0)], np.moveaxis(array[..., column], axis, -1)
+            if survey.equations.hint(whole) == size and (run == np.arange(size)).all():
+                survey.equations.equate(own, whole)
+
+    for axis, own in enumerate(picks.dims[:-1]):
+        survey.default(Stage.WHOLE_SLICES, own, partial(tie, axis, own))
 
     def check() -> None:
         array = survey.probe.array(node.input(1)) if survey.moves(*dims) else None

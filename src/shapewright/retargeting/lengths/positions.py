@@ -126,7 +126,7 @@ class _Axis:
         equations.equate(dim, list(readings.values())[chosen])
 
     def up_to_baked(self) -> Dim:
-        """The end of `[:n]` with n the baked size: the whole axis, or a limit that was not reached."""
+        """The n of `[:n]` or `[-n:]` where it is the baked size: the whole axis, or a limit that was not reached."""
         survey, end = self._survey, self._equations.unknown(self.size)
 
         def settle() -> None:
@@ -134,7 +134,7 @@ class _Axis:
             survey.review(bound)
 
         def bound() -> None:
-            unclear = f"takes the first {self.size}, which may be all or a limit"
+            unclear = f"takes {self.size} positions, which may be all or a limit"
             if survey.moves(self.whole):
                 survey.ledger.may_extend("slice", self._node, unclear, {self.whole: self.size})
 
@@ -178,11 +178,12 @@ def slice_(survey: Survey, op: Op) -> Info | None:
 def _sliced(survey: Survey, node: Node, index: int, whole: Dim, given: tuple[Dim, Dim], step: int) -> Dim:
     axis, hint = _Axis(survey, node, whole), survey.equations.hint
     start, end = given
-    first = (
-        axis.position(start, max(step - 1, 1))
-        if isinstance(start, int)
-        else _from_start(survey, whole, start)
-    )
+    if not isinstance(start, int):
+        first = _from_start(survey, whole, start)
+    elif -start == axis.size > 1 and not isinstance(whole, int):
+        first = whole - axis.up_to_baked()
+    else:
+        first = axis.position(start, max(step - 1, 1))
     if not isinstance(end, int):
         last = _from_start(survey, whole, end)
     elif end == axis.size > 1 and start == 0 and not isinstance(whole, int):
