@@ -15,7 +15,7 @@ SIZES = [{"a": 2, "b": 3, "h": 6, "w": 4}, {"a": 1, "b": 5, "h": 4, "w": 10}]
 
 
 def written(shape, body, opset):
-    """In `body`, `W[2,3]` is a random weight, `P[2]` a positive one, `I[1,2]` integers and `F[0.5]` a number."""
+    """`W[2,3]` is a random weight, `P[2]` a positive one, `I[1,2]` integers, `S[1]` and `F[0.5]` scalars."""
     arrays = {}
 
     def constant(match):
@@ -60,6 +60,7 @@ def check(shape, body, expected, opset=18):
         "t = Pad(r, I[0,0,0,0,0,0])",
         "s = Shape(x) t = Expand(r, s)",
         "t = Tile(r, I[1,1,1])",
+        "s = Shape(x) t = Resize(r, , , s)",
         "t = Gather<axis=2>(r, I[0,1,2,3])",
         "s = Shape(x) z = ConstantOfShape(s) t = Add(r, z)",
         "s = Shape(x) n = Gather(s, S[1]) i = Range(S[0], n, S[1]) t = Gather<axis=1>(r, i)",
@@ -100,11 +101,13 @@ def test_what_only_looks_idle_stays(body, expected):
     [
         ("a,1,b", "y = Transpose<perm=[1,0,2]>(x)", "Transpose"),
         ("a,1,4", "y = Transpose<perm=[1,0,2]>(x)", "Reshape"),
-        ("a,b,4", "u = Unsqueeze(x, I[0]) t = Transpose<perm=[0,2,1,3]>(u) y = Squeeze(t, I[0])", "Transpose"),
+        ("a,b,4", "u = Unsqueeze(x, I[0]) t = Transpose<perm=[0,2,1,3]>(u)"
+         " y = Squeeze(t, I[0])", "Transpose"),
         ("a,b,4", "t = Transpose<perm=[0,2,1]>(x) r = Tanh(t) y = Transpose<perm=[0,2,1]>(r)", "Tanh"),
         ("a,b,4", "t = Transpose<perm=[0,2,1]>(x) s = Softmax(t) y = Transpose<perm=[0,2,1]>(s)", "Softmax"),
         ("a,b,4", "m = ReduceMax<keepdims=0>(x, I[2]) y = Unsqueeze(m, I[2])", "ReduceMax"),
-        ("a,b", "n = Neg(x) p = Transpose(x) q = Transpose(n) y = Concat<axis=0>(p, q)", "Neg Concat Transpose"),
+        ("a,b", "n = Neg(x) p = Transpose(x) q = Transpose(n)"
+         " y = Concat<axis=0>(p, q)", "Neg Concat Transpose"),
         ("a,8,3,5", "r = Reshape(x, I[-1,2,2,2,3,5]) t = Transpose<perm=[0,1,4,2,5,3]>(r)"
          " y = Reshape(t, I[-1,2,6,10])", "DepthToSpace"),
         ("a,8,3,5", "r = Reshape(x, I[-1,2,2,2,3,5]) t = Transpose<perm=[0,3,4,1,5,2]>(r)"
@@ -113,7 +116,8 @@ def test_what_only_looks_idle_stays(body, expected):
          " y = Reshape(t, I[-1,12,2,3])", "SpaceToDepth"),
         ("a,b,4", "p = Slice(x, I[1], I[END], I[1]) y = Slice(p, I[1], I[3], I[2])", "Slice"),
         ("a,9", "p = Slice(x, I[1], I[8], I[1], I[2]) y = Slice(p, I[1], I[9], I[1], I[2])", "Slice"),
-        ("a,4", "p = Slice(x, I[0], I[2], I[1]) q = Slice(x, I[2], I[END], I[-1]) y = Mul(q, p)", "Split Mul"),
+        ("a,4", "p = Slice(x, I[0], I[2], I[1]) q = Slice(x, I[2], I[END], I[-1])"
+         " y = Mul(q, p)", "Split Mul"),
         ("a,b", "p = Sin(x) q = Sin(x) y = Add(p, q)", "Sin Add"),
         ("a,b", "r = Reciprocal(x) s = Sin(x) y = Mul(s, r)", "Sin Div"),
         ("a,b", "m = Mul(x, F[3]) y = Div(m, F[7])", "Mul"),
@@ -175,7 +179,8 @@ def test_convolutions_take_what_is_linear(body, expected):
         ("a,b,3", "m = MatMul(x, W[3,4]) p = Add(m, W[4]) t = Transpose(p) y = Mul(t, F[0.3])",
          "MatMul Add Transpose"),
         ("2,5,3", "m = MatMul(x, W[3,4]) p = Add(m, W[4]) q = Reshape(p, I[2,5,2,2]) n = MatMul(x, W[3,4])"
-         " r = Add(W[4], n) k = Reshape(r, I[2,5,2,2]) y = Mul(q, k)", "Reshape Gemm Reshape Gemm Reshape Mul"),
+         " r = Add(W[4], n) k = Reshape(r, I[2,5,2,2]) y = Mul(q, k)",
+         "Reshape Gemm Reshape Gemm Reshape Mul"),
     ],
 )  # fmt: skip
 def test_products(shape, body, expected):

@@ -37,7 +37,8 @@ def same(original, small, **feeds):
 
 
 HEADS = """(float[batch, seq, 8] x) => (float[batch, seq, 2, 4] y) {
-    s = Shape(x) b = Gather(s, zero) n = Gather(s, one) to = Concat<axis=0>(b, n, tail) y = Reshape(x, to) }"""
+    s = Shape(x) b = Gather(s, zero) n = Gather(s, one) to = Concat<axis=0>(b, n, tail)
+    y = Reshape(x, to) }"""
 
 
 def heads():
@@ -73,7 +74,8 @@ BRANCHES = """(float[n, 4] x, bool flag) => (float[n, 4] y) {
     p = If(wide) <then_branch = t () => (float[] a) { v = Neg(x) a = Identity(v) },
                   else_branch = e () => (float[] b) { v = Abs(x) b = Identity(v) }>
     y = If(flag) <then_branch = t2 () => (float[] c) { v = Relu(p) c = Reshape(v, s) },
-                  else_branch = e2 () => (float[] d) { v = Add(one, one) f = Cast<to=1>(v) d = Mul(p, f) }> }"""
+                  else_branch = e2 () => (float[] d) {
+                      v = Add(one, one) f = Cast<to=1>(v) d = Mul(p, f) }> }"""
 
 
 @pytest.mark.parametrize("flag", [True, False])
@@ -122,7 +124,8 @@ def test_quantized_weights_stay_quantized():
 
 
 def test_an_initializer_that_callers_may_override_is_not_folded():
-    text = "(float[2, 3] x, int64[2] to, float gain) => (float[?, ?] y) { g = Neg(gain) m = Mul(x, g) y = Reshape(m, to) }"
+    text = """(float[2, 3] x, int64[2] to, float gain) => (float[?, ?] y) {
+        g = Neg(gain) m = Mul(x, g) y = Reshape(m, to) }"""
     original = model(text, to=ints(2, 3), gain=np.float32(-1))
     same(original, simplified(original), x=floats(2, 3), to=ints(3, 2), gain=np.array(5, np.float32))
 
@@ -139,7 +142,8 @@ def test_folding_never_bloats_the_file(body):
 
 
 def test_a_huge_constant_is_never_computed():
-    text = "(float[1] x) => (float[1] y) { big = ConstantOfShape(size) s = ReduceMax<keepdims=0>(big) y = Add(x, s) }"
+    text = """(float[1] x) => (float[1] y) {
+        big = ConstantOfShape(size) s = ReduceMax<keepdims=0>(big) y = Add(x, s) }"""
     assert ops(simplified(model(text, size=ints(10**6, 10**6)))) == ["ConstantOfShape", "ReduceMax", "Add"]
 
 

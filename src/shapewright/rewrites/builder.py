@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
@@ -175,7 +176,7 @@ class Builder:
         return None if x.info.shape is None else self.simple(x.info.shape)
 
     def regrouping(self, source: Shape | None, shape: Shape) -> Regrouping:
-        """The ways from `source` to `shape`. One that needs no sizes stays right as facts grow, so it is kept."""
+        """The ways from `source` to `shape`. One that needs no sizes stays right as facts grow."""
         ways = self._regroupings.get((source, shape))
         if ways is None:
             ways = regrouping(self.facts, source, shape, self.model.opset)
@@ -232,9 +233,9 @@ class Builder:
         return self.op("Cast", x, to=dtype)
 
     def arange(self, start: Dim, stop: Dim, step: Dim = 1, dtype: int = dtypes.INT64) -> Value:
-        limits = self.simple((start, stop, step))
+        limits: Any = self.simple((start, stop, step))
         if is_static(limits):
-            return self.constant(np.arange(*limits).astype(dtypes.to_numpy(dtype)))  # type: ignore[call-overload]
+            return self.constant(np.arange(*limits).astype(dtypes.to_numpy(dtype)))
         return self.cast(self.op("Range", *map(self.scalar, limits)), dtype)
 
     def slice(self, x: Value, axis: int, start: Dim, stop: Dim, step: int = 1) -> Value:
@@ -262,9 +263,10 @@ class Builder:
         return values[0] if len(values) == 1 else self.op("Concat", *values, axis=axis)
 
     def full(self, shape: Sequence[Dim], fill: Array) -> Value:
-        shape, fill = self.simple(shape), np.asarray(fill)
-        if is_static(shape) and np.prod(shape, dtype=object) <= SHARED_ELEMENTS:  # type: ignore[arg-type]
-            return self.constant(np.full(shape, fill.reshape(()), fill.dtype))  # type: ignore[arg-type]
+        sizes: Any = self.simple(shape)
+        fill = np.asarray(fill)
+        if is_static(sizes) and math.prod(sizes) <= SHARED_ELEMENTS:
+            return self.constant(np.full(sizes, fill.reshape(()), fill.dtype))
         if self.model.opset < 9 or fill.dtype.kind not in "biuf":
             return self.op("Expand", fill.reshape(()), shape=shape)
         return self.op("ConstantOfShape", self.vector(shape), value=Tensor.of(fill.reshape(1)))

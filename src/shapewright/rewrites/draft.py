@@ -20,7 +20,7 @@ from .evaluation import known_tensor
 from .resolving import runnable
 
 PLACEHOLDER = "<dims>"
-"""The op of a node that is in no graph. Its inputs keep alive the tensors that have its data-dependent dims."""
+"""The op of a node that is in no graph. Its inputs are the tensors that have its data-dependent dims."""
 
 _MAX_SCANNED = 1 << 16
 
@@ -30,7 +30,7 @@ class Inexpressible(Refusal):
 
 
 class Draft(Builder):
-    """The builder that rewrites use. Its emitter knows the inputs alone, and only says what can be computed."""
+    """The builder that rewrites use. Its emitter knows just the inputs, and adds no node."""
 
     checks_reshapes = False
 
@@ -66,10 +66,9 @@ class Draft(Builder):
         """Puts a node back for good. Later ones may read data-dependent sizes from it."""
         self.graph.nodes.append(node)
         for value in node.outputs if self.facts.opaque else ():
-            for dim in value.info.shape or ():
-                if type(dim) is Expr and dim.name in self.facts.opaque and value.name:  # noqa: SIM102
-                    if not value.info.container:
-                        self._anchors.setdefault(dim.name, []).append(value)
+            for dim in value.info.shape or () if value.name and not value.info.container else ():
+                if type(dim) is Expr and dim.name in self.facts.opaque:
+                    self._anchors.setdefault(dim.name, []).append(value)
 
     def shape_of(self, x: Value) -> Shape | None:
         return x.info.shape

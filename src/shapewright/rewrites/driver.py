@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Mapping
 from typing import TypeAlias, TypeVar
 
-from ..errors import Refusal
+from ..errors import Refusal, TooComplex
 from ..graph import Node, Unknown, Value
 from .constants import dense
 from .draft import Draft
@@ -74,18 +74,21 @@ class Driver:
             if (reach is not None and self._rewrite(build, node)) or self._share(build, node, twins):
                 continue
             for subgraph in runnable(build, node.graphs.values()) if node.graphs else ():
+                # One more use of each outer value, so that no rewrite moves its work into a loop.
+                holder = Node("", subgraph.captures(), ())
                 self._sweep(build.inside(subgraph), Twins(twins))
+                holder.unlink()
             build.passed(node)
 
     def _rewrite(self, build: Draft, node: Node) -> bool:
         nodes = build.graph.nodes
-        mark, rules = len(nodes), REWRITES.get(node.op, ())
+        mark, rules = len(nodes), REWRITES.get(node.op, [])
         if node.inputs and node.inputs[0] is not None and node.inputs[0].const is not None:
-            rules = (self._fold, *rules)
+            rules = [self._fold, *rules]
         for rule in rules:
             try:
                 result = rule(build, node)
-            except (Unknown, Refusal):
+            except (Unknown, Refusal, TooComplex):
                 result = None
             if result is None and len(nodes) == mark:
                 continue

@@ -13,7 +13,7 @@ def is_live(node: Node) -> bool:
 
 
 def release(node: Node | None) -> list[Value]:
-    """Unlinks `node` if nothing reads it, and then whatever only it read. Returns the values that lost a use."""
+    """Unlinks `node` if nothing reads it, and then whatever only it read. Returns what lost a use."""
     waiting, touched = [node], list[Value]()
     while waiting:
         node = waiting.pop()

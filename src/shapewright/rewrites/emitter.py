@@ -34,9 +34,9 @@ class Emitter:
     def __init__(self, build: Builder, outer: Emitter | None) -> None:
         self._build, self._facts, self._opset = build, build.facts, build.model.opset
         self.sources: Sources = Sources(build.facts, outer.sources if outer else None)
-        self._vectors: MutableMapping[Shape, Value] = table(outer and outer._vectors)
-        self._scalars: MutableMapping[Dim, Value] = table(outer and outer._scalars)
-        self._holders: MutableMapping[Dim, tuple[Shape, ...]] = table(outer and outer._holders)
+        self._vectors: MutableMapping[Shape, Value] = table(outer._vectors if outer else None)
+        self._scalars: MutableMapping[Dim, Value] = table(outer._scalars if outer else None)
+        self._holders: MutableMapping[Dim, tuple[Shape, ...]] = table(outer._holders if outer else None)
         """The emitted vectors that hold each dim."""
         self._plans: dict[Dim, Formula] = {}
         self.recipes: Mapping[Dim, Formula] = outer.recipes if outer else {}

@@ -41,7 +41,7 @@ def known_tensor(info: Info) -> Tensor | None:
     data = info.data
     if data is None or info.container or not all(type(x) is int or type(x) is float for x in data):
         return None
-    return Tensor.of(np.array(data, dtypes.to_numpy(info.dtype)).reshape(info.dims))  # type: ignore[arg-type]
+    return Tensor.of(np.array(data, dtypes.to_numpy(info.dtype)).reshape(info.dims))
 
 
 class _Call(Op):
@@ -112,4 +112,4 @@ def _by_reference(op: Op, arrays: list[Array | None]) -> list[Array]:
     feeds = {name: array for name, array in zip(proto.input, arrays) if array is not None}
     ports = [[ValueInfoProto(name=name) for name in names] for names in (feeds, proto.output)]
     graph = helper.make_graph([proto], "fold", ports[0], ports[1])
-    return list(ReferenceEvaluator(graph, opsets={"": op.opset}).run(None, feeds))
+    return _listed(ReferenceEvaluator(graph, opsets={"": op.opset}).run(None, feeds))

@@ -28,18 +28,14 @@ class Folder:
 
     def fold(self, inference: Inference, node: Node) -> None:
         """Records the outputs if all inputs are constant."""
-        inputs = []
         for value in node.inputs:
-            if value is not None and value.const is None and value.info.data is None:  # noqa: SIM102
-                if value not in self.tensors:
-                    return
+            if not (value is None or value.const or value.info.data is not None or value in self.tensors):
+                return
         if not is_repeatable(node) or node.output.info.known or self._held > _MAX_HELD:
             return
-        for value in node.inputs:
-            tensor = value and (dense(value) or self.tensors.get(value) or known_tensor(value.info))
-            if value is not None and tensor is None:
-                return
-            inputs.append(tensor)
+        inputs = [dense(x) or self.tensors.get(x) or known_tensor(x.info) if x else None for x in node.inputs]
+        if inputs.count(None) > node.inputs.count(None):
+            return
         for value, tensor in zip(node.outputs, evaluate(inference, node, inputs) or ()):
             old, self.tensors[value] = value.info, tensor
             value.info = info_of(tensor)._replace(extent=old.extent)
@@ -65,7 +61,7 @@ class Folder:
         return bool(node.outputs) and (node.output in self.tensors or node.output.info.known)
 
     def _growth(self) -> dict[Value, float]:
-        """For each value, its size less its share of the nodes and stored constants that folding would free."""
+        """For each value, its size less its share of the nodes and constants that folding would free."""
         credit: dict[Value, float] = {}
         demand: dict[Value, float] = {}
         for value, tensor in self.tensors.items():

@@ -88,7 +88,7 @@ def _of_sum(facts: Facts, at_hand: Callable[[Dim], bool], dim: Expr) -> Formula:
 
 def _of_product(at_hand: Callable[[Dim], bool], dim: Expr) -> Formula:
     ((atoms, weight),) = dim.terms
-    splits = [(from_term(atoms), weight)] if weight != 1 else []
+    splits: list[tuple[Dim, Dim]] = [(from_term(atoms), weight)] if weight != 1 else []
     if len(atoms) > 1:
         splits += [(from_term(atoms[:i] + atoms[i + 1 :], weight), atom.expr) for i, atom in enumerate(atoms)]
     return _f("Mul", *max(splits, key=lambda pair: at_hand(pair[0]) and at_hand(pair[1])))

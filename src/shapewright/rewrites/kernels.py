@@ -156,7 +156,7 @@ def _cumsum(op: Op, x: Array, axis: Array) -> Any:
 
 @_kernel("GatherElements")
 def _gather_elements(op: Op, x: Array, indices: Array) -> Any:
-    places = list(np.indices(indices.shape, sparse=True))
+    places: list[Array] = list(np.indices(indices.shape, sparse=True))
     places[op.attr("axis", 0)] = indices
     return x[tuple(places)]
 

@@ -34,7 +34,7 @@ class NeedsOpset(Refusal):
 
 
 def upgraded(model: Model, version: int) -> Model:
-    """A copy of `model` in opset `version`. Its weights pass the converter as inputs, so they stay on disk."""
+    """A copy of `model` in opset `version`. Its weights pass the converter as inputs, unread."""
     from onnx import version_converter
 
     result = model.copy()

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from ..dims import Shape
-from ..graph import Graph, Model, inline_functions, paused_gc
-from ..inference import Inference, start
+from ..graph import Graph, Model, Node, inline_functions, paused_gc
+from ..inference import Inference, start, taken_branch
 from . import rules  # noqa: F401 (fills the table of rewrites)
 from .builder import Builder
 from .constants import pool_constants, sort_constants
@@ -16,7 +16,7 @@ from .editing import is_live
 from .folding import Folder
 from .formulas import recipes
 from .lowering import lower
-from .resolving import resolve
+from .resolving import resolve, runnable
 from .sharing import Twins
 
 _MAX_ROUNDS = 8
@@ -61,7 +61,17 @@ def _round(model: Model, shapes: Mapping[str, Shape | None] | None, folder: Fold
     lower(build)
     model.tidy()
     sort_constants(graph)
-    return inference, (changed and driver.reveals_more) or folds_inside
+    decided = any(node.op == "If" and taken_branch(node) for node in _reached(build, graph))
+    return inference, (changed and driver.reveals_more) or folds_inside or decided
+
+
+def _reached(build: Builder, graph: Graph) -> Iterator[Node]:
+    """The nodes that hold subgraphs, wherever inference went."""
+    for node in graph.nodes:
+        if node.graphs:
+            yield node
+            for inner in runnable(build, node.graphs.values()):
+                yield from _reached(build, inner)
 
 
 def _drop_dead(graph: Graph) -> None:

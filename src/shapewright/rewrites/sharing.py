@@ -19,7 +19,7 @@ class Twins:
     """The nodes so far that a scope can see, by what they compute."""
 
     def __init__(self, outer: Twins | None = None) -> None:
-        self._nodes: MutableMapping[object, Node] = table(outer and outer._nodes)
+        self._nodes: MutableMapping[object, Node] = table(outer._nodes if outer else None)
         self._keys: dict[int, tuple[Mapping[str, Any], str]] = outer._keys if outer else {}
 
     def earlier(self, node: Node, by_shape: bool = False) -> Node | None:

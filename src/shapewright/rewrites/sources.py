@@ -28,18 +28,18 @@ def _is_shy(value: Value) -> bool:
 
 
 class Sources:
-    """Tensors by their dims. The first to have a shape is used, since inputs and early tensors are ready first."""
+    """Tensors by their dims. The first to have a shape is used, since it is ready first."""
 
     def __init__(self, facts: Facts, outer: Sources | None) -> None:
         self._facts, self._outer = facts, outer
         self._noted: list[Value] = []
         self._indexed = 0
-        self.tensors: MutableMapping[Shape, Value] = table(outer and outer.tensors)
-        self.runs: MutableMapping[Shape, tuple[Shape, int]] = table(outer and outer.runs)
+        self.tensors: MutableMapping[Shape, Value] = table(outer.tensors if outer else None)
+        self.runs: MutableMapping[Shape, tuple[Shape, int]] = table(outer.runs if outer else None)
         """For adjacent dims, a shape that has them and where they start."""
-        self.kin: MutableMapping[Expr, tuple[Expr, ...]] = table(outer and outer.kin)
+        self.kin: MutableMapping[Expr, tuple[Expr, ...]] = table(outer.kin if outer else None)
         """The dims that are `c*p + k`, by `p`."""
-        self.mentions: MutableMapping[str, tuple[Expr, ...]] = table(outer and outer.mentions)
+        self.mentions: MutableMapping[str, tuple[Expr, ...]] = table(outer.mentions if outer else None)
         """The dims that hold each symbol."""
         self.note = self._noted.append
 

@@ -68,9 +68,8 @@ def view_of(source: Shape, steps: Sequence[Step]) -> View | None:
     shape = source
     for step in steps:
         if step.perm is not None:
-            # Until the first transpose, the elements may be regrouped in any way.
-            start = [((), product(shape))] if len(factors) == 1 else factors
-            groups = _grouped(start, shape)
+            # Elements in their first order may be regrouped in any way.
+            groups = _grouped([((), product(shape))] if len(factors) == 1 else factors, shape)
             if groups is None:
                 return None
             factors = _fused([factor for axis in step.perm for factor in groups[axis]])

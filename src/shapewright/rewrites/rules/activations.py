@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from ..constants import dense
 from ..draft import Draft
 from ..driver import rewrite
 from ..editing import made_by, orders, private
+from ..emitter import is_static
 
 _TOLERANCE = 1e-6
 _MAX_FACTORS = 4
@@ -42,7 +44,7 @@ def _shifted(value: Value) -> tuple[Value, float] | None:
 
 def _factors(node: Node, depth: int = _MAX_FACTORS) -> tuple[list[Value], float]:
     """A tree of private Muls, and Divs by numbers, as its tensors and one number."""
-    tensors, number, rank = [], 1.0, node.output.info.rank
+    tensors, number, rank = list[Value](), 1.0, node.output.info.rank
     for index, value in enumerate(map(node.input, (0, 1))):
         divides = index == 1 and node.op == "Div"
         constant, inner = (
@@ -125,7 +127,7 @@ def _base(value: Value, exponent: int) -> Value | None:
 def _ramp(build: Draft, value: Value) -> tuple[Value, float, float] | None:
     """The `x`, `shift` and `top` of a private `clip(x + shift, 0, top)`."""
     clip = private(value, "Clip")
-    shifted = clip and _shifted(clip.input(0))
+    shifted = _shifted(clip.input(0)) if clip else None
     if clip is None or shifted is None:
         return None
     op = build.inference.call(clip)
@@ -156,9 +158,10 @@ def hard_swish(build: Draft, node: Node) -> Value | None:
     """x * HardSigmoid(x, 1/6, 1/2) == HardSwish(x)"""
     for x, other in orders(node) if build.model.opset >= 14 else ():
         gate = private(other, "HardSigmoid")
-        if gate and gate.input(0) is x and x.info.dtype == dtypes.FLOAT:  # noqa: SIM102
-            if _is(gate.attrs.get("alpha"), 1 / 6) and _is(gate.attrs.get("beta", 0.5), 0.5):
-                return build.op("HardSwish", x)
+        if gate is None or gate.input(0) is not x or x.info.dtype != dtypes.FLOAT:
+            continue
+        if _is(gate.attrs.get("alpha"), 1 / 6) and _is(gate.attrs.get("beta", 0.5), 0.5):
+            return build.op("HardSwish", x)
     return None
 
 
@@ -176,15 +179,15 @@ def _mean_of(build: Draft, value: Value) -> tuple[Value, int] | None:
 def normalization(build: Draft, node: Node) -> Value | None:
     """d / sqrt(mean(d²) + ε) == RMSNormalization(d), which is LayerNormalization(x) if d == x - mean(x)."""
     d, root = node.input(0), private(node.input(1), "Sqrt")
-    shifted = root and _shifted(root.input(0)) if build.model.opset >= 17 else None
+    shifted = _shifted(root.input(0)) if root and build.model.opset >= 17 else None
     mean = _mean_of(build, shifted[0]) if shifted and len(shifted[0].uses) == 1 else None
     if shifted is None or mean is None or _base(mean[0], 2) is not d:
         return None
     axis, centring = mean[1], made_by(d, "Sub")
-    shape = d.info.dims[axis:]
-    if not all(isinstance(dim, int) for dim in shape) or not 0 < math.prod(shape) <= _MAX_GAIN:  # type: ignore[type-var,operator]
+    shape: Any = d.info.dims[axis:]
+    if not is_static(shape) or not 0 < math.prod(shape) <= _MAX_GAIN:
         return None
-    gain, settings = np.ones(shape, np.float32), {"axis": axis - d.info.rank, "epsilon": shifted[1]}  # type: ignore[type-var]
+    gain, settings = np.ones(shape, np.float32), {"axis": axis - d.info.rank, "epsilon": shifted[1]}
     if centring and _mean_of(build, centring.input(1)) == (centring.input(0), axis):
         return build.op("LayerNormalization", centring.input(0), gain, **settings)
     return build.op("RMSNormalization", d, gain, **settings) if build.model.opset >= 23 else None

@@ -65,7 +65,7 @@ def absorb_operand(build: Draft, node: Node) -> Value | None:
 def cancel_involution(build: Draft, node: Node) -> Value | None:
     """f(f(x)) == x"""
     inner = made_by(node.input(0), node.op)
-    return inner and inner.input(0)
+    return inner.input(0) if inner else None
 
 
 @rewrite("Relu", "Abs", "Floor", "Ceil", "Round", "Sign")
@@ -104,7 +104,7 @@ def _is_number(dtype: int) -> bool:
 
 @rewrite("Where")
 def decide_where(build: Draft, node: Node) -> Value | None:
-    """Where(True, a, b) == Where(c, a, a) == a; Where(~c, a, b) == Where(c, b, a); an inner test of c is decided."""
+    """Where(True, a, b) == Where(c, a, a) == a; Where(~c, a, b) == Where(c, b, a); c is known inside."""
     condition, a, b = map(node.input, range(3))
     fill = build.fill(condition)
     if fill is not None or a is b:

@@ -62,7 +62,7 @@ def _broadcast(shapes: list[Shape], rank: int) -> Shape | None:
 def expand_afterwards(build: Draft, node: Node) -> Value | None:
     """f(Expand(x), y) == Expand(f(x, y)), and the Expand goes if y has the shape already."""
     for x in node.inputs:
-        seed = x and x.producer and seed_of(build, x)
+        seed = seed_of(build, x) if x else None
         if x is None or seed is None or build.model.opset < 8 or made_by(seed, *QUANTIZING):
             continue
         inputs = [seed if other is x else other for other in map(node.input, range(len(node.inputs)))]

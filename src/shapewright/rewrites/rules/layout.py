@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ...dims import Shape
+from ...dims import Shape, divide_exactly
 from ...graph import Node, Value, dtypes
 from ...ops.elementwise import ARITHMETIC, COMPARISONS, UNARY
 from ...ops.layout import REGROUPING
@@ -109,9 +109,9 @@ def collapse_chain(build: Draft, node: Node) -> Value | None:
         computed = _computed_targets(build, x.info.dims, steps)
         if computed is None:
             continue
-        if computed and len(steps) == len(replaced) and _cost(old_steps).rank <= _LOW_RANK:
-            if computed > (_computed_targets(build, replaced[0].input(0).info.dims, old_steps) or 0):
-                continue
+        is_minor = computed and len(steps) == len(replaced) and _cost(old_steps).rank <= _LOW_RANK
+        if is_minor and computed > (_computed_targets(build, replaced[0].input(0).info.dims, old_steps) or 0):
+            continue
         return _follow(build, x, steps)
     return None
 
@@ -216,7 +216,7 @@ def shuffle_pixels(build: Draft, node: Node) -> Value | None:
 
 
 def _shuffles(source: Shape, shape: Shape) -> Iterator[tuple[str, dict[str, Any], list[Step]]]:
-    deep, wide = sorted((source, shape), key=lambda dims: dims[1], reverse=True)
+    deep, wide = (source, shape) if divide_exactly(source[1], shape[1]) else (shape, source)
     (n, depth, h, w), c = deep, wide[1]
     block = math.isqrt(depth // c) if isinstance(depth, int) and isinstance(c, int) and c else 0
     if wide != (n, c, h * block, w * block) or depth != c * block * block:

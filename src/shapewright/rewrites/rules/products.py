@@ -16,7 +16,6 @@ from ..evaluation import QUANTIZING
 from .layout import perm_of
 from .weights import FLOATS, own_weight
 
-
 _MAX_SIBLINGS = 16
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from ...dims import Dim, Expr, Shape
 from ...graph import Node, Unknown, Value, dtypes
+from ...ops.call import elements
 from ...ops.joining import padding
 from ...ops.layout import REGROUPING
 from ...ops.slicing import Cut, cuts
@@ -40,7 +41,10 @@ def _taken(build: Draft, node: Node) -> dict[int, Cut]:
             found = {_axis(node): Cut(index[0] + size if index[0] < 0 else index[0], 1, 1)}
         if not found or None in found.values():
             raise Unknown
-        found = {axis: Cut(*build.simple(part[:2]), part.step) for axis, part in found.items()}  # type: ignore[call-arg]
+        simplify = build.facts.simplify
+        found = {
+            axis: Cut(simplify(first), simplify(count), step) for axis, (first, count, step) in found.items()
+        }
         build.cuts[node] = {a: part for a, part in found.items() if part.step < 0 or part.count != x.dims[a]}
     return build.cuts[node]
 
@@ -99,7 +103,7 @@ def _bounds(build: Draft, node: Node) -> dict[int, tuple[Any, ...]]:
 def take_from_concat(build: Draft, node: Node) -> Value | None:
     """Concat(a, b)[:len(a)] == a"""
     concat = made_by(node.input(0), "Concat")
-    run = concat and _run(build, node)
+    run = _run(build, node) if concat else None
     if concat is None or run is None or run[0] != _axis(concat):
         return None
     axis, start, stop = run
@@ -110,9 +114,9 @@ def take_from_concat(build: Draft, node: Node) -> Value | None:
     for part, low, high in zip(parts, edges, edges[1:]):
         if (low, high) == (start, stop):
             return build.reshape(part, node.output.info.dims)
-        if is_static([start - low, stop - low, high - stop]) and build.facts.le(low, start):  # noqa: SIM102
-            if build.facts.le(stop, high) and node.op == "Slice":
-                return build.slice(part, axis, start - low, stop - low)
+        margins = start - low, high - stop, stop - start
+        if node.op == "Slice" and all(isinstance(margin, int) and margin >= 0 for margin in margins):
+            return build.slice(part, axis, start - low, stop - low)
     return None
 
 
@@ -151,7 +155,7 @@ def split_once(build: Draft, node: Node) -> Replacement:
     users = [parts[edge][1] for edge in edges[:-1]]
     if edges[-1] != x.info.dims[axis] or node not in users or len(users) < 2:
         return None
-    sizes = tuple([stop - start for start, stop in zip(edges, edges[1:])])
+    sizes = tuple([stop - start for start, stop in pairwise(edges)])
     pieces = build.ops("Split", len(users), x, axis=axis, split=sizes)
     return {user.output: build.reshape(piece, user.output.info.dims) for user, piece in zip(users, pieces)}
 
@@ -177,7 +181,8 @@ def shorten_concat(build: Draft, node: Node) -> Value | None:
     axis, parts = _axis(node), list[Value]()
     for value in map(node.input, range(len(node.inputs))):
         inner = private(value, "Concat")
-        if inner and _axis(inner) == axis and node.inputs.count(value) == 1:
+        is_short = inner and len(inner.inputs) + len(node.inputs) <= _MAX_PARTS
+        if inner and is_short and _axis(inner) == axis and node.inputs.count(value) == 1:
             parts += map(inner.input, range(len(inner.inputs)))
         elif value.info.dims[axis : axis + 1] != (0,):
             parts.append(value)
@@ -244,3 +249,16 @@ def overwrite_everything(build: Draft, node: Node) -> Value | None:
         elif not _counts_along(build, part, (*shape, 1), axis):
             return None
     return updates
+
+
+@rewrite("Resize", "Upsample")
+def drop_idle_resize(build: Draft, node: Node) -> Value | None:
+    """Resize(x) by a scale of 1 == x, unless it crops or shifts."""
+    op, x = build.inference.call(node), node.input(0)
+    if x.info.dims != node.output.info.dims or op.attr("coordinate_transformation_mode", "").startswith(
+        "tf_"
+    ):
+        return None
+    scales = elements(op.input(1)) if op.opset == 10 else op.entries("scales")
+    is_stretched = op.attr("keep_aspect_ratio_policy", "stretch") == "stretch"
+    return x if is_stretched and all(scale == 1 for scale in scales) else None

@@ -193,7 +193,7 @@ def scale_before_layout(build: Draft, node: Node) -> Value | None:
 
 @rewrite("Conv")
 def fold_input_affine(build: Draft, node: Node) -> Value | None:
-    """Conv(x*scale + shift, w, b) == Conv(x, w*scale, b + sum(w*shift)). A shift needs a Conv that does not pad."""
+    """Conv(x*scale + shift, w, b) == Conv(x, w*scale, b + sum(w*shift)). With a shift, it must not pad."""
     before = private(node.input(0), *_AFFINE)
     affine = _affine(build, before) if before and not ends_gelu(before) else None
     if affine is None or not _is_tame(affine.scale, affine.shift) or node.output.info.dtype == dtypes.FLOAT16:
