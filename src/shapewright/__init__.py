@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .api.reshaping import reshape
     from .api.result import Result
     from .api.simplifying import simplify
+    from .api.tracing import trace
     from .api.verifying import verify
     from .graph import Info
     from .ops import Lane, lane_rule, shape_rule
@@ -41,6 +42,7 @@ __all__ = [
     "reshape",
     "shape_rule",
     "simplify",
+    "trace",
     "verify",
 ]
 
@@ -50,6 +52,7 @@ _HOMES = {
     "infer": ".api.inferring",
     "reshape": ".api.reshaping",
     "simplify": ".api.simplifying",
+    "trace": ".api.tracing",
     "verify": ".api.verifying",
     "Result": ".api.result",
     "Report": ".report",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice, product
@@ -77,22 +78,31 @@ class Evidence:
 def freed_and_checked(
     fresh: Callable[[], Model], request: Request, kept: list[Condition], evidence: Evidence
 ) -> tuple[Freed, Verification | None]:
-    model = fresh()
-    unused, policy = [model], evidence.policy(request, model)
-    freed = free(lambda: unused.pop() if unused else fresh(), request, policy, kept)
+    """Takes the first reading of the guesses that the runs bear out."""
+    unused = [fresh()]
+    policy = evidence.policy(request, unused[0])
+    first = free(lambda: unused.pop() if unused else fresh(), request, policy, kept)
+    try:
+        return first, _checked(first, request, evidence, policy)
+    except Mismatch:
+        for other in _other_readings(first, policy):
+            with suppress(Refusal):
+                freed = free(fresh, request, other, kept)
+                return freed, _checked(freed, request, evidence, other)
+        raise
+
+
+def _checked(freed: Freed, request: Request, evidence: Evidence, policy: Policy) -> Verification | None:
     verification = None
     if evidence.reference is not None or policy.witness or (evidence.verify and evidence.sample):
-        freed, verification = _by_oracles(
-            freed, lambda other: free(fresh, request, other, kept), policy, evidence
-        )
-    guesses = [decision for decision in freed.decisions if decision.grade == "guess"]
-    if evidence.verify or (guesses and not evidence.assume):
+        verification = _by_oracles(freed, evidence, policy)
+    if evidence.verify or (not evidence.assume and any(d.grade == "guess" for d in freed.decisions)):
         found = _by_itself(freed, request, evidence, policy)
         verification = found if verification is None else found + verification
     for decision in freed.decisions:
         if decision.grade == "guess" and not evidence.assume:
             raise Unclear(decision)
-    return freed, verification
+    return verification
 
 
 def _subject(freed: Freed) -> Subject:
@@ -115,26 +125,18 @@ def _other_readings(freed: Freed, policy: Policy) -> Iterator[Policy]:
     )
 
 
-def _by_oracles(
-    freed: Freed, again: Callable[[Policy], Freed], policy: Policy, evidence: Evidence
-) -> tuple[Freed, Verification]:
-    """Takes the first reading of the guesses that the reference and the sample bear out."""
+def _by_oracles(freed: Freed, evidence: Evidence, policy: Policy) -> Verification:
     try:
         verification = evidence.against_oracles(_subject(freed))
-    except Mismatch as first:
-        for other in _other_readings(freed, policy):
-            try:
-                freed = again(other)
-                verification = evidence.against_oracles(_subject(freed))
-                break
-            except Refusal:
-                continue
-        else:
-            first.hint = "the model does something at that size which its graph does not show; export it at the size you need"
-            raise first from None
+    except Mismatch as error:
+        if policy.witness:
+            error.hint = (
+                "the model does something at that size that its graph does not show; export it at your size"
+            )
+        raise
     if verification.complete:
-        _confirm(freed, lambda decision: decision.dims <= policy.witness.keys())
-    return freed, verification
+        _confirm(freed, lambda decision: bool(decision.dims) and decision.dims <= policy.witness.keys())
+    return verification
 
 
 def _by_itself(freed: Freed, request: Request, evidence: Evidence, policy: Policy) -> Verification:

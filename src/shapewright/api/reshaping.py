@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..dims import Condition, Expr
-from ..errors import UsageError
+from ..errors import Refusal, UsageError
 from ..graph import Model, paused_gc
 from ..inference import Inference, Inputs, NodeError, Shapes, asked_shapes, declare, infer, input_shapes
 from ..report import Report, ports, signature
@@ -60,7 +60,7 @@ def reshape(
             except NodeError as error:
                 # A pin may have failed on a size that the file names and yet bakes inside.
                 if thorough or job.request is None or job.request.hints:
-                    raise explained(error, model, job.request and job.request.baked) from None
+                    raise explained(error, model, job.request.baked if job.request else None) from None
                 job.model = job.fresh()
     raise AssertionError
 
@@ -119,11 +119,29 @@ class _Job:
         conditions = freed.inference.conditions()
         model = freed.inference.model.copy() if keep_freed else freed.inference.model
         promised(model)
-        kept = _carried(conditions if freed.lengths or kept else [], request.freed, request.wanted)
+        sizes = sizes_of(request.freed, request.wanted)
         try:
+            kept = _carried(conditions if freed.lengths or kept else [], request.freed, request.wanted)
             return simplified(model, kept, request.wanted)
-        except NodeError as error:
-            raise size_refusal(conditions, sizes_of(request.freed, request.wanted), error) from None
+        except Refusal as error:
+            refusal = size_refusal(conditions, sizes, error if isinstance(error, NodeError) else None)
+            broken = {
+                name
+                for c in conditions
+                if c.symbols <= sizes.keys() and not c.holds(sizes)
+                for name in c.symbols
+            }
+            for decision in freed.decisions:
+                if decision.dims & broken and decision.unclear:
+                    refusal.details.append(f"{decision.node} {decision.unclear}")
+                    way = (
+                        "--assume or a longer --reference"
+                        if "--assume" in decision.what
+                        else "a longer --reference"
+                    )
+                    refusal.hint += f"; {way} lifts the bound"
+                    break
+            raise refusal from None
 
     def _compared(
         self, freed: Freed | None, inference: Inference, evidence: Evidence, earlier: Verification | None

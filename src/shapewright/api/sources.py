@@ -83,7 +83,7 @@ def size_refusal(conditions: list[Condition], sizes: Mapping[str, int], error: N
     hint = "; ".join(f"{name}={' or '.join(map(str, near))}" for name, near in nearest.items())
     return Refusal(
         f"the model cannot run at {at}" + (f": {error.message}" if error else ""),
-        node=error.node if error else broken[0].node,
+        node=error.node if error else next((c.node for c in broken), ""),
         details=[*(error.details if error else ()), *[f"it needs {c}  (from {c.node})" for c in broken[:4]]],
         hint=f"the nearest valid sizes are {hint}"
         if hint

@@ -211,6 +211,9 @@ def clone_node(node: Node, twins: dict[Value, Value]) -> Node:
     inputs = [None if value is None else twins.get(value, value) for value in node.inputs]
     copy = Node(node.op, inputs, _twins(node.outputs, twins), node.attrs, node.name, node.domain)
     copy.origin, copy.dirty = node.origin, node.dirty
+    for old, new in zip(node.inputs, inputs):
+        if old is not None and new is not None and old.name != new.name:
+            copy.dirty = True
     if node.graphs:
         copy.graphs = {name: graph.clone(twins) for name, graph in node.graphs.items()}
     return copy

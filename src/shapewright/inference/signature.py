@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from ..dims import Dim, Expr, Shape, parse_dim, symbol, symbols_of
 from ..errors import ShapewrightError
-from ..graph import Declared, Info, Model
+from ..graph import Declared, Info, Model, Value
 
 Spelled = tuple[int | str | None, ...]
 
@@ -73,6 +73,19 @@ def declare(model: Model, opaque: Mapping[str, object]) -> None:
             port.declared = port.declared._replace(dims=dims)
         elif port.declared is None and value.info.dtype:
             port.declared = declaration(value.info)
+    for body in [body for node in graph.walk() if node.graphs for body in node.graphs.values()]:
+        for value, port in (*zip(body.inputs, body.inputs), *zip(body.outputs, body.ports)):
+            _correct(port, value.info)
+
+
+def _correct(port: Value, info: Info) -> None:
+    """A runtime allocates a subgraph's outputs by their annotations, so a stale one must not stay."""
+    stated = port.declared and port.declared.dims
+    if port.declared is None or stated is None or info.shape is None or info.container:
+        return
+    if len(stated) != info.rank or any(_dim(old) not in (None, dim) for old, dim in zip(stated, info.shape)):
+        dims = tuple([dim if isinstance(dim, int) else None for dim in info.shape])
+        port.declared = port.declared._replace(dims=dims)
 
 
 def _output_dims(

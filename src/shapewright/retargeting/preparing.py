@@ -56,7 +56,7 @@ def _expose(build: Builder, graph: Graph) -> None:
             pending += branch_nodes(build, node, branch)[::-1]
             continue
         if node.op in _DRAWS:
-            node.set_inputs([build.full(node.attrs["shape"], np.float32(0).reshape(()))])
+            node.set_inputs([build.full(node.attrs["shape"], np.zeros((), np.float32))])
             node.set_attrs(shape=None, dtype=node.output.info.dtype)
             node.op += "Like"
         for inner in node.graphs.values():

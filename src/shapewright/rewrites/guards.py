@@ -36,16 +36,23 @@ def _unenforced(inference: Inference, wanted: Iterable[Condition]) -> list[Condi
     ]
 
 
-def place_guards(inference: Inference, wanted: Iterable[Condition]) -> None:
-    """An input is reshaped to its own shape, by zeros that each guard first reshapes to their own length."""
+def place_guards(
+    inference: Inference, wanted: Iterable[Condition], nonempty: Iterable[Condition] = ()
+) -> None:
+    """An input is reshaped to its own shape, by zeros that each guard first reshapes to their own length.
+
+    Those of `nonempty` are guarded although only a size of 0 breaks them.
+    """
     graph, facts = inference.model.graph, inference.facts
-    missing = _unenforced(inference, wanted)
+    missing = [*_unenforced(inference, wanted), *nonempty]
     if not missing:
         return
     names = frozenset[str]().union(*[condition.symbols for condition in missing])
     feeds = [value for value in graph.feeds if value.info.shape and not value.info.container]
     x = max(feeds, key=lambda value: (bool(value.uses), len(symbols_of(*value.info.dims) & names)))
     nodes, users = graph.take_nodes(), list(x.uses)
+    if not users:  # the guards must lead to an output, or they would be dropped
+        x, users, graph.nodes, nodes = graph.outputs[0], [graph.sink], nodes, []
     # With no facts, since what the graph's own nodes require must not fold a guard away.
     build = Builder(Inference(inference.model), graph)
     failures = [product([_violation(build.facts, option) for option in c.options]) for c in missing]

@@ -55,7 +55,7 @@ class Check(NamedTuple):
 
     def __str__(self) -> str:
         found = "" if self.difference is None else f": largest difference {self.difference:.2g}"
-        left = f" (not covering {', '.join(self.uncovered)})" if self.uncovered else ""
+        left = f" (not covering {', '.join(self.uncovered)})" if self.uncovered and found else ""
         return f"{self.kind}{at_sizes(self.sizes)}{found}{left}"
 
 

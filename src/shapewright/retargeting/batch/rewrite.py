@@ -64,7 +64,9 @@ class Rewrite:
             value.info = Info(info.dtype, shape, container=info.container)
 
     def _call(self, node: Node) -> Op:
-        return self.build.inference.call(node, [value and self._row(value) for value in node.inputs])
+        return self.build.inference.call(
+            node, [None if value is None else self._row(value) for value in node.inputs]
+        )
 
     def _graph(self, graph: Graph) -> None:
         places, modes = self.plan.places, self.plan.modes

@@ -166,7 +166,7 @@ class Equations:
         for factor in factors:
             if self.is_open(factor):
                 self._solve(factor - self.hint(factor))
-            elif len(factors) > 1 and not isinstance(factor, int):
+            elif not isinstance(factor, int):
                 self.frozen.append((factor, self.asker))
 
     def _assign(self, name: str, value: Dim) -> None:

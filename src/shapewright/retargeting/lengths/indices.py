@@ -62,20 +62,21 @@ def _roll(indices: Array, size: int) -> int | None:
         or not np.array_equal(indices, (np.arange(size) + indices[0]) % size)
     ):
         return None
-    return int(indices[0]) - size * (2 * indices[0] > size)
+    return int(indices[0] - size * (2 * indices[0] > size))
 
 
 def _review_roll(survey: Survey, node: Node, whole: Dim, shift: int) -> None:
     if not survey.moves(whole):
         return
-    size, by = survey.equations.resolve(whole), [shift]
+    size = survey.equations.resolve(whole)
+    by: Dim = shift
     if 2 * shift == survey.equations.hint(whole):
         unclear = f"rolls by {shift}, which may be fixed or half of the axis"
         readings = ["rolls by half", "keeps the roll"]
-        by = [size // 2, shift][survey.ledger.guess("roll", node, unclear, readings, whole) :]  # type: ignore[list-item]
+        by = shift if survey.ledger.guess("roll", node, unclear, readings, whole) else size // 2
 
     def edit(build: Builder) -> None:
-        node.set_input(1, build.op("Mod", build.arange(by[0], size + by[0]), build.scalar(size)))
+        node.set_input(1, build.op("Mod", build.arange(by, size + by), build.scalar(size)))
 
     survey.edits[node].append(edit)
 

@@ -21,7 +21,8 @@ _SMALL_START = 2
 @handles("Expand", "ConstantOfShape")
 def expand(survey: Survey, op: Op) -> Info | None:
     if None in op.sizes("shape"):
-        return review_literals(survey, op)
+        review_literals(survey, op)
+        return None
     sizes, hint = list(op.dims("shape")), survey.equations.hint
     source = op.input(0).dims if op.name == "Expand" else ()
     own = ((1,) * len(sizes) + source)[len(source) :]
@@ -72,7 +73,7 @@ def range_(survey: Survey, op: Op) -> Info | None:
         for slot, dim in solved.items():
             node.set_input(slot, build.scalar(survey.equations.resolve(dim), dtype))
 
-    survey.review(lambda: survey.moves(*solved.values()) and survey.edits[node].append(edit))
+    survey.edit_if(node, list(solved.values()), edit)
     result = RULES["Range"](survey.call(node, inputs), *inputs)
     assert isinstance(result, Info)
     return Info(dtype, result.shape)
@@ -89,7 +90,7 @@ def resize(survey: Survey, op: Op) -> Info | None:
         return None
     if op.attr("keep_aspect_ratio_policy", "stretch") != "stretch" or None in sizes.values():
         raise Unknown
-    dims, solved = list(x.dims), {}
+    dims, solved = list(x.dims), dict[int, Dim]()
     for index, (axis, size) in enumerate(sizes.items()):
         own = dims[axis]
         if isinstance(size, int) and size > 1 and (axis > 1 or size != equations.hint(own)):
@@ -179,7 +180,7 @@ def group_query_attention(survey: Survey, op: Op) -> list[Info] | None:
         scalar = build.scalar(survey.equations.resolve(length), total.dtype)
         node.set_input(6, build.reshape(scalar, total.dims))
 
-    survey.review(lambda: survey.moves(length) and survey.edits[node].append(edit))
+    survey.edit_if(node, [length], edit)
     inputs = [total._replace(data=(length,)) if index == 6 else x for index, x in enumerate(op.inputs)]
     results = RULES[op.name](survey.call(node, inputs), *inputs)
     return [results] if isinstance(results, Info) else list(results)

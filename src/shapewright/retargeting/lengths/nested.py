@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from ...dims import Expr
 from ...graph import Info, Unknown, Value
 from ...inference import taken_branch
 from ...ops import Op
+from ...ops.slicing import ENDLESS
+from ...rewrites import Builder
 from .leftovers import untied
 from .survey import Survey, handles
 
@@ -48,23 +51,21 @@ def loop(survey: Survey, op: Op) -> list[Info]:
         _enter(survey, inner, op.input(index))
     survey.walk(body)
     trips = limit.data[0] if limit and limit.data else None
-    if isinstance(trips, int) and 1 < trips < 1 << 30 and limit is not None:
-        count = trips = untied(survey, node, trips, "makes as many trips as")
-        shape = limit.dims
+    count = trips if isinstance(trips, int | Expr) else None
+    if limit is not None and isinstance(trips, int) and 1 < trips < ENDLESS:
+        count = size = untied(survey, node, trips, "makes as many trips as")
 
-        def check() -> None:
-            if survey.moves(count):
-                size = survey.equations.resolve(count)
-                survey.edits[node].append(lambda b: node.set_input(0, b.reshape(b.scalar(size), shape)))
+        def edit(build: Builder) -> None:
+            node.set_input(0, build.reshape(build.scalar(survey.equations.resolve(size)), limit.dims))
 
-        survey.review(check)
+        survey.edit_if(node, [size], edit)
     results = [survey.info(value) for value in body.outputs[1:]]
     infos = [_tied(survey, survey.info(v), *pair) for v, *pair in zip(body.inputs[2:], results, op.outputs)]
     for result, baked in zip(results[carried:], op.outputs[carried:]):
-        counted = isinstance(trips, int | type(None) | float | tuple) or not survey.facts.eq(
-            trips, baked.dims[0]
+        made = baked.dims[0]
+        infos.append(
+            result.with_shape(count if count and survey.facts.eq(count, made) else made, *result.dims)
         )
-        infos.append(result.with_shape(baked.dims[0] if counted else trips, *result.dims))  # type: ignore[arg-type]
     return infos
 
 

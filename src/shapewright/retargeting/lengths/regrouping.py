@@ -35,7 +35,7 @@ def reshape(survey: Survey, op: Op) -> Info | None:
     if 0 in sizes:
         return None
     dims = _Cutter(survey, op.node, x.shape, entries).cut(list(map(equations.hint, sizes)))
-    literals = {}
+    literals: dict[int, Dim] = {}
     for axis, (dim, entry) in enumerate(zip(dims, pattern)):
         if isinstance(entry, Expr):
             equations.equate(dim, entry)
@@ -44,12 +44,19 @@ def reshape(survey: Survey, op: Op) -> Info | None:
         elif entry != -1 and not isinstance(dim, int):
             literals[axis] = dim
     if literals:
-        survey.review(lambda: _retarget(survey, op.node, literals))
+        # Beside sizes that now move, a -1 that stood for a number would hide that it is one.
+        literals |= {axis: dims[axis] for axis, entry in enumerate(pattern) if entry == -1}
+        survey.review(lambda: _retarget(survey, op.node, entries, literals))
     return x.regrouped(dims)
 
 
-def _retarget(survey: Survey, node: Node, literals: dict[int, Dim]) -> None:
-    entries = {axis: survey.equations.resolve(dim) for axis, dim in literals.items() if survey.moves(dim)}
+def _retarget(survey: Survey, node: Node, written: Sequence[int], literals: dict[int, Dim]) -> None:
+    entries = {axis: survey.equations.resolve(dim) for axis, dim in literals.items()}
+    open_axis = next((axis for axis in entries if written[axis] == -1), None)
+    if not survey.moves(*[dim for axis, dim in entries.items() if axis != open_axis]):
+        return
+    if open_axis is not None and not isinstance(entries[open_axis], int):
+        del entries[open_axis]
 
     def edit(build: Builder) -> None:
         op = build.inference.call(node)
@@ -64,8 +71,7 @@ def _retarget(survey: Survey, node: Node, literals: dict[int, Dim]) -> None:
                 return build.set_target(node, [rest if size == -1 else size for size in pattern])
         return set_entries(build, node, "shape", entries)
 
-    if entries:
-        survey.edits[node].append(edit)
+    survey.edits[node].append(edit)
 
 
 class _Cutter:
@@ -195,7 +201,7 @@ def squeeze(survey: Survey, op: Op) -> None:
                 op.node.op = "Identity"
                 op.node.set_inputs(op.node.inputs[:1])
 
-        survey.review(lambda: survey.moves(*dims) and survey.edits[op.node].append(edit))
+        survey.edit_if(op.node, dims, edit)
 
 
 @handles("Concat")

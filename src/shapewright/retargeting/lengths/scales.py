@@ -54,13 +54,14 @@ def review_scales(survey: Survey) -> None:
     reached = reached_from(graph, survey.inputs) | survey.infos.keys()
     lengths: list[Dim] = [symbol(name) for name in survey.ledger.lengths]
     lengths += [product(lengths[i : i + 2]) for i in range(len(lengths) - 1)]
+    rebuilt = {(use.node, use.slot) for use in survey.constants if survey.moves(*use.dims)}
     for node in graph.walk():
         if (node.op not in _SCALING and node.op not in _SHIFTING) or node in survey.explained:
             continue
         if node in survey.roles.sizing or reached.isdisjoint(node.inputs):
             continue
         for slot, value in enumerate(node.inputs):
-            if value is not None and value not in reached:
+            if value is not None and value not in reached and (node, slot) not in rebuilt:
                 numbers = _numbers(survey, value)
                 if numbers and (found := next(_matches(survey, node, numbers, lengths), None)):
                     _decide(survey, node, slot, *found)

@@ -124,7 +124,7 @@ class Survey:
             follows = any(value in infos for value in node.inputs)
             if not follows and (node.op == "Constant" or node in roles.sizing or node in roles.weighing):
                 continue
-            inputs = [value and self.info(value) for value in node.inputs]
+            inputs = [None if value is None else self.info(value) for value in node.inputs]
             follows |= self._open_constants(node, inputs)
             if not follows and node.op not in MAKERS:
                 continue
@@ -232,6 +232,10 @@ class Survey:
             if self.moves(dim) and not self.equations.is_open(dim) and size >= _SMALLEST_TELLING:
                 found[size].append(dim)
         return dict(found)
+
+    def edit_if(self, node: Node, dims: Sequence[Dim], edit: Edit) -> None:
+        """`edit` is made if any of `dims` turns out to move."""
+        self.review(lambda: self.edits[node].append(edit) if self.moves(*dims) else None)
 
     def set_later(self, node: Node, name: str, solved: Mapping[int, Dim]) -> None:
         """Replaces the entries of a setting that were literals by what they were solved to."""

@@ -1,0 +1,365 @@
+"""A model freed from one export must equal the export at another size, or fail; never differ."""
+
+import numpy as np
+import onnx
+import pytest
+from numpy.testing import assert_allclose
+from retargeting.exports import ATTEND, TABLE, causal, image, ints, sequence, sinusoid
+from support import floats, model, ops, run
+
+import shapewright as sw
+
+SEQ, IMAGE = {"x": [1, "n", 4]}, {"x": [1, 2, "h", "w"]}
+
+
+def grid(h, w):
+    return np.stack(np.meshgrid(np.arange(w), np.arange(h))).astype(np.float32) + 0.5
+
+
+def last_differs(h, w):
+    rows, columns = np.arange(h)[:, None] == h - 1, np.arange(w) == w - 1
+    return (rows * 2 + columns * 5).astype(np.float32)
+
+
+FORCED_SEQUENCES = {
+    "heads as long as the sequence": sequence(
+        "a = Reshape(x, to)  b = Transpose<perm=[0,2,1,3]>(a)  c = Softmax<axis=2>(b)  y = Reshape(c, back)",
+        to=lambda n: ints(1, n, 2, 2),
+        back=lambda n: ints(2, n * 2),
+    ),
+    "position ids": sequence("p = Gather(table, ids)  y = Add(x, p)", table=TABLE, ids=np.arange),
+    "a slice of a longer table": sequence(
+        "p = Slice(table, start, end)  y = Add(x, p)", table=TABLE, start=ints(2), end=lambda n: ints(n + 2)
+    ),
+    "a range": sequence(
+        "r = Range(zero, n, one)  p = Gather(table, r)  y = Add(x, p)", table=TABLE, zero=0, one=1, n=np.int64
+    ),
+    "a mask that is computed": sequence(
+        "ones = ConstantOfShape<value=float[1] {-1e9}>(size)  mask = Trilu(ones, one) " + ATTEND.format("x"),
+        size=lambda n: ints(n, n),
+        one=1,
+    ),
+    "a pooled value that is spread back": sequence(
+        "m = ReduceMax(x, one)  e = Expand(m, to)  y = Concat<axis=2>(x, e)",
+        one=ints(1),
+        to=lambda n: ints(1, n, 4),
+    ),
+    "a class token that is dropped again": sequence(
+        "c = Concat<axis=1>(token, x)  s = Softmax<axis=1>(c)  first, y = Split<axis=1>(s, parts)",
+        token=floats(1, 2, 4),
+        parts=lambda n: ints(2, n),
+    ),
+    "a roll": sequence(
+        "a = Slice(x, cut, end, one)  b = Slice(x, zero, cut, one)  y = Concat<axis=1>(a, b)",
+        cut=lambda n: ints(n - 3),
+        end=ints,
+        zero=ints(0),
+        one=ints(1),
+    ),
+    "a roll by indices": sequence("y = Gather<axis=1>(x, at)", at=lambda n: (np.arange(n) + 2) % n),
+    "a loop over the positions": sequence(
+        """t = Loop(n, yes) <body = b (int64 i, bool go) => (bool on, float[1,4] out)
+           { on = Identity(go)  row = Gather<axis=1>(x, i)  out = Relu(row) }>
+           u = Transpose<perm=[1,0,2]>(t)  y = Add(x, u)""",
+        n=np.int64,
+        yes=True,
+    ),
+    "sizes inside a branch": sequence(
+        """s = ReduceSum<keepdims=0>(x)  c = Greater(s, zero)
+           y = If(c) <then_branch = t () => (a) { a = Reshape(x, to) },
+                      else_branch = e () => (b) { b = ConstantOfShape(to) }>""",
+        zero=np.float32(0),
+        to=lambda n: ints(1, 4 * n),
+    ),
+}
+FORCED_IMAGES = {
+    "tokens and back": image(
+        "a = Reshape(x, flat)  b = Softmax(a)  y = Reshape(b, back)",
+        flat=lambda h, w: ints(1, 2, h * w),
+        back=lambda h, w: ints(1, 2, h, w),
+    ),
+    "patches": image(
+        "a = Reshape(x, split)  b = Transpose<perm=[0,2,4,1,3,5]>(a)  c = Reshape(b, flat)  y = MatMul(c, weight)",
+        split=lambda h, w: ints(1, 2, h // 2, 2, w // 2, 2),
+        flat=lambda h, w: ints(1, h * w // 4, 8),
+        weight=floats(8, 3),
+    ),
+    "an anchor grid": image("y = Add(x, grid)", grid=grid),
+    "anchors of two scales, joined": image(
+        """p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)  a = Reshape(x, flat)  b = Reshape(p, flat)
+           c = Concat<axis=2>(a, b)  d = Add(c, anchors)  y = Mul(d, strides)""",
+        flat=ints(1, 2, -1),
+        anchors=lambda h, w: np.concatenate([grid(h // s, w // s).reshape(2, -1) for s in (1, 2)], 1),
+        strides=lambda h, w: np.float32([10] * (h * w) + [20] * (h * w // 4)),
+    ),
+    "a resize to the skip branch": image(
+        "p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)  u = Resize(p, , , to)  y = Concat<axis=1>(u, x)",
+        to=lambda h, w: ints(1, 2, h, w),
+    ),
+    "a mask that differs in its last row and column": image("y = Add(x, mask)", mask=last_differs),
+    "one constant for both axes": image(
+        "a = Unsqueeze(rows, one)  b = Add(x, a)  y = Mul(b, columns)",
+        one=ints(1),
+        rows=lambda h, w: np.arange(h, dtype=np.float32),
+        columns=lambda h, w: np.arange(w, dtype=np.float32),
+    ),
+}
+
+
+def assert_equal_to_export(result, export, *sizes):
+    other = export(*sizes)
+    x = floats(*[dim.dim_value for dim in other.graph.input[0].type.tensor_type.shape.dim], seed=3)
+    actual, expected = run(result, x=x)[0], run(other, x=x)[0]
+    assert actual.shape == expected.shape
+    assert_allclose(actual, expected, rtol=1e-4, atol=1e-4)
+
+
+def assert_fails(result, *shape):
+    with pytest.raises(Exception, match="ONNXRuntimeError"):
+        run(result, x=floats(*shape))
+
+
+@pytest.mark.parametrize("name", FORCED_SEQUENCES)
+@pytest.mark.parametrize("baked", [8, 13])
+def test_shapes_alone_free_a_sequence(name, baked):
+    export = FORCED_SEQUENCES[name]
+    result = sw.reshape(export(baked), SEQ)
+    for n in 5, baked, 22:
+        assert_equal_to_export(result, export, n)
+
+
+@pytest.mark.parametrize("name", FORCED_IMAGES)
+def test_a_square_export_takes_other_images(name):
+    export = FORCED_IMAGES[name]
+    result = sw.reshape(export(8, 8), IMAGE)
+    for h, w in (4, 6), (8, 8), (14, 10):
+        assert_equal_to_export(result, export, h, w)
+
+
+def test_a_pool_over_the_whole_map_stays_one():
+    def export(h, w):
+        return image(f"y = AveragePool<kernel_shape=[{h},{w}]>(x)")(h, w)
+
+    assert_equal_to_export(sw.reshape(export(7, 7), IMAGE), export, 9, 4)
+
+
+BOUNDED = {
+    "a causal mask": sequence(ATTEND.format("x"), mask=causal),
+    "a sliding window": sequence(ATTEND.format("x"), mask=lambda n: causal(n, 4)),
+    "a distance bias": sequence(ATTEND.format("x"), mask=lambda n: np.float32(np.arange(n) - np.c_[:n]) / 8),
+    "a sinusoid": sequence("y = Add(x, table)", table=sinusoid),
+    "a slice to the baked length": sequence(
+        "y = Slice(x, zero, end, one)", zero=ints(0), one=ints(1), end=ints
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BOUNDED)
+def test_a_pattern_is_cut_shorter_but_not_carried_on(name):
+    result = sw.reshape(BOUNDED[name](13), SEQ)
+    assert [str(condition) for condition in result.conditions] == ["n <= 13"]
+    assert_equal_to_export(result, BOUNDED[name], 6)
+    assert_fails(result, 1, 14, 4)
+    assert_fails(sw.simplify(result), 1, 14, 4)
+
+
+@pytest.mark.parametrize("name", BOUNDED)
+def test_assume_carries_a_pattern_on_and_lists_it(name):
+    result = sw.reshape(BOUNDED[name](13), SEQ, assume=True)
+    assert_equal_to_export(result, BOUNDED[name], 50)
+    assert "guess" in [decision.grade for decision in result.report.decisions]
+
+
+@pytest.mark.parametrize("name", BOUNDED)
+def test_a_longer_reference_moves_the_bound_to_its_own_length(name):
+    result = sw.reshape(BOUNDED[name](13), SEQ, reference=BOUNDED[name](30))
+    assert_equal_to_export(result, BOUNDED[name], 24)
+    assert_fails(result, 1, 31, 4)
+
+
+def test_conditions_are_in_the_file():
+    proto = sw.reshape(BOUNDED["a causal mask"](13), SEQ).to_proto()
+    onnx.checker.check_model(proto, full_check=True)
+    assert {entry.key: entry.value for entry in proto.metadata_props} == {"shapewright.conditions": "n <= 13"}
+
+
+def test_a_pin_past_a_bound_says_what_would_lift_it():
+    with pytest.raises(sw.Refusal, match="--assume"):
+        sw.reshape(BOUNDED["a causal mask"](13), {"x": [1, 20, 4]})
+
+
+def test_a_static_length_moves_to_another_with_no_shape_arithmetic_left():
+    result = sw.reshape(BOUNDED["a causal mask"](13), {"x": [1, 6, 4]})
+    assert_equal_to_export(result, BOUNDED["a causal mask"], 6)
+    assert not {"Shape", "Slice", "Reshape"} & set(ops(result))
+    assert not result.to_proto().metadata_props
+
+
+def test_a_run_confirms_cutting_the_table_of_a_causal_model():
+    export = sequence("e = Add(x, table) " + ATTEND.format("e"), table=lambda n: TABLE[:n], mask=causal)
+    result = sw.reshape(export(13), SEQ)
+    assert_equal_to_export(result, export, 6)
+    assert "confirmed" in [decision.grade for decision in result.report.decisions]
+
+
+def test_a_reference_supplies_the_longer_table():
+    export = sequence("y = Add(x, table)", table=lambda n: TABLE[:n])
+    assert_equal_to_export(sw.reshape(export(13), SEQ, reference=export(30)), export, 21)
+
+
+def cut(start, end):
+    return sequence(
+        "y = Slice(x, start, end, one)",
+        one=ints(1),
+        start=lambda n: ints(start(n)),
+        end=lambda n: ints(end(n)),
+    )
+
+
+def scaled(by):
+    return sequence("y = Mul(x, by)", by=lambda n: np.float32(by(n)))
+
+
+# Each has a twin that gives the same file at n = 12, so only a second export can tell.
+TRAPS = {
+    "the first half": cut(lambda n: 0, lambda n: n // 2),
+    "the first six": cut(lambda n: 0, lambda n: 6),
+    "the last three": cut(lambda n: n - 3, lambda n: n),
+    "the last position": sequence("y = Gather<axis=1>(x, at)", at=lambda n: np.int64(n - 1)),
+    "the middle position": sequence("y = Gather<axis=1>(x, at)", at=lambda n: np.int64(n // 2)),
+    "a mean as a sum": sequence("s = ReduceSum(x, one)  y = Div(s, n)", one=ints(1), n=np.float32),
+    "a scale by the root": scaled(lambda n: n**-0.5),
+    "a scale by the logarithm": scaled(np.log),
+    "a scale by twelve": scaled(lambda n: 12),
+    "a spread to the length": sequence(
+        "m = ReduceMax(x, one)  y = Expand(m, to)", one=ints(1), to=lambda n: ints(1, n, 4)
+    ),
+    "a spread to twelve": sequence(
+        "m = ReduceMax(x, one)  y = Expand(m, to)", one=ints(1), to=ints(1, 12, 4)
+    ),
+    "coordinates": sequence("y = Add(x, at)", at=lambda n: np.linspace(-1, 1, n, dtype=np.float32)[:, None]),
+    "reversed positions": sequence(
+        "p = Gather(table, ids)  y = Add(x, p)", table=TABLE, ids=lambda n: np.arange(n)[::-1]
+    ),
+    "centred positions": sequence("y = Add(x, at)", at=lambda n: np.float32(np.c_[:n] - n // 2)),
+    "a table from its end": sequence("y = Add(x, table)", table=lambda n: TABLE[-n:]),
+    "two bins": sequence(
+        "a = Reshape(x, to)  y = ReduceMax(a, two)", two=ints(2), to=lambda n: ints(1, 2, n // 2, 4)
+    ),
+    "bins of six": sequence(
+        "a = Reshape(x, to)  y = ReduceMax(a, two)", two=ints(2), to=lambda n: ints(1, n // 6, 6, 4)
+    ),
+    "the top half": sequence("y, at = TopK<axis=1>(x, k)", k=lambda n: ints(n // 2)),
+}
+
+
+@pytest.mark.parametrize("name", TRAPS)
+def test_what_one_file_cannot_tell_is_refused_with_the_ways_on(name):
+    with pytest.raises(sw.Refusal) as caught:
+        sw.reshape(TRAPS[name](12), SEQ)
+    assert caught.value.node
+    assert "--assume" in caught.value.hint
+    assert "--reference" in caught.value.hint
+
+
+@pytest.mark.parametrize("name", TRAPS)
+def test_a_second_export_picks_the_right_reading(name):
+    result = sw.reshape(
+        TRAPS[name](24 if "table" in name or "reversed" in name else 12), SEQ, reference=TRAPS[name](18)
+    )
+    assert_equal_to_export(result, TRAPS[name], 6)
+    assert "guess" not in [decision.grade for decision in result.report.decisions]
+
+
+def test_a_sample_with_outputs_settles_a_guess():
+    export, x = TRAPS["a mean as a sum"], floats(1, 7, 4)
+    result = sw.reshape(export(12), SEQ, sample={"x": x, "y": x.mean(1, keepdims=True)})
+    assert_equal_to_export(result, export, 20)
+
+
+def test_a_reference_exposes_a_length_that_was_folded_into_a_weight():
+    export = sequence("y = MatMul(x, weight)", weight=lambda n: floats(4, 4) / n)
+    with pytest.raises(sw.Mismatch, match="graph does not show"):
+        sw.reshape(export(12), SEQ, reference=export(18))
+
+
+@pytest.mark.parametrize(
+    "export",
+    [
+        image("y = Add(x, table)", table=lambda h, w: floats(h, w)),
+        image("f = Flatten(x)  y = MatMul(f, weight)", weight=lambda h, w: floats(2 * h * w, 3)),
+    ],
+)
+def test_weights_that_fit_one_size_are_refused_even_with_assume(export):
+    with pytest.raises(sw.Refusal, match="export the model again"):
+        sw.reshape(export(4, 4), IMAGE, assume=True)
+
+
+def test_padding_for_one_remainder_keeps_that_remainder():
+    export = image("y = Conv<strides=[2,2], pads=[0,0,1,1]>(x, weight)", weight=floats(1, 2, 3, 3))
+    result = sw.reshape(export(8, 8), IMAGE)
+    assert_equal_to_export(result, export, 12, 6)
+    assert_fails(result, 1, 2, 9, 8)
+
+
+def test_a_pool_with_a_clamped_last_window_is_followed_exactly():
+    def export(h, w):
+        pool = "p = MaxPool<kernel_shape=[3,3], strides=[3,3], pads=[1,1,1,1], ceil_mode=1>(x)"
+        _, _, rows, columns = run(image(pool.replace("p =", "y ="))(h, w), x=floats(1, 2, h, w))[0].shape
+        return image(pool + " y = Reshape(p, to)", to=ints(2 * rows, columns))(h, w)
+
+    result = sw.reshape(export(7, 9), IMAGE)
+    for size in range(3, 13):
+        assert_equal_to_export(result, export, size, 15 - size)
+
+
+def test_a_cache_and_its_mask_are_freed_together_with_the_batch():
+    def export(batch, past, n):
+        return model(
+            f"""(float[{batch},{n},4] x, float[{batch},{past},4] cache) => (y) {{
+                keys = Concat<axis=1>(cache, x)  t = Transpose<perm=[0,2,1]>(keys)  s = MatMul(x, t)
+                m = Add(s, mask)  p = Softmax(m)  o = MatMul(p, keys)  y = Reshape(o, to) }}""",
+            mask=causal(past + n)[past:],
+            to=ints(batch, 4 * n),
+        )
+
+    result = sw.reshape(export(1, 7, 3), {"x": ["batch", "n", 4], "cache": ["batch", "past", 4]}, assume=True)
+    for sizes in (2, 5, 1), (3, 0, 4), (2, 12, 6):
+        feeds = {"x": floats(sizes[0], sizes[2], 4), "cache": floats(*sizes[:2], 4, seed=1)}
+        assert_allclose(run(result, **feeds)[0], run(export(*sizes), **feeds)[0], rtol=1e-4, atol=1e-5)
+
+
+def test_a_length_is_freed_beside_a_batch_that_is_free_already():
+    original = model("(float[batch,6,4] x) => (y) <int64[4] to = {-1,6,2,2}> { y = Reshape(x, to) }")
+    x = floats(3, 5, 4)
+    assert_allclose(run(sw.reshape(original, "batch,n,4"), x=x)[0], x.reshape(3, 5, 2, 2))
+
+
+def test_a_dim_may_be_an_expression():
+    export = FORCED_IMAGES["patches"]
+    result = sw.reshape(export(8, 8), "1,2,2*a,2*b")
+    assert result.conditions == []
+    assert_equal_to_export(result, export, 4, 10)
+
+
+def test_a_branch_on_the_length_holds_only_on_its_own_side():
+    original = sequence(
+        """s = Shape<start=1, end=2>(x)  c = Less(s, limit)
+           y = If(c) <then_branch = t () => (a) { a = Relu(x) }, else_branch = e () => (b) { b = Neg(x) }>""",
+        limit=ints(20),
+    )
+    result = sw.reshape(original(13), SEQ)
+    assert_equal_to_export(result, original, 19)
+    assert_fails(result, 1, 20, 4)
+
+
+def test_an_input_that_was_left_out_is_named():
+    original = model("(float[1,6] x, float[1,6] mask) => (y) { y = Mul(x, mask) }")
+    with pytest.raises(sw.Refusal, match='"mask" is the same dim'):
+        sw.reshape(original, {"x": [1, "n"]})
+
+
+def test_an_op_with_no_rule_stops_a_length():
+    original = model("(float[1,6] x) => (float[1,6] y) { y = acme.Mystery(x) }", domains=["acme"])
+    with pytest.raises(sw.Refusal, match="Mystery"):
+        sw.reshape(original, {"x": [1, "n"]})
