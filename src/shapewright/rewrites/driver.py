@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
+from functools import lru_cache
 from typing import TypeAlias, TypeVar
 
 from ..errors import Refusal, TooComplex
@@ -20,23 +21,33 @@ Replacement: TypeAlias = "Value | Mapping[Value, Value] | None"
 Rewrite: TypeAlias = Callable[[Draft, Node], Replacement]
 _Rewrite = TypeVar("_Rewrite", bound=Rewrite)
 
-REWRITES: dict[str, list[Rewrite]] = {}
+CONSTANT = "Constant"
 
+_REWRITES: dict[str, list[tuple[frozenset[str], Rewrite]]] = {}
 _STEPS_PER_NODE = 200
 _REACH = 8
 """The most nodes on one path through a pattern."""
 _MAX_SIBLINGS = 64
 
 
-def rewrite(*ops: str) -> Callable[[_Rewrite], _Rewrite]:
-    """Registers a rewrite by its last op. It also declines by asking for a rank or value that is unknown."""
+def rewrite(*ops: str, after: Iterable[str] = ()) -> Callable[[_Rewrite], _Rewrite]:
+    """Registers a rewrite by its last op. With `after`, one of those ops must make an input of that one.
+
+    A rewrite declines by returning None, or by asking for a rank or a value that is unknown.
+    """
+    makers = frozenset(after)
 
     def register(function: _Rewrite) -> _Rewrite:
         for op in ops:
-            REWRITES.setdefault(op, []).append(function)
+            _REWRITES.setdefault(op, []).append((makers, function))
         return function
 
     return register
+
+
+@lru_cache(maxsize=4096)
+def _candidates(op: str, *makers: str) -> list[Rewrite]:
+    return [rule for after, rule in _REWRITES.get(op, ()) if not after or not after.isdisjoint(makers)]
 
 
 class Driver:
@@ -82,8 +93,9 @@ class Driver:
 
     def _rewrite(self, build: Draft, node: Node) -> bool:
         nodes = build.graph.nodes
-        mark, rules = len(nodes), REWRITES.get(node.op, [])
-        if node.inputs and node.inputs[0] is not None and node.inputs[0].const is not None:
+        makers = [x.producer.op if x.producer else CONSTANT if x.const else "" for x in node.inputs if x]
+        mark, rules = len(nodes), _candidates(node.op, *makers)
+        if makers and makers.count(CONSTANT) == len(makers):
             rules = [self._fold, *rules]
         for rule in rules:
             try:

@@ -75,9 +75,12 @@ def _reached(build: Builder, graph: Graph) -> Iterator[Node]:
 
 
 def _drop_dead(graph: Graph) -> None:
-    for node in reversed(graph.nodes):
-        if not is_live(node):
+    for node in reversed(graph.take_nodes()):
+        if is_live(node):
+            graph.nodes.append(node)
+            for inner in node.graphs.values():
+                _drop_dead(inner)
+        else:
             node.unlink()
-        for inner in node.graphs.values():
-            _drop_dead(inner)
-    graph.nodes = list(filter(is_live, graph.nodes))
+            node.outputs = ()  # with no cycle left, its memory is free at once
+    graph.nodes.reverse()

@@ -26,6 +26,12 @@ Factor = tuple[tuple[int, ...], Dim]
 """A part of an axis: a key that sorts the parts into their first order, and its size."""
 
 
+def _quotient(top: Dim, bottom: Dim) -> Dim | None:
+    if type(top) is int and type(bottom) is int:  # by far the commonest
+        return None if not bottom or top % bottom else top // bottom
+    return divide_exactly(top, bottom)
+
+
 def _grouped(factors: list[Factor], shape: Shape) -> list[list[Factor]] | None:
     """The factors of each axis of `shape`, cut where they must be. None if no cut is even."""
     waiting, groups = factors[::-1], []
@@ -35,10 +41,10 @@ def _grouped(factors: list[Factor], shape: Shape) -> list[list[Factor]] | None:
             if not waiting:
                 return None
             key, factor = waiting.pop()
-            if (rest := divide_exactly(size, factor)) is not None:
+            if (rest := _quotient(size, factor)) is not None:
                 group.append((key, factor))
                 size = rest
-            elif (rest := divide_exactly(factor, size)) is not None:
+            elif (rest := _quotient(factor, size)) is not None:
                 group.append(((*key, 0), size))
                 waiting.append(((*key, 1), rest))
                 size = 1
@@ -85,7 +91,7 @@ def _whole_axes(sizes: Shape, shape: Shape) -> list[list[int]] | None:
     for axis, dim in enumerate(shape):
         if rest == 1 and dim != 1 and index + 1 < len(sizes):
             index, rest = index + 1, sizes[index + 1]
-        quotient = divide_exactly(rest, dim)
+        quotient = _quotient(rest, dim)
         if quotient is None:
             return None
         groups[index].append(axis)

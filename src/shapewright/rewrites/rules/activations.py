@@ -96,7 +96,7 @@ def ends_gelu(node: Node) -> bool:
     return node.op in ("Mul", "Div") and _as_gelu(node) is not None
 
 
-@rewrite("Mul", "Div")
+@rewrite("Mul", "Div", after=["Mul", "Div", "Add"])
 def gelu(build: Draft, node: Node) -> Value | None:
     """x/2 * (1 + erf(x/√2)) == Gelu(x), and likewise its approximation by tanh."""
     found = _as_gelu(node) if build.model.opset >= 20 else None
@@ -135,12 +135,10 @@ def _ramp(build: Draft, value: Value) -> tuple[Value, float, float] | None:
     return (*shifted, top[0]) if low == (0,) and top and isinstance(top[0], float) and top[0] > 0 else None
 
 
-@rewrite("Mul", "Div")
+@rewrite("Mul", "Div", after=["Mul", "Div", "Clip"])
 def hard_sigmoid(build: Draft, node: Node) -> Value | None:
     """clip(x + 3, 0, 6) / 6 == HardSigmoid(x), also as one factor of a product."""
-    if node.output.info.dtype != dtypes.FLOAT or not any(
-        private(x, "Clip", "Mul", "Div") for x in node.inputs
-    ):
+    if node.output.info.dtype != dtypes.FLOAT:
         return None
     tensors, number = _factors(node)
     for gate in tensors if len(tensors) <= 2 else ():
@@ -153,7 +151,7 @@ def hard_sigmoid(build: Draft, node: Node) -> Value | None:
     return None
 
 
-@rewrite("Mul")
+@rewrite("Mul", after=["HardSigmoid"])
 def hard_swish(build: Draft, node: Node) -> Value | None:
     """x * HardSigmoid(x, 1/6, 1/2) == HardSwish(x)"""
     for x, other in orders(node) if build.model.opset >= 14 else ():
@@ -175,7 +173,7 @@ def _mean_of(build: Draft, value: Value) -> tuple[Value, int] | None:
     return (node.input(0), axes[0]) if axes and axes == list(range(axes[0], rank)) else None
 
 
-@rewrite("Div")
+@rewrite("Div", after=["Sqrt"])
 def normalization(build: Draft, node: Node) -> Value | None:
     """d / sqrt(mean(d²) + ε) == RMSNormalization(d), which is LayerNormalization(x) if d == x - mean(x)."""
     d, root = node.input(0), private(node.input(1), "Sqrt")
@@ -193,7 +191,7 @@ def normalization(build: Draft, node: Node) -> Value | None:
     return build.op("RMSNormalization", d, gain, **settings) if build.model.opset >= 23 else None
 
 
-@rewrite("Mul", "Add")
+@rewrite("Mul", "Add", after=["LayerNormalization", "RMSNormalization"])
 def gain_in_normalization(build: Draft, node: Node) -> Value | None:
     """LayerNormalization(x, 1) * gain + bias == LayerNormalization(x, gain, bias)"""
     for y, other in orders(node):

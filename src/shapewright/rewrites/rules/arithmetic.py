@@ -8,7 +8,7 @@ from ...dims import Dim
 from ...graph import Node, Value, dtypes
 from ...ops.elementwise import COMPARISONS
 from ..draft import Draft
-from ..driver import rewrite
+from ..driver import CONSTANT, rewrite
 from ..editing import made_by, orders, private
 
 WIDE_FLOATS = (dtypes.FLOAT, dtypes.DOUBLE)
@@ -37,7 +37,7 @@ def drop_dropout(build: Draft, node: Node) -> Value | None:
     return node.input(0) if build.model.opset >= 7 or node.attrs.get("is_test") else None
 
 
-@rewrite(*_NEUTRAL)
+@rewrite(*_NEUTRAL, after=[CONSTANT])
 def drop_neutral_operand(build: Draft, node: Node) -> Value | None:
     """x + 0 == x * 1 == x & True == x"""
     for x, other in orders(node)[: 1 if node.op in _ONE_SIDED else 2]:
@@ -61,7 +61,7 @@ def absorb_operand(build: Draft, node: Node) -> Value | None:
     return None
 
 
-@rewrite("Not", "Neg")
+@rewrite("Not", "Neg", after=["Not", "Neg"])
 def cancel_involution(build: Draft, node: Node) -> Value | None:
     """f(f(x)) == x"""
     inner = made_by(node.input(0), node.op)
@@ -138,7 +138,7 @@ def decide_comparison(build: Draft, node: Node) -> Value | None:
     return build.full(node.output.info.dims, np.array(bool(always))) if always or never else None
 
 
-@rewrite("Mul")
+@rewrite("Mul", after=["Reciprocal"])
 def divide_directly(build: Draft, node: Node) -> Value | None:
     """x * (1 / y) == x / y"""
     for x, other in orders(node):
@@ -159,7 +159,7 @@ def scaling(node: Node | None) -> tuple[Value, float] | None:
     return None
 
 
-@rewrite("Mul", "Div")
+@rewrite("Mul", "Div", after=["Mul", "Div"])
 def merge_scales(build: Draft, node: Node) -> Value | None:
     """(x * j) * k == x * (j * k)"""
     outer = scaling(node)

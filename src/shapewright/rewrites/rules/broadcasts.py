@@ -13,13 +13,14 @@ from ..driver import rewrite
 from ..editing import made_by
 from ..evaluation import QUANTIZING
 
+_REPEATING = ("Expand", "ConstantOfShape")
 _BROADCASTING = [*ARITHMETIC, *COMPARISONS, "Where"]
 
 
 def seed_of(build: Draft, x: Value) -> Value | None:
     """The value that `x` is a broadcast of."""
     node = x.producer
-    if node is None or node.op not in ("Expand", "ConstantOfShape"):
+    if node is None or node.op not in _REPEATING:
         return None
     if node.op == "Expand":
         return node.input(0)
@@ -58,7 +59,7 @@ def _broadcast(shapes: list[Shape], rank: int) -> Shape | None:
     )
 
 
-@rewrite(*_BROADCASTING, *UNARY, "Cast", "IsNaN", "IsInf")
+@rewrite(*_BROADCASTING, *UNARY, "Cast", "IsNaN", "IsInf", after=_REPEATING)
 def expand_afterwards(build: Draft, node: Node) -> Value | None:
     """f(Expand(x), y) == Expand(f(x, y)), and the Expand goes if y has the shape already."""
     for x in node.inputs:
@@ -80,7 +81,7 @@ def _can_expand(node: Node) -> bool:
     return dtypes.is_native(node.output.info.dtype)
 
 
-@rewrite(*REGROUPING, "Transpose", "Slice", "Gather", "Tile")
+@rewrite(*REGROUPING, "Transpose", "Slice", "Gather", "Tile", after=_REPEATING)
 def rearrange_uniform(build: Draft, node: Node) -> Value | None:
     """Any arrangement of one repeated number is that number, repeated."""
     seed = seed_of(build, node.input(0))
@@ -89,7 +90,7 @@ def rearrange_uniform(build: Draft, node: Node) -> Value | None:
     return build.full(node.output.info.dims, seed.const.array())
 
 
-@rewrite("MatMul")
+@rewrite("MatMul", after=["Expand"])
 def broadcast_in_matmul(build: Draft, node: Node) -> Value | None:
     """Expand(a) @ b == a @ b, if b has the leading dims already."""
     for index in 0, 1:

@@ -22,6 +22,7 @@ from .activations import ends_gelu
 LAYOUT = (*sorted(REGROUPING), "Transpose")
 
 _POINTWISE = frozenset([*UNARY, *ARITHMETIC, *COMPARISONS, "Cast", "Clip"])
+_REDUCING = (*REDUCTIONS, "ArgMax", "ArgMin")
 _MAX_CHAIN = 8
 _LOW_RANK = 4
 
@@ -48,11 +49,18 @@ def _cost(steps: Sequence[Step]) -> _Cost:
     return _Cost(len(steps), len(ranks), max([floor, *ranks]))
 
 
+def _may_be_idle(source: Shape, step: Step) -> bool:
+    """Whether a step by itself may have a shorter form."""
+    return source == step.shape or (step.perm is not None and 1 in source)
+
+
 @lru_cache(maxsize=4096)
 def _shorter(shapes: tuple[Shape, ...], steps: tuple[Step, ...], dying: int) -> list[tuple[int, list[Step]]]:
     """Better ways to the end of a chain whose last `dying` steps serve nothing else, each with its start."""
     found = []
     for start in range(len(steps)):
+        if start == len(steps) - 1 and not _may_be_idle(shapes[start], steps[start]):
+            break
         view = view_of(shapes[start], steps[start:])
         old = _cost(steps[max(start, len(steps) - dying) :])
         for chain in spellings(shapes[start], view, steps[-1].shape) if view else ():
@@ -103,6 +111,8 @@ def _computed_targets(build: Draft, source: Shape, steps: Sequence[Step]) -> int
 def collapse_chain(build: Draft, node: Node) -> Value | None:
     """A chain is at most Reshape, Transpose, Reshape, where axes that move together are one axis."""
     chain, dying = _chain(node)
+    if len(chain) == 1 and not _may_be_idle(node.input(0).info.dims, _step(node)):
+        return None
     for start, steps in _options(chain, dying):
         x, replaced = chain[start].input(0), chain[max(start, len(chain) - dying) :]
         old_steps = list(map(_step, replaced))
@@ -133,7 +143,7 @@ def _pointwise_operand(node: Node | None) -> Value | None:
     return tensors.pop() if len(tensors) == 1 else None
 
 
-@rewrite(*LAYOUT)
+@rewrite(*LAYOUT, after=_POINTWISE)
 def collapse_across_pointwise(build: Draft, node: Node) -> Value | None:
     """g(f(h(x))) == f(g(h(x))) for layout ops g and h and a pointwise f, where g and h then shorten."""
     between, x = list[tuple[Node, Value]](), node.input(0)
@@ -160,10 +170,10 @@ def collapse_across_pointwise(build: Draft, node: Node) -> Value | None:
     return None
 
 
-@rewrite(*REGROUPING)
+@rewrite(*REGROUPING, after=_REDUCING)
 def keep_reduced_axes(build: Draft, node: Node) -> Value | None:
     """A reduction that is then given back its axes, or rid of them, can do that itself."""
-    reduction = private(node.input(0), *REDUCTIONS, "ArgMax", "ArgMin")
+    reduction = private(node.input(0), *_REDUCING)
     if reduction is None:
         return None
     dims, keeps = reduction.input(0).info.dims, not reduction.attrs.get("keepdims", 1)
@@ -172,7 +182,7 @@ def keep_reduced_axes(build: Draft, node: Node) -> Value | None:
     return build.like(reduction, keepdims=int(keeps)) if shape == node.output.info.dims else None
 
 
-@rewrite("Transpose")
+@rewrite("Transpose", after=["Softmax", "LogSoftmax"])
 def softmax_in_place(build: Draft, node: Node) -> Value | None:
     """Softmax between a Transpose and its inverse is a Softmax along another axis."""
     softmax = private(node.input(0), "Softmax", "LogSoftmax")
@@ -185,7 +195,7 @@ def softmax_in_place(build: Draft, node: Node) -> Value | None:
     return build.like(softmax, inner.input(0), axis=perm[softmax.attrs.get("axis", -1)])
 
 
-@rewrite(*ARITHMETIC, *COMPARISONS, "Concat")
+@rewrite(*ARITHMETIC, *COMPARISONS, "Concat", after=["Transpose"])
 def transpose_once(build: Draft, node: Node) -> Value | None:
     """f(a.T, b.T) == f(a, b).T"""
     if private(node.inputs[0], "Transpose") is None or len(set(node.inputs)) < 2:
@@ -198,7 +208,7 @@ def transpose_once(build: Draft, node: Node) -> Value | None:
     return build.transpose(build.like(node, *[inner.input(0) for inner in inners], **settings), perm)
 
 
-@rewrite("Reshape")
+@rewrite("Reshape", after=["Transpose"])
 def shuffle_pixels(build: Draft, node: Node) -> Value | None:
     """DepthToSpace and SpaceToDepth are defined as these Reshape, Transpose, Reshape chains of rank 6."""
     if node.output.info.rank != 4 or node.output.info.dtype != dtypes.FLOAT or build.model.opset < 11:

@@ -26,7 +26,7 @@ def _is_plain_product(build: Draft, node: Node) -> bool:
     return all(x.info.rank == 2 and not made_by(x, *QUANTIZING) for x in map(node.input, (0, 1)))
 
 
-@rewrite("Add")
+@rewrite("Add", after=["MatMul", "Gemm"])
 def add_in_gemm(build: Draft, node: Node) -> Value | None:
     """a @ b + c == Gemm(a, b, c) for matrices, where c does not widen the result."""
     for y, c in orders(node):
@@ -39,7 +39,7 @@ def add_in_gemm(build: Draft, node: Node) -> Value | None:
     return None
 
 
-@rewrite("Gemm", "MatMul")
+@rewrite("Gemm", "MatMul", after=["Transpose"])
 def transpose_in_gemm(build: Draft, node: Node) -> Value | None:
     """a.T @ b == Gemm(a, b, transA=1)"""
     for index, flag in enumerate(("transA", "transB")):
@@ -53,7 +53,7 @@ def transpose_in_gemm(build: Draft, node: Node) -> Value | None:
     return None
 
 
-@rewrite(*REGROUPING)
+@rewrite(*REGROUPING, after=["MatMul", "Gemm"])
 def multiply_in_place(build: Draft, node: Node) -> Value | None:
     """(x.reshape(-1, k) @ w + b).reshape(*x.shape[:-1], n) == x @ w + b"""
     product = private(node.input(0), "Gemm", "MatMul")
@@ -105,7 +105,7 @@ def _projection(build: Draft, product: Node) -> tuple[Value, Value, Node] | None
     return (weight, bias, last) if is_free and shape[-1:] != columns else None
 
 
-@rewrite(*REGROUPING)
+@rewrite(*REGROUPING, after=["Add"])
 def project_as_matrix(build: Draft, node: Node) -> Replacement:
     """regroup(x @ w + b) == regroup(Gemm(x.reshape(-1, k), w, b)), where several share that Reshape."""
     add = private(node.input(0), "Add")
@@ -115,12 +115,12 @@ def project_as_matrix(build: Draft, node: Node) -> Replacement:
     x = product.input(0)
     if x.info.rank < 3 or not 1 < len(x.uses) <= _MAX_SIBLINGS or made_by(x, *QUANTIZING):
         return None
+    if not _projection(build, product):
+        return None
     found = [_projection(build, user) for user in x.uses if user.inputs[0] is x]
     siblings = [parts for parts in found if parts and (parts[2] is node or parts[2] in build.waiting)]
     shape = flatten(x.info.dims, -1)
-    if len(siblings) < 2 or all(last is not node for _, _, last in siblings):
-        return None
-    if not build.regrouping(x.info.dims, shape).is_free:
+    if len(siblings) < 2 or not build.regrouping(x.info.dims, shape).is_free:
         return None
     rows = build.reshape(x, shape)
     return {

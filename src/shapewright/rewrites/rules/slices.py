@@ -67,7 +67,7 @@ def drop_whole_slice(build: Draft, node: Node) -> Value | None:
     return None if _taken(build, node) else build.reshape(node.input(0), node.output.info.dims)
 
 
-@rewrite("Slice")
+@rewrite("Slice", after=["Slice"])
 def merge_slices(build: Draft, node: Node) -> Value | None:
     """x[a:b][:, c:d] == x[a:b, c:d], and x[a:b][c:d] == x[a+c:a+d] where the bounds are numbers."""
     inner = made_by(node.input(0), "Slice")
@@ -99,7 +99,7 @@ def _bounds(build: Draft, node: Node) -> dict[int, tuple[Any, ...]]:
     return {axis: bounds for axis, bounds in zip(axes, spelled) if axis in taken}
 
 
-@rewrite("Slice", "Gather")
+@rewrite("Slice", "Gather", after=["Concat"])
 def take_from_concat(build: Draft, node: Node) -> Value | None:
     """Concat(a, b)[:len(a)] == a"""
     concat = made_by(node.input(0), "Concat")
@@ -232,7 +232,7 @@ def _counts_along(build: Draft, x: Value, shape: Shape, axis: int) -> bool:
     return x.const is not None and bool((x.const.array().reshape(-1) == np.arange(x.const.size)).all())
 
 
-@rewrite("ScatterND")
+@rewrite("ScatterND", after=["Concat"])
 def overwrite_everything(build: Draft, node: Node) -> Value | None:
     """After x[...] = y, x == y. Exporters spell that with a grid of every index."""
     x, grid, updates = node.input(0), private(node.input(1), "Concat"), node.input(2)

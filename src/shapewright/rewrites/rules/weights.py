@@ -113,7 +113,7 @@ def _scaled(build: Draft, weight: Value, scale: Array, axis: int, groups: int = 
     return _stored(build, weight, lambda w: w.reshape(groups, shape[0] // groups, shape[1], -1) * factors)
 
 
-@rewrite(*_AFFINE)
+@rewrite(*_AFFINE, after=_LAYERS)
 def fold_into_layer(build: Draft, node: Node) -> Value | None:
     """(x @ w + b)*scale + shift == x @ (w*scale) + (b*scale + shift), for Conv and BatchNorm too."""
     if not any(private(value, *_LAYERS) for value in node.inputs[:2]):
@@ -148,7 +148,7 @@ def _into_layer(build: Draft, affine: Affine) -> Value | None:
     return build.like(layer, layer.input(0), weight, _bias(build, layer, bias), beta=None)
 
 
-@rewrite("Mul", "Div")
+@rewrite("Mul", "Div", after=["MatMul", "Add"])
 def scale_matmul_weight(build: Draft, node: Node) -> Value | None:
     """(x @ w + b) * scale == x @ (w*scale) + b*scale"""
     if not any(private(value, "MatMul", "Add") for value in node.inputs):
@@ -172,10 +172,10 @@ def _into_matmul(build: Draft, outer: Affine) -> Value | None:
     return build.op("Add", result, bias) if bias else result
 
 
-@rewrite("Mul", "Div")
+@rewrite("Mul", "Div", after=LAYOUT)
 def scale_before_layout(build: Draft, node: Node) -> Value | None:
     """g(layer(x)) * k == g(layer(x) * k) for layout ops g, where the layer's weights then take k."""
-    scaled = scaling(node) if any(private(value, *LAYOUT) for value in node.inputs) else None
+    scaled = scaling(node)
     if scaled is None:
         return None
     (x, number), steps = scaled, list[Node]()
@@ -191,7 +191,7 @@ def scale_before_layout(build: Draft, node: Node) -> Value | None:
     return result
 
 
-@rewrite("Conv")
+@rewrite("Conv", after=_AFFINE)
 def fold_input_affine(build: Draft, node: Node) -> Value | None:
     """Conv(x*scale + shift, w, b) == Conv(x, w*scale, b + sum(w*shift)). With a shift, it must not pad."""
     before = private(node.input(0), *_AFFINE)
@@ -216,7 +216,7 @@ def fold_input_affine(build: Draft, node: Node) -> Value | None:
     return build.like(node, affine.x, weight, bias)
 
 
-@rewrite("Conv", "AveragePool")
+@rewrite("Conv", "AveragePool", after=["Pad"])
 def pad_in_place(build: Draft, node: Node) -> Value | None:
     """Conv(Pad(x, 0)) == Conv(x) with more padding; likewise an AveragePool that counts its padding."""
     pad = made_by(node.input(0), "Pad")
