@@ -1,9 +1,9 @@
 """Frees a baked batch: row i of the result is the original model on row i."""
 
+from .choosing import Stuck
 from .finding import batch_axes, is_batch_name, is_length_name
 from .freeing import FreedBatch, free_batch
 from .hidden import allowed_sizes, hidden_batch, may_hide_batch
-from .plan import Stuck
 
 __all__ = [
     "FreedBatch",

@@ -9,8 +9,9 @@ from ...dims import Dim, Expr, Shape
 from ...graph import Model, Value
 from ...inference import Inference, infer
 from ..rows import Place
+from .choosing import Stuck
 from .hidden import HOLD_SIZES
-from .plan import Plan, Stuck
+from .plan import Plan
 from .regions import reads
 
 _BATCH = re.compile(r"batch|bsz|^(bs|b|nb)(_?size)?(_?\d+)?$", re.IGNORECASE)

@@ -9,8 +9,8 @@ from ...errors import Refusal
 from ...graph import Model, Node, Scalar
 from ...inference import Inference, NodeError, infer, substituted
 from ...rewrites import NeedsOpset
+from .choosing import Stuck
 from .freeing import free_batch
-from .plan import Stuck
 
 HOLD_SIZES = frozenset(
     ["Reshape", "Resize", "Squeeze", "Expand", "Slice", "Gather", "GatherND", "ScatterND", "Concat", "Loop"]

@@ -29,9 +29,11 @@ class Mode(NamedTuple):
     kind: Kind
     inputs: tuple[Place | None, ...]
     """Where each input must have the batch. None leaves it alone."""
-    outputs: tuple[Place | None, ...]
+    outputs: tuple[Place, ...]
     cost: float = 0
     lane: Lane | None = None
+    plain: bool = False
+    """Whether the node itself stays as it is, and no input is stretched."""
 
 
 def modes_of(op: Op, options: Options, baked: int) -> list[Mode]:
@@ -154,12 +156,17 @@ def _lane_mode(op: Op, lane: Lane, outer: Dim, options: Options, baked: int, rag
             inputs.append(Place(axis))
         else:
             return None
-        if not options[index] and info.container:
-            cost += 0
-        elif not options[index] or own != size:
+        if not info.container and (not options[index] or own != size):
             cost += EXPAND_COST if size == baked else TILE_COST
     outputs = tuple([Place(axis, outer, ragged) for axis in lane.outputs])
-    return Mode("lane", tuple(inputs), outputs, cost + _unnatural(op.outputs[0].shape, outputs[0]), lane)
+    return Mode(
+        "lane",
+        tuple(inputs),
+        outputs,
+        cost + _unnatural(op.outputs[0].shape, outputs[0]),
+        lane,
+        not cost and not lane.edit,
+    )
 
 
 def _along(op: Op, options: Options, baked: int) -> Iterator[Mode]:

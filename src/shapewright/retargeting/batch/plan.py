@@ -1,61 +1,30 @@
-"""Chooses a mode for every node that the batch reaches."""
+"""Lists the modes of every node that the batch reaches, through Ifs and Loops, and has them chosen."""
 
 from __future__ import annotations
 
-import math
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
 
-from ...dims import Shape, format_shape, symbols_of
-from ...errors import Refusal
+from ...dims import symbols_of
 from ...graph import Graph, Node, Value
 from ...inference import Inference
 from ..rows import Place
+from .choosing import Step, Stuck, choose, movable
 from .modes import EXPAND_COST, Mode, modes_of
-from .places import NEW_PLACE, TRANSPOSE_COST, fronts, inner_size, move_cost
+from .places import NEW_PLACE, TRANSPOSE_COST, fronts, inner_size
 from .regions import REGION, SHAPE_READERS, outline, reads, varies
 
 _NOISE = frozenset(["RandomNormalLike", "RandomUniformLike", "Bernoulli"])
 
 
-class Stuck(Refusal):
-    """The batch cannot pass a node."""
-
-    def __init__(self, node: Node, why: str, hint: str = "") -> None:
-        shapes = [f"{value.name}  {format_shape(value.info.shape)}" for value in node.inputs if value]
-        hint = hint or "export the model again with a dynamic batch, or run it one baked batch at a time"
-        super().__init__(f"cannot free the batch: {node} {why}", node=str(node), details=shapes, hint=hint)
-        self.at = node
-
-
-class Step(NamedTuple):
-    """A node, or a point at which values cross a graph's edge."""
-
-    node: Node
-    inputs: Sequence[Value | None]
-    outputs: Sequence[Value]
-    modes: list[Mode]
-    follows: Value | None = None
-    """The step that makes this value decides for both."""
-
-
-def _movable(value: Value) -> Shape | None:
-    return None if value.info.container else value.info.shape
-
-
 class Plan:
     def __init__(self, inference: Inference, inputs: Mapping[Value, Place], baked: int, ragged: bool) -> None:
         self.baked = baked
-        self.modes: dict[Value, Mode] = {}
-        """The choice for each step, under its first output."""
         self.places: dict[Value, Place] = dict(inputs)
         self.regions: dict[Node, list[Node]] = {}
         self.entered: set[Node] = set()
         """The Ifs and Loops whose graphs carry the batch."""
         self.row_loops: set[Node] = set()
         """The Loops that make one trip for each baked row."""
-        self.cost = 0.0
         self._ragged = ragged
         self._options: dict[Value, Collection[Place]] = {value: (place,) for value, place in inputs.items()}
         self._steps: list[Step] = []
@@ -66,7 +35,7 @@ class Plan:
         for value, port in zip(graph.outputs, graph.ports):
             if value in self._options:
                 self._add(Step(value.producer or graph.sink, [value], [port], self._output_modes(value)))
-        self._choose(self._totals())
+        self.modes, self.cost = choose(self._steps, self._options, self.places, baked)
 
     def _add(self, step: Step) -> None:
         self._steps.append(step)
@@ -78,7 +47,7 @@ class Plan:
         opaque = inference.facts.opaque
         while position < len(graph.nodes):
             node = graph.nodes[position]
-            batched = any(value in options for value in (reads(node) if node.graphs else node.inputs))
+            batched = not options.keys().isdisjoint(reads(node) if node.graphs else node.inputs)
             if batched and node.op not in SHAPE_READERS and not self._carry(inference, node):
                 if self.baked > 1:
                     raise Stuck(node, f"does not treat the {self.baked} baked rows alike and apart")
@@ -107,8 +76,14 @@ class Plan:
             return runs and node.op in _NESTED and _NESTED[node.op](self, inference, node)
         if node.op == "NonMaxSuppression" and not self._ragged:
             return False
-        infos = [value and value.info for value in (*node.inputs, *node.outputs)]
-        key = (node.op, id(node.attrs), *infos, *options)
+        key = (
+            node.op,
+            id(node.attrs),
+            node.outputs[0].info,
+            tuple([bool(v.uses) for v in node.outputs[1:]]),
+            *[v and v.info for v in node.inputs],
+            *options,
+        )
         known = self._known.get(key)
         if known is None:
             modes = modes_of(inference.call(node), options, self.baked)
@@ -212,7 +187,7 @@ class Plan:
 
     def _output_modes(self, value: Value) -> list[Mode]:
         """An axis of size 1, the lowest first; else the front of axis 0."""
-        shape, own = _movable(value), self._options[value]
+        shape, own = movable(value), self._options[value]
         if self.baked > 1 or shape is None or any(place.ragged for place in own):
             return [Mode("join", (place,), (place,), max(place.axis, 0) / 8) for place in own]
         costs = {Place(axis): axis / 8 for axis, size in enumerate(shape) if size == 1}
@@ -221,58 +196,12 @@ class Plan:
         costs.setdefault(Place(0) if shape else NEW_PLACE, front)
         return [Mode("join", (place,), (place,), cost) for place, cost in costs.items()]
 
-    def _totals(self) -> list[list[float]]:
-        """For each step and mode, its own cost and the least that it causes later on."""
-        later: dict[Value, dict[Place | None, float]] = defaultdict(dict)
-        options, baked = self._options, self.baked
-        totals = []
-        for step in reversed(self._steps):
-            own = [mode.cost for mode in step.modes]
-            for index, value in enumerate(step.outputs):
-                if costs := later.pop(value, None):
-                    own = [total + costs[mode.outputs[index]] for total, mode in zip(own, step.modes)]
-            least = min(own)
-            own = [total - least for total in own] if least < math.inf else [0.0] * len(own)
-            totals.append(own)
-            for index, value in enumerate(step.inputs):
-                if value is None or value not in options:
-                    continue
-                costs, shape = later[value], _movable(value)
-                wanted = [(mode.inputs[index], total) for mode, total in zip(step.modes, own)]
-                for place in options[value]:
-                    best = min([total + move_cost(shape, place, to or place, baked) for to, total in wanted])
-                    costs[place] = costs.get(place, 0) + best
-        return totals[::-1]
-
-    def _choose(self, totals: list[list[float]]) -> None:
-        places, baked = self.places, self.baked
-        for step, later in zip(self._steps, totals):
-            costs = [min(cost, 1e9) for cost in later]
-            if step.follows is not None:
-                costs = [0 if mode.outputs[0] == places[step.follows] else math.inf for mode in step.modes]
-            for index, value in enumerate(step.inputs):
-                if value is not None and value in places:
-                    shape, place = _movable(value), places[value]
-                    costs = [
-                        cost + move_cost(shape, place, mode.inputs[index] or place, baked)
-                        for cost, mode in zip(costs, step.modes)
-                    ]
-            least = min(costs)
-            if least == math.inf:
-                raise Stuck(step.node, "gets the batch on axes that do not line up")
-            index = costs.index(least)
-            mode = self.modes[step.outputs[0]] = step.modes[index]
-            self.cost += least + mode.cost - (0 if step.follows else min(later[index], 1e9))
-            for value, target in zip(step.outputs, mode.outputs):
-                if target is not None:
-                    places[value] = target
-
 
 _NESTED = {"If": Plan._if, "Loop": Plan._loop}
 
 
 def _offered(modes: list[Mode], index: int) -> tuple[Place, ...]:
-    return tuple({place: None for mode in modes if (place := mode.outputs[index]) is not None})
+    return tuple({mode.outputs[index]: None for mode in modes})
 
 
 def _spread(graph: Graph, reached: set[Value], seeds: set[Value], opaque: Collection[str]) -> None:

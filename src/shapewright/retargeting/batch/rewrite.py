@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import MutableMapping
+from operator import eq
 
 import numpy as np
 
@@ -16,11 +17,12 @@ from ...rewrites import Builder
 from ..probing import Probe
 from ..rows import Place
 from . import drift
+from .choosing import Stuck
 from .loops import loop_over_rows
 from .modes import Mode, lane_size
 from .moves import Mover
 from .places import batched_shape, inner_size, size_at
-from .plan import Plan, Stuck
+from .plan import Plan
 from .regions import SHAPE_READERS
 
 _SIZED_BY = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0}
@@ -37,6 +39,7 @@ class Rewrite:
         self.totals: set[Value] = set()
         """Sizes of ragged axes, which now count all rows."""
         self._infos: dict[Value, Info] = {}
+        self._batched: dict[tuple[Info, Place], Info] = {}
         self._steps: dict[Value, Array] = {}
         self._numbers: dict[Dim, Value] = {}
         """For the size of each ragged axis, the row of each entry."""
@@ -60,8 +63,13 @@ class Rewrite:
         place, info = self.plan.places.get(value), value.info
         if place is not None:
             self._infos[value] = info
-            shape = None if info.shape is None else batched_shape(info.shape, place, self.baked, self.batch)
-            value.info = Info(info.dtype, shape, container=info.container)
+            batched = self._batched.get((info, place))
+            if batched is None:
+                shape = (
+                    None if info.shape is None else batched_shape(info.shape, place, self.baked, self.batch)
+                )
+                batched = self._batched[info, place] = Info(info.dtype, shape, container=info.container)
+            value.info = batched
 
     def _call(self, node: Node) -> Op:
         return self.build.inference.call(
@@ -80,7 +88,8 @@ class Rewrite:
                 self._loop(node, mode)
                 continue
             elif mode is not None:
-                self._node(node, mode)
+                if not self._passes_through(node, mode):
+                    self._node(node, mode)
             elif node.op in SHAPE_READERS and node.inputs[0] in places and self._read_shape(node):
                 continue
             for value in node.outputs:
@@ -110,6 +119,12 @@ class Rewrite:
         node.unlink()
         return True
 
+    def _passes_through(self, node: Node, mode: Mode) -> bool:
+        """Whether the node takes the batch as it is. Most do."""
+        if mode.kind != "lane" or not mode.plain or self._steps:
+            return False
+        return all(map(eq, map(self.plan.places.get, node.inputs), mode.inputs))  # type: ignore[arg-type]
+
     def _node(self, node: Node, mode: Mode) -> None:
         op = self._call(node)
         originals = list(node.inputs)
@@ -137,7 +152,6 @@ class Rewrite:
 
     def _edit(self, node: Node, op: Op, mode: Mode) -> None:
         place, shape = mode.outputs[0], node.outputs[0].info.shape
-        assert place is not None
         wanted = None if shape is None else self.mover.shape(shape, place)
         before = self._settings(node)
         if mode.kind == "regroup":
