@@ -65,4 +65,5 @@ class _Trials:
             if isinstance(old, Expr) and old.name
         }
         kept, unused = [condition.substituted(renamed) for condition in self._promised], [model]
-        return request, free(lambda: unused.pop() if unused else self._fresh(), request, Policy(), kept)
+        policy = Policy(options.assume)
+        return request, free(lambda: unused.pop() if unused else self._fresh(), request, policy, kept)

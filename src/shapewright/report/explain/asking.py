@@ -46,7 +46,8 @@ def question(
         ours, size = str(naming.aliases.get(name, name)), substitute(size, naming.aliases)
         if given.setdefault(ours, size) != size:
             raise UsageError(f'the dim "{ours}" is given two different sizes', hint="give it once")
-    late = {name: size for name in opaque if isinstance(size := given.pop(name, None), int)}
+    late = {name: size for name, size in given.items() if name in opaque and isinstance(size, int)}
+    given = {name: size for name, size in given.items() if name not in opaque}
     freed = {*names_in(asked), *symbols_of(*given.values())}
     wanted = wanted_shapes(naming.named, asked, given)
     wanted = substituted(wanted, {name: size for name, size in naming.baked.items() if name not in freed})
@@ -65,11 +66,11 @@ def _generalised(naming: Naming, wanted: Shapes, late: dict[str, int]) -> Questi
     for key, shape in wanted.items():
         dims = list(shape or ())
         for axis, size in enumerate(dims):
-            name, own = (side[axis] if side else None for side in (naming.named[key], naming.own[key]))
+            ours, own = (side[axis] if side else None for side in (naming.named[key], naming.own[key]))
             if isinstance(own, int) and own != size:
                 unfixed.append((key, axis))
-            if name is not None and substitute(name, values) == size:
-                dims[axis] = substitute(name, unchanged)
+            if ours is not None and substitute(ours, values) == size:
+                dims[axis] = substitute(ours, unchanged)
             elif isinstance(size, int) and size != own:
                 # Runtimes let two axes of one name differ, so this one gets a name of its own.
                 dims[axis] = unnamed_dim(key, axis, taken)

@@ -34,7 +34,8 @@ def explanation(
         own = infer(model, naming.own)
     asked = question(naming, inputs, dims, own.facts.opaque) if inputs or dims else None
     verdict = asked and judge(own, naming, asked)
-    conditions, nodes = own.conditions(), sum(node.op != "Constant" for node in model.graph.walk())
+    asked = verdict and verdict.question
+    conditions, nodes = own.conditions(), sum(1 for _ in model.graph.walk())
 
     changed = changed_dims(naming, asked, naming.baked) if asked else set()
     survey = Survey(naming, conditions, attempt, nodes)

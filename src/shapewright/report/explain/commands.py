@@ -21,13 +21,14 @@ class Options(NamedTuple):
     batch: bool = False
     inputs: tuple[str, ...] = ()
     dims: tuple[str, ...] = ()
+    assume: bool = False
 
     def words(self) -> list[str]:
         words = ["--batch"] * self.batch
         for flag, texts in ("--input", self.inputs), ("--dim", self.dims):
             for text in texts:
                 words += [f"{flag}={text}"] if text.startswith("-") else [flag, text]
-        return words
+        return words + ["--assume"] * self.assume
 
 
 class Suggestion(NamedTuple):

@@ -31,7 +31,9 @@ class Costs(NamedTuple):
     sizes: dict[str, int]
     """Those at which to show numbers: the input dims, then any that are known only at run time."""
     late: dict[str, str]
-    """The node that makes each size in the formulas that is known only at run time."""
+    """The node that makes each size that matters here and is known only at run time."""
+    idle: frozenset[str]
+    """The other sizes that are known only at run time."""
     left_out: list[str]
     """The nodes whose work or whose output's size is unknown."""
 
@@ -43,8 +45,12 @@ def costs_of(own: Flow, flow: Flow, sizes: Mapping[str, int]) -> Costs:
     work = Formula([_work(flow, flow.graph, reference, left_out)])
     peak = Formula(_peaks(flow, reference, left_out))
     opaque, used = flow.inference.facts.opaque, work.symbols | peak.symbols
-    late = {name: node for name, (node, _) in opaque.items() if name in used}
-    shown = {name: reference[name] for name in (*sizes, *sorted(used - late.keys()), *late)}
+    shown = {name: reference[name] for name in (*sizes, *sorted(used))}
+    late = {
+        name: node
+        for name, (node, _) in opaque.items()
+        if name in sizes or (name in used and (work.rests_on(name, shown) or peak.rests_on(name, shown)))
+    }
     tensors = [value.const or value.default for value in own.constants if value.uses]
     return Costs(
         sum(map(_parameters, own.constants)),
@@ -53,6 +59,7 @@ def costs_of(own: Flow, flow: Flow, sizes: Mapping[str, int]) -> Costs:
         peak,
         shown,
         late,
+        (used & frozenset(opaque)).difference(late),
         [str(node) for node in left_out],
     )
 

@@ -19,8 +19,8 @@ Attempt = Callable[[Options], tuple[Request, Freed | None]]
 """Frees a copy of the model, without running it. None if nothing is baked."""
 Status = Literal["free", "bounded", "confirmable", "unclear", "blocked", "untried"]
 
-CERTAIN = ("free", "bounded")
-LIKELY = (*CERTAIN, "confirmable")
+CERTAIN: tuple[Status, ...] = ("free", "bounded")
+LIKELY: tuple[Status, ...] = (*CERTAIN, "confirmable")
 
 _MAX_TRIALS = 24
 _MIN_TRIALS = 2
@@ -82,15 +82,14 @@ class Survey:
 
     def together(self, statuses: Collection[Status], asked: Collection[str]) -> Trial | None:
         """The batch, the lengths and the dims `asked` about, freed at once as far as that works."""
-        usual = {name for name, role in self._naming.roles.items() if role in ("batch", *LENGTHS)}
         able = [dim for dim in self.dims.values() if dim.status in statuses]
-        able = [dim for dim in able if dim.name in usual or dim.name in asked or dim.named]
+        able = [dim for dim in able if self._is_usual(dim.name) or dim.name in asked or dim.named]
         groups = list(dict.fromkeys([(dim.name,) if not dim.together else dim.together for dim in able]))
         for names in ([dim.name for dim in able], *sorted(groups, key=len, reverse=True)):
             trial = self._trial(names) if names else None
-            if isinstance(trial, Trial) and all(
-                self._judged(n, trial).status in statuses for n in trial.baked
-            ):
+            if not isinstance(trial, Trial) or trial.options.assume:
+                continue
+            if all(self._judged(name, trial).status in statuses for name in trial.baked):
                 return trial
         return None
 
@@ -117,10 +116,12 @@ class Survey:
             found = [dim for dim in found if dim.status == "unclear" and dim.name not in alone]
         self.dims |= {dim.name: dim for dim in found}
         if isinstance(trial, Trial) and found:
-            for output in getattr(trial.freed, "edited", ()):
-                self.edited.setdefault(output, []).extend(
-                    dim.name for dim in found if dim.status != "blocked"
-                )
+            marked = [dim.name for dim in found if dim.status in LIKELY or self._is_usual(dim.name)]
+            for output in trial.freed.edited if marked else ():
+                self.edited.setdefault(output, []).extend(marked)
+
+    def _is_usual(self, name: str) -> bool:
+        return self._naming.roles.get(name) in ("batch", *LENGTHS)
 
     def _options(self, names: Collection[str]) -> Options:
         naming = self._naming
@@ -138,11 +139,20 @@ class Survey:
         options = self._options(names)
         if options not in self._trials:
             try:
-                request, freed = self._attempt(options)
-                self._trials[options] = freed and self._in_our_names(options, request, freed)
+                self._trials[options] = self._tried(options)
             except ShapewrightError as error:
                 self._trials[options] = error
         return self._trials[options]
+
+    def _tried(self, options: Options) -> Trial | None:
+        try:
+            request, freed = self._attempt(options)
+        except Unclear as unclear:
+            if options.assume or not unclear.guessable:
+                raise
+            # Something that no guess can help may lie behind it.
+            return self._tried(options._replace(assume=True))
+        return None if freed is None else self._in_our_names(options, request, freed)
 
     def _in_our_names(self, options: Options, request: Request, freed: Freed) -> Trial:
         shapes: Shapes = {}
@@ -151,7 +161,12 @@ class Survey:
             pairs = list(zip(shape or (), self._naming.named[key] or ()))
             for theirs, ours in pairs:
                 size = substitute(theirs, request.hints)
-                if isinstance(theirs, Expr) and isinstance(size, int) and getattr(ours, "name", ""):
+                if (
+                    isinstance(theirs, Expr)
+                    and isinstance(size, int)
+                    and isinstance(ours, Expr)
+                    and ours.name
+                ):
                     baked[str(ours)] = size
             shapes[key] = shape and tuple([dim if isinstance(dim, int) else ours for dim, ours in pairs])
         shapes = substituted(shapes, {n: size for n, size in self._naming.baked.items() if n not in baked})
@@ -163,9 +178,8 @@ class Survey:
         return FixedDim(name, self._sizes[name], naming.axes(name), status, name not in naming.baked)
 
     def _refused(self, name: str, error: ShapewrightError) -> FixedDim:
-        status: Status = "unclear" if isinstance(error, Unclear) and error.guessable else "blocked"
         why = error.message.partition(": ")[2] if error.message.startswith("cannot free") else error.message
-        return self._bare(name, status)._replace(node=error.node, why=why, hint=error.hint)
+        return self._bare(name, "blocked")._replace(node=error.node, why=why, hint=error.hint)
 
     def _judged(self, name: str, trial: Trial) -> FixedDim:
         asked = [condition for condition in trial.conditions if name in condition.symbols]
@@ -192,7 +206,7 @@ class Survey:
             return dim
         guess = min(guesses, key=lambda decision: decision.kind == "table")
         return dim._replace(
-            status="confirmable" if guess.kind == "table" else "unclear",
+            status="confirmable" if guess.kind == "table" and not trial.options.assume else "unclear",
             node=guess.node,
             why=f"{guess.node} {guess.unclear}",
             hint=Unclear(guess).hint,

@@ -20,7 +20,8 @@ _Smooth: TypeAlias = dict[tuple[str, ...], float]
 _SHORT = 72
 _MAX_FACTORED = 24
 _MAX_SMOOTH_TERMS = 64
-_NEGLIGIBLE = 0.01
+_PARTS = 100
+"""Less than one part in this many is negligible."""
 _SCALES = (1, 32, 1024)
 
 
@@ -50,6 +51,11 @@ class Formula(NamedTuple):
             return max(value_of(total, sizes) for total in self.totals)
         except ZeroDivisionError:
             return None
+
+    def rests_on(self, name: str, sizes: Mapping[str, int]) -> bool:
+        """Whether doubling that size makes a difference worth showing."""
+        before, after = self.at(sizes), self.at({**sizes, name: 2 * sizes[name]})
+        return before is None or after is None or abs(after - before) * _PARTS > before
 
     def __str__(self) -> str:
         """A Python expression."""
@@ -85,7 +91,7 @@ def _rounded(total: Total, probes: list[dict[str, int]]) -> str:
     kept: set[tuple[str, ...]] = set()
     for sizes in probes:
         parts = {names: abs(c) * math.prod(sizes[name] for name in names) for names, c in smooth.items()}
-        kept.update(names for names, part in parts.items() if part > _NEGLIGIBLE * sum(parts.values()))
+        kept.update(names for names, part in parts.items() if part * _PARTS > sum(parts.values()))
     terms = []
     for names in sorted(kept, key=lambda names: (-len(names), names)):
         weight = smooth[names]

@@ -59,9 +59,8 @@ def _rule_row(rule: Rule) -> tuple[str, str, str]:
 def outlook(dim: FixedDim) -> tuple[str, str]:
     """Whether it can be freed, and the reason or the limit."""
     count = sum(dim.constants.values())
-    baked = f"{count:,} constants bake it" if count > 1 else f"{count or 'no'} constant bakes it"
-    others = [name for name in dim.together if name != dim.name]
-    baked += f" or {listed(others, 'or')}" if others else ""
+    baked = f"{count:,} constants bake" if count > 1 else f"{count or 'no'} constant bakes"
+    baked += f" {listed(dim.together, 'or') or 'it'}"
     limit = "" if dim.accepts in ("", "any size") else f"then {dim.accepts}"
     if dim.status == "untried":
         return "not tried", "the model is large; ask for another size with --dim"
@@ -103,7 +102,7 @@ def _verdict_lines(verdict: Verdict) -> list[str]:
 
 
 def _failure_lines(failure: Failure, lead: str) -> list[str]:
-    lines = [f"  {lead}{failure.node} {failure.message}"]
+    lines = [f"  {lead}{failure.node}: {failure.message}"]
     lines += shortened(table(map(_operand_row, failure.operands), indent="    "), 4, indent="    ")
     rows = []
     for name, paths in groupby(failure.paths, key=lambda path: path.dim):
@@ -143,7 +142,8 @@ def _cost_lines(findings: Findings) -> list[str]:
         row("multiply-adds", costs.multiply_adds, False),
         row("peak activations", costs.peak_bytes, True),
     ]
-    title = f"costs at {_clipped(assignments(costs.sizes))}" if costs.sizes else "costs"
+    sizes = {name: size for name, size in costs.sizes.items() if name not in costs.idle}
+    title = f"costs at {_clipped(assignments(sizes))}" if sizes else "costs"
     return [title + " (the formulas hold once it is freed)" * bool(findings.freed_for_costs), *table(rows)]
 
 

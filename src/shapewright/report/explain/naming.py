@@ -113,8 +113,8 @@ def _roles(value: Value, shape: Shape) -> Sequence[str]:
     convolved, turned = _next_ops(value)
     if "mask" in value.name.lower() and not convolved:
         return ["" if dim == 1 and rank > 1 else "seq" for dim in shape]
-    if rank == 1:
-        is_index = value.declared is not None and value.declared.dtype in dtypes.INTEGERS
+    if rank == 1 and value.declared and len(value.declared.dims or ()) > 1:
+        is_index = value.declared.dtype in dtypes.INTEGERS
         return ["samples" if convolved else "seq" if is_index else "features"]
     if rank == 2:
         return ("channels", "length") if convolved and not turned else ("seq", "features")

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from ...dims import Condition, Dim, Expr, Shape, nearest_sizes, substitute
+from ...dims import Condition, Dim, Domain, Expr, Shape, nearest_sizes, substitute
 from ...errors import ShapeError
 from ...graph import Info, Model, Node, Value
-from ...inference import Inference, NodeError, infer, names_in
+from ...inference import Inference, NodeError, infer, names_in, substituted
 from .asking import Question, all_hold, closest
 from .naming import Naming
 from .walking import dims_with, path_to, walk
@@ -17,6 +18,7 @@ from .wording import Rule, first_few, rules
 
 _MAX_OPERANDS = 16
 _MAX_ELEMENTS = 8
+_UNEQUAL = re.compile(r"(?:(?<=broadcast)|(?<=sizes)): (\d+) == (\d+)( or \d+ == 1)* is false$")
 
 
 class Operand(NamedTuple):
@@ -81,7 +83,10 @@ def judge(own: Inference, naming: Naming, question: Question) -> Verdict:
         return _failed(own, naming, question, fixed, model, error)
     if fixed:
         return Verdict(False, question, fixed)
-    open_rules = rules(names_in(question.wanted), inference.conditions())
+    conditions = inference.conditions()
+    if conditions and (completed := _doomed(own, naming, question)):
+        return judge(own, naming, completed)
+    open_rules = rules(names_in(question.wanted), conditions)
     return Verdict(
         None if inference.unknown_ops else True,
         question,
@@ -89,6 +94,28 @@ def judge(own: Inference, naming: Naming, question: Question) -> Verdict:
         remaining=[rule for rule in open_rules if rule.conditions],
         outputs={port.name: v.info.shape for port, v in zip(model.graph.ports, model.graph.outputs)},
     )
+
+
+def _general_conditions(own: Inference, naming: Naming, question: Question) -> list[Condition]:
+    if question.general == naming.own:
+        return own.conditions()
+    with suppress(NodeError):  # the user's own expressions may work at no size
+        return infer(own.model.copy(), question.general).conditions()
+    return []
+
+
+def _doomed(own: Inference, naming: Naming, question: Question) -> Question | None:
+    """If the sizes given fail whatever the other dims are, the question with a size for those too."""
+    conditions, given = _general_conditions(own, naming, question), question.sizes
+    others = [name for name in names_in(question.wanted) if name not in given]
+    left = [condition.substituted(given) for condition in conditions]
+    domains = [Domain.of(name, [c for c in left if c.symbols == {name}]) for name in others]
+    possible = all(domain is None or domain.remainders or domain.extras for domain in domains)
+    if not others or (possible and all_hold(conditions, given)):
+        return None
+    sizes = closest(conditions, {name: naming.typical(name) for name in others} | given, given)
+    sizes = {name: sizes[name] for name in names_in(question.general)}
+    return question._replace(wanted=substituted(question.wanted, sizes), sizes=sizes)
 
 
 def _fixed_axes(naming: Naming, question: Question) -> list[str]:
@@ -105,9 +132,7 @@ def _failed(
     sizes, failure = question.sizes, _failure(model, question, error)
     if fixed:
         return Verdict(False, question, fixed, failure)
-    conditions = []
-    with suppress(NodeError):  # the user's own expressions may work at no size
-        conditions = (own if question.general == naming.own else infer(model, question.general)).conditions()
+    conditions = _general_conditions(own, naming, question)
     broken = [rule for rule in rules(sizes, conditions) if not all_hold(rule.conditions, sizes)]
     nearest = {name: near for name, near in nearest_sizes(conditions, sizes).items() if near}
     near = closest(conditions, sizes)
@@ -132,7 +157,8 @@ def _failure(model: Model, question: Question, error: NodeError) -> Failure:
                 paths.append(
                     Path(name, value.name, [_hop(*step, infos[step.value], sizes) for step in steps])
                 )
-    return Failure(str(node), error.message.removeprefix(f"{node}: "), operands, needs, paths)
+    message = _UNEQUAL.sub(r", but gets \1 and \2", error.message.removeprefix(f"{node}: "))
+    return Failure(str(node), message, operands, needs, paths)
 
 
 def _operand(value: Value, general: Info) -> Operand:

@@ -56,7 +56,7 @@ def dims_with(name: str, info: Info) -> list[Dim]:
 
 def path_to(value: Value, dim: Dim, name: str, infos: dict[Value, Info]) -> list[Step]:
     """How the input dim `name` becomes the size `dim` of `value`."""
-    steps = []
+    steps: list[Step] = []
     while (node := value.producer) is not None:
         operands = [*node.inputs, *[v for graph in node.graphs.values() for v in graph.outputs]]
         sources = [(v, own) for v in operands if v is not None for own in dims_with(name, infos[v])]
