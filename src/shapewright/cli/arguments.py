@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 
 from .. import __version__
 from ..errors import UsageError
@@ -89,11 +90,13 @@ def parse(words: list[str]) -> argparse.Namespace:
 
 
 def _joined(words: list[str]) -> list[str]:
-    """Keeps argparse from taking `-1,3,224,224` for an option, or the model for the batch's name."""
+    """`-1,3,224,224` is no option, `--input a:1 b:2` is two shapes, and a model is no name for the batch."""
     joined: list[str] = []
     for word in words:
         if joined[-1:] == ["--input"] and word.startswith("-1"):
             joined[-1] += f"={word}"
+        elif joined[-2:-1] == ["--input"] and re.fullmatch(r"[^-].*[:=\[][^/\\.]+", word):
+            joined += ["--input", word]
         elif joined[-1:] == ["--batch"] and word.lower().endswith(".onnx"):
             joined.insert(-1, word)
         else:
