@@ -363,3 +363,41 @@ def test_an_op_with_no_rule_stops_a_length():
     original = model("(float[1,6] x) => (float[1,6] y) { y = acme.Mystery(x) }", domains=["acme"])
     with pytest.raises(sw.Refusal, match="Mystery"):
         sw.reshape(original, {"x": [1, "n"]})
+
+
+def decoder_step(past, position):
+    return model(
+        f"""(float[1,1,4] x, float[1,{past},4] cache) => (y) {{ {position}  e = Add(x, position)
+            keys = Concat<axis=1>(cache, e)  t = Transpose<perm=[0,2,1]>(keys)  s = MatMul(e, t)
+            p = Softmax(s)  y = MatMul(p, keys) }}""",
+        **({"table": TABLE, "row": np.array([[past]])} if position else {"position": TABLE[None, [past]]}),
+    )
+
+
+def test_a_position_that_was_folded_into_a_constant_stops_a_cache_from_being_freed():
+    with pytest.raises(sw.Refusal, match="position after `past`"):
+        sw.reshape(decoder_step(6, ""), {"cache": [1, "past", 4]})
+
+
+def test_a_baked_row_of_a_position_table_follows_the_cache_once_a_reference_agrees():
+    def export(past):
+        return decoder_step(past, "position = Gather(table, row)")
+
+    with pytest.raises(sw.Refusal, match="row 6"):
+        sw.reshape(export(6), {"cache": [1, "past", 4]})
+    result = sw.reshape(export(6), {"cache": [1, "past", 4]}, reference=export(9))
+    feeds = {"x": floats(1, 1, 4), "cache": floats(1, 3, 4)}
+    assert_allclose(run(result, **feeds)[0], run(export(3), **feeds)[0], rtol=1e-5)
+
+
+def test_a_mask_that_two_equal_lengths_shared_is_copied_for_each():
+    original = model(
+        """(float[1,5,4] source, float[1,5,4] target, float[1,1,5] mask) => (own, cross) {
+            wide = Expand(mask, to)  bias = Neg(wide)  keys = Transpose<perm=[0,2,1]>(source)
+            a = MatMul(source, keys)  own = Add(a, bias)  b = MatMul(target, keys)  cross = Add(b, bias) }""",
+        to=ints(1, 5, 5),
+    )
+    result = sw.reshape(original, "source:1,src,4 target:1,tgt,4 mask:1,1,src")
+    source, target, mask = floats(1, 7, 4), floats(1, 3, 4), floats(1, 1, 7)
+    _, cross = run(result, source=source, target=target, mask=mask)
+    assert_allclose(cross, target @ source.transpose(0, 2, 1) - mask, rtol=1e-5)

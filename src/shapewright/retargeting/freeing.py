@@ -99,7 +99,12 @@ def _attempt(model: Model, request: Request, policy: Policy, kept: list[Conditio
 def _require_free(freed: Freed, request: Request) -> None:
     for name, size in request.hints.items():
         allowed = allowed_sizes(freed.inference, name)
-        if allowed.low == allowed.high and not allowed.extras and allowed.low == size:
+        # A range within a stride of the baked size leaves some inner size as it was.
+        if (
+            allowed.high is not None
+            and allowed.high - allowed.low <= size // 4 < allowed.low
+            and not allowed.extras
+        ):
             asked = next(c for c in freed.inference.conditions() if c.symbols == {name})
             others = [key for key, shape in request.freed.items() if size in (shape or ()) and size > 1]
             why = [
@@ -107,8 +112,11 @@ def _require_free(freed: Freed, request: Request) -> None:
                 for d in freed.decisions
                 if d.grade == "bounded" and name in d.dims
             ]
+            held = (
+                f"at {size}" if allowed.low == allowed.high else f"between {allowed.low} and {allowed.high}"
+            )
             raise Refusal(
-                f"cannot free `{name}`: {asked.node} holds it at {size}",
+                f"cannot free `{name}`: {asked.node} holds it {held}",
                 node=asked.node,
                 details=why[:3],
                 hint=f'if the {size} in "{others[0]}" is the same dim, give that input its new shape too'

@@ -16,6 +16,8 @@ HOLD_SIZES = frozenset(
     ["Reshape", "Resize", "Squeeze", "Expand", "Slice", "Gather", "GatherND", "ScatterND", "Concat", "Loop"]
 )
 _TARGETS = {"Reshape": 1, "Resize": 3}
+_LARGEST_BAKED = 256
+_MAX_TRIED = 12
 _PROBES = (7, 6, 4, 12, 8, 16)
 
 
@@ -85,6 +87,13 @@ def hidden_batch(
             pass
         return None
 
+    def fails(rows: int) -> bool:
+        try:
+            infer(fresh(), substituted(shapes, {name: rows}))
+        except NodeError:
+            return True
+        return False
+
     allowed = allowed_sizes(inference, name)
     if allowed.high is not None:
         return allowed.high if allowed.high == allowed.low or trouble(allowed.high) is None else None
@@ -96,13 +105,19 @@ def hidden_batch(
         _lead(node) == 1 or (sure and (_lead(node) or node.op in HOLD_SIZES - _TARGETS.keys()))
     ):
         return None
-    lead, source = _lead(node), node.input(0).info.shape or ()
-    if lead > 1 and lead in allowed and source[:1] == (probe,) and trouble(lead) is None:
-        if 1 in allowed and any(product(source[1:end]) == lead for end in range(len(source) + 1)):
-            raise Refusal(
-                f"cannot tell whether {node} was exported at batch 1 or {lead}",
-                node=str(node),
-                hint="start from the file as it was exported, with its batch as a number",
-            )
-        return lead
-    return 1 if 1 in allowed else None
+    literals = [size for size in _constant_target(node) if isinstance(size, int) and size > 1 and sure]
+    candidates = [
+        n for n in range(2, _LARGEST_BAKED + 1) if n in allowed and any(not size % n for size in literals)
+    ]
+    baked = next((rows for rows in candidates[:_MAX_TRIED] if trouble(rows) is None), None)
+    runs_at_one = 1 in allowed and not fails(1)
+    if baked is None or not runs_at_one:
+        return 1 if runs_at_one else baked
+    row = [dim for dim in node.input(0).info.shape or () if dim != probe]
+    if any(product(row[:end]) == _lead(node) for end in range(1, len(row) + 1)):
+        raise Refusal(
+            f"cannot tell whether {node} was exported at batch 1 or {baked}",
+            node=str(node),
+            hint="start from the file as it was exported, with its batch as a number",
+        )
+    return baked

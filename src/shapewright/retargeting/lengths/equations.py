@@ -27,6 +27,8 @@ class Equations:
         self.frozen: list[tuple[Dim, object]] = []
         """Dims that must keep their baked size, each with the `asker` of the time."""
         self.asker: object = None
+        self.coincidences = 0
+        """How often dims of different lengths were found to be equal."""
         self._unknown: set[str] = set()
         self._values: dict[str, Dim] = {}
         self._parts: dict[Dim, tuple[Dim, ...]] = {}
@@ -158,6 +160,8 @@ class Equations:
                         self.equate(*pair)
                     return self.current(a)
             self._solve(a - b)
+        else:
+            self.coincidences += symbols_of(self.resolve(a)) != symbols_of(self.resolve(b))
         return self.current(b if self._is_group(b) and not self._is_group(a) else a)
 
     def _freeze(self, dim: Dim) -> None:

@@ -12,10 +12,12 @@ from ...inference import Inference, start, taken_branch
 from ...rewrites import Builder, branch_nodes
 from ..decisions import Decision, Policy
 from . import indices, makers, nested, positions, regrouping, windows  # noqa: F401 (they fill HANDLERS)
+from .caches import review_positions
 from .constants import open_axes, plan_rebuilds
 from .roles import reached_from
 from .scales import review_scales
 from .survey import Survey
+from .unsharing import reshare, unshare
 
 
 class FreedLengths(NamedTuple):
@@ -30,7 +32,11 @@ def free_lengths(
 ) -> FreedLengths:
     """Edits the model, inferred at its `baked` sizes, to take `shapes`. `lengths` are their baked values."""
     model = baked.model
-    survey = Survey(baked, shapes, lengths, policy)
+    survey, copies = Survey(baked, shapes, lengths, policy), set[Node]()
+    survey.walk(model.graph)
+    if survey.equations.coincidences and (copies := unshare(model)):
+        survey = Survey(baked, shapes, lengths, policy)
+        survey.walk(model.graph)
     ledger = survey.ledger
     for name, size in lengths.items():
         if size < 2:
@@ -38,11 +44,11 @@ def free_lengths(
             ledger.guess(
                 "trace", f"`{name}`", unclear, ["follows the length as far as it can be seen"], symbol(name)
             )
-    survey.walk(model.graph)
     open_axes(survey)
     survey.settle()
     plan_rebuilds(survey)
     review_scales(survey)
+    review_positions(survey)
     branches = {
         node: branch for node in model.graph.walk() if node.op == "If" and (branch := taken_branch(node))
     }
@@ -50,6 +56,7 @@ def free_lengths(
         model, shapes, [at_most(1, symbol(name)) for name in lengths if name not in survey.may_be_empty]
     )
     _Editor(survey, branches).graph(Builder(inference, model.graph))
+    reshare(model.graph, copies)
     model.tidy()
     inference.settle(model.graph)
     return FreedLengths(inference, ledger.decisions, list(ledger.guards.values()), list(survey.edits))

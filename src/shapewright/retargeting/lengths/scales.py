@@ -54,6 +54,7 @@ def review_scales(survey: Survey) -> None:
     reached = reached_from(graph, survey.inputs) | survey.infos.keys()
     lengths: list[Dim] = [symbol(name) for name in survey.ledger.lengths]
     lengths += [product(lengths[i : i + 2]) for i in range(len(lengths) - 1)]
+    sizes = {dim for value in graph.inputs for dim in value.info.shape or () if dim not in (0, 1, 2, 3, 4)}
     rebuilt = {(use.node, use.slot) for use in survey.constants if survey.moves(*use.dims)}
     for node in graph.walk():
         if (node.op not in _SCALING and node.op not in _SHIFTING) or node in survey.explained:
@@ -63,8 +64,11 @@ def review_scales(survey: Survey) -> None:
         for slot, value in enumerate(node.inputs):
             if value is not None and value not in reached and (node, slot) not in rebuilt:
                 numbers = _numbers(survey, value)
-                if numbers and (found := next(_matches(survey, node, numbers, lengths), None)):
-                    _decide(survey, node, slot, *found)
+                found = list(_matches(survey, node, numbers, lengths)) if numbers else []
+                # In a vector such as [width, height, width, height], every number is a size.
+                others = numbers - {match[0] for match in found}
+                if found and all(round(n) in sizes or round(1 / n, 3) in sizes for n in others):
+                    _decide(survey, node, slot, *found[0])
 
 
 def _numbers(survey: Survey, value: Value) -> set[float]:

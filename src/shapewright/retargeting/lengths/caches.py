@@ -1,0 +1,103 @@
+"""A step of a decoder stands at the position after its cache, and a static export bakes that position."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from ...dims import Dim, symbol
+from ...graph import Node, Value, dtypes
+from ...rewrites import Builder
+from . import laws
+from .roles import reached_from
+from .survey import Survey
+
+_READ_POSITIONS = frozenset(["Sin", "Cos", "RotaryEmbedding", "GroupQueryAttention"])
+_LARGEST_OFFSET = 2
+"""Some tables keep their first rows for padding."""
+
+
+def review_positions(survey: Survey) -> None:
+    graph = survey.baked.model.graph
+    caches = _caches(survey)
+    live = survey.roles.data | reached_from(graph, survey.inputs) | survey.infos.keys()
+    lookups = [node for node in graph.walk() if node.op == "Gather" and _is_table(node.input(0), live)]
+    found = [_follow_index(survey, node, caches) for node in lookups if node.input(1) not in live]
+    if not caches or any(found) or any(decision.kind == "offset" for decision in survey.ledger.decisions):
+        return
+    # Token ids are looked up too, so positions are a second lookup, or an angle.
+    indices = {
+        node.input(1)
+        for node in lookups
+        if node.input(1) in survey.roles.data or node.input(1) in survey.infos
+    }
+    angles = any(node.op_type in _READ_POSITIONS and node.input(0) in live for node in graph.walk())
+    if angles or len(indices) > 1:
+        return
+    for node in graph.walk():
+        operands = [x for x in node.inputs if x is not None and x not in survey.roles.data]
+        if node.op in ("Add", "Mul") and len(operands) == 1 and _may_be_position(survey, operands[0]):
+            unclear = f'takes "{operands[0].name}", which may encode the position after `{caches[0]}`'
+            survey.ledger.guess("cache", node, unclear, ["keeps the constant at every position"], *caches)
+            return
+
+
+def _caches(survey: Survey) -> list[Dim]:
+    """The lengths of the inputs to which the model appends."""
+    found: dict[Dim, None] = {}
+    for node in survey.baked.model.graph.walk():
+        if node.op == "Concat" and node.output in survey.infos and node.output in survey.roles.data:
+            first, shape = survey.info(node.input(0)).shape, survey.info(node.output).shape
+            axis = node.attrs.get("axis", 1)
+            if first and shape and _is_fed(node.input(0)) and node.input(len(node.inputs) - 1).producer:
+                found[survey.equations.resolve(first[axis])] = None
+    return [dim for dim in map(symbol, survey.ledger.lengths) if dim in found]
+
+
+def _is_fed(value: Value) -> bool:
+    while value.producer and value.producer.op in (
+        "Gather",
+        "Split",
+        "Squeeze",
+        "Slice",
+        "Cast",
+        "Transpose",
+        "Identity",
+    ):
+        value = value.producer.input(0)
+    return value.producer is None and value.const is None
+
+
+def _is_table(value: Value, live: set[Value]) -> bool:
+    return value not in live and value.info.dtype not in dtypes.INTEGERS and len(value.info.shape or ()) > 1
+
+
+def _may_be_position(survey: Survey, value: Value) -> bool:
+    """A bias is a vector; an encoding of positions has an axis for them, if only of size 1."""
+    shape = value.info.shape or ()
+    if len(shape) < 2 or shape[-1] == 1 or value.info.dtype not in dtypes.FLOATS:
+        return False
+    array = survey.probe.array(value)
+    return array is not None and not laws.is_mask(array)
+
+
+def _follow_index(survey: Survey, node: Node, caches: list[Dim]) -> bool:
+    """A constant row of a table, whose number is a length."""
+    array = survey.probe.array(node.input(1))
+    if array is None or not array.size or len(np.unique(array)) > 1:
+        return False
+    index, hint = int(array.flat[0]), survey.equations.hint
+    options = [dim + index - hint(dim) for dim in caches if 0 <= index - hint(dim) <= _LARGEST_OFFSET]
+    options += survey.lookalikes.get(index, [])[:1]
+    if options:
+        unclear = f"looks up row {index}, which may be `{options[0]}` or a constant"
+        readings = [f"looks up row `{options[0]}`", f"keeps row {index}"]
+        if not survey.ledger.guess("row", node, unclear, readings, options[0]):
+            survey.edits[node].append(partial(_look_up, node, options[0]))
+    return bool(options)
+
+
+def _look_up(node: Node, row: Dim, build: Builder) -> None:
+    old = node.input(1).info
+    node.set_input(1, build.expand(build.scalar(row, old.dtype), old.dims))
