@@ -10,9 +10,9 @@ from ...errors import ShapewrightError
 from ...inference import Inference, Shapes, infer, names_in, substituted
 from ...retargeting import Freed, Request, Unclear
 from ...retargeting.batch import is_batch_name
-from .asking import all_hold
+from .asking import all_hold, closest
 from .commands import Options, specs
-from .naming import LENGTHS, Axis, Naming
+from .naming import LENGTHS, SEQUENCES, Axis, Naming
 from .wording import rules
 
 Attempt = Callable[[Options], tuple[Request, Freed | None]]
@@ -39,6 +39,8 @@ class FixedDim(NamedTuple):
     constants: Mapping[str, int] = {}
     """How many constants bake it, or a dim that is freed `together` with it, by kind."""
     together: tuple[str, ...] = ()
+    alone: bool = False
+    """Whether it was freed only by itself, since the lengths cannot all be freed at once."""
     accepts: str = ""
     """The sizes that it can have once it is freed."""
     node: str = ""
@@ -83,7 +85,7 @@ class Survey:
     def together(self, statuses: Collection[Status], asked: Collection[str]) -> Trial | None:
         """The batch, the lengths and the dims `asked` about, freed at once as far as that works."""
         able = [dim for dim in self.dims.values() if dim.status in statuses]
-        able = [dim for dim in able if self._is_usual(dim.name) or dim.name in asked or dim.named]
+        able = [dim for dim in able if dim.name in asked or self._is_worth_offering(dim)]
         groups = list(dict.fromkeys([(dim.name,) if not dim.together else dim.together for dim in able]))
         for names in ([dim.name for dim in able], *sorted(groups, key=len, reverse=True)):
             trial = self._trial(names) if names else None
@@ -113,12 +115,19 @@ class Survey:
                 self._try([name])
             # What is only unclear when freed together may be impossible alone.
             alone = {name for name, dim in self.dims.items() if dim.status in LIKELY}
+            if len(alone.intersection(names)) > 1:
+                self.dims |= {name: self.dims[name]._replace(alone=True) for name in names if name in alone}
             found = [dim for dim in found if dim.status == "unclear" and dim.name not in alone]
         self.dims |= {dim.name: dim for dim in found}
         if isinstance(trial, Trial) and found:
             marked = [dim.name for dim in found if dim.status in LIKELY or self._is_usual(dim.name)]
             for output in trial.freed.edited if marked else ():
                 self.edited.setdefault(output, []).extend(marked)
+
+    def _is_worth_offering(self, dim: FixedDim) -> bool:
+        if dim.status == "confirmable":  # it takes a mask or a causal model, which images seldom have
+            return self._naming.roles.get(dim.name) in SEQUENCES
+        return dim.named or self._is_usual(dim.name)
 
     def _is_usual(self, name: str) -> bool:
         return self._naming.roles.get(name) in ("batch", *LENGTHS)
@@ -181,13 +190,20 @@ class Survey:
         why = error.message.partition(": ")[2] if error.message.startswith("cannot free") else error.message
         return self._bare(name, "blocked")._replace(node=error.node, why=why, hint=error.hint)
 
+    def _binding(self, name: str, asked: list[Condition], trial: Trial) -> list[Condition]:
+        """Without those that mention dims which were free already, and hold whenever those are valid."""
+        typical = {other: self._naming.typical(other) for other in names_in(trial.shapes)}
+        sizes = closest(trial.conditions, typical | trial.baked, trial.baked)
+        probes = [sizes | {name: size} for size in range(1, _MAX_SHIFT)]
+        return [c for c in asked if c.symbols <= trial.baked.keys() or not all(map(c.holds, probes))]
+
     def _judged(self, name: str, trial: Trial) -> FixedDim:
         asked = [condition for condition in trial.conditions if name in condition.symbols]
         if not _can_move(name, trial.conditions, trial.baked):
             blocker = next((c for c in asked if not _can_move(name, [c], trial.baked)), asked[0])
             why = f"{blocker.node} needs {blocker}"
             return self._bare(name, "blocked")._replace(node=blocker.node, why=why)
-        found = rules([name], asked)
+        found = rules([name], self._binding(name, asked, trial))
         limited = any(
             len(rule.dims) > 1 or (domain := Domain.of(name, rule.conditions)) is None or domain.high
             for rule in found

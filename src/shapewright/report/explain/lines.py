@@ -61,7 +61,8 @@ def outlook(dim: FixedDim) -> tuple[str, str]:
     count = sum(dim.constants.values())
     baked = f"{count:,} constants bake" if count > 1 else f"{count or 'no'} constant bakes"
     baked += f" {listed(dim.together, 'or') or 'it'}"
-    limit = "" if dim.accepts in ("", "any size") else f"then {dim.accepts}"
+    limit = "" if dim.accepts in ("", "any size") else f"then {_clipped(dim.accepts)}"
+    able = "can be freed by itself" if dim.alone else "can be freed"
     if dim.status == "untried":
         return "not tried", "the model is large; ask for another size with --dim"
     if dim.status == "blocked":
@@ -69,8 +70,8 @@ def outlook(dim: FixedDim) -> tuple[str, str]:
     if dim.status == "unclear":
         return "can be freed only with --reference or --assume", dim.why
     if dim.status == "confirmable":
-        return f"can be freed if a run confirms it; {baked}", "; ".join(filter(None, [dim.why, limit]))
-    return f"can be freed; {baked}", f"{limit}, from {dim.node}" if limit else ""
+        return f"{able} if a run confirms it; {baked}", "; ".join(filter(None, [dim.why, limit]))
+    return f"{able}; {baked}", f"{limit}, from {dim.node}" if limit else ""
 
 
 def _fixed_lines(dims: Sequence[FixedDim]) -> list[str]:

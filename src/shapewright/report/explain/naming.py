@@ -8,12 +8,14 @@ from collections.abc import Sequence
 from ...dims import Dim, Expr, Shape, symbol
 from ...graph import Model, Value, dtypes
 from ...inference import Shapes, input_shapes, names_in, substituted, unnamed_dim
+from ...ops.recurrent import GATES
 from ...retargeting.batch import batch_axes, is_batch_name
 
 Axis = tuple[str, int]
 """An input's name, and one of its axes."""
 
-LENGTHS = frozenset(["seq", "past", "length", "samples", "depth", "height", "width"])
+SEQUENCES = frozenset(["seq", "past", "length", "samples"])
+LENGTHS = SEQUENCES | {"depth", "height", "width"}
 
 _MADE_UP = re.compile(r"(unk_*|s|u|d|.*(dim|dimension|axes|axis)[_.]*)\d+", re.IGNORECASE)
 _CACHE = re.compile(r"past|cache", re.IGNORECASE)
@@ -37,6 +39,7 @@ class Naming:
         self._taken = set(names_in(everything))
         self._fixed: dict[Axis, Dim] = {}
         self._alike: dict[tuple[str, int], Dim] = {}
+        self._recurrent = any(node.op in GATES for node in model.graph.walk())
         self._name_batches(model)
         # A mask may cover the past too, so it is named last.
         for value in sorted(model.graph.feeds, key=lambda value: "mask" in value.name.lower()):
@@ -73,7 +76,9 @@ class Naming:
     def _name_others(self, value: Value) -> None:
         shape = self.in_file[value.name] or ()
         axes = [axis for axis in range(len(shape)) if axis != self._batch_axes.get(value.name)]
-        for axis, role in zip(axes, _roles(value, tuple([shape[axis] for axis in axes]))):
+        is_state = self._recurrent and _STATE.search(value.name)
+        roles = [""] * len(axes) if is_state else _roles(value, tuple([shape[axis] for axis in axes]))
+        for axis, role in zip(axes, roles):
             size = shape[axis]
             if isinstance(size, int) and "mask" in value.name.lower() and role == "seq":
                 past, seq = self.baked.get("past"), self.baked.get("seq")
@@ -86,7 +91,8 @@ class Naming:
         dim = (self.in_file[key] or ())[axis]
         if isinstance(dim, int):
             name = self._alike.get((wanted, dim)) if wanted else None
-            name = name or self._claim(wanted) or unnamed_dim(key, axis, self._taken)
+            name = name or self._claim(wanted) or self._claim(wanted and f"{wanted}_2")
+            name = name or unnamed_dim(key, axis, self._taken)
             self._fixed[key, axis] = self._alike[wanted, dim] = name
             self.baked[str(name)], self.roles[str(name)] = dim, role
         elif dim.name and str(self.aliases.get(dim.name, dim)) not in self.roles:
@@ -94,7 +100,9 @@ class Naming:
             if made_up and (alias := self._claim(wanted)):
                 self.aliases[dim.name] = alias
             name = self.aliases.get(dim.name, dim)
-            self.roles[str(name)] = "batch" if is_batch_name(dim.name) else role
+            self.roles[str(name)] = (
+                "batch" if is_batch_name(dim.name) else dim.name if dim.name in LENGTHS else role
+            )
 
     def _claim(self, name: str) -> Expr | None:
         if not name or name in self._taken:
@@ -106,8 +114,6 @@ class Naming:
 def _roles(value: Value, shape: Shape) -> Sequence[str]:
     """For the axes other than the batch. An empty role is no guess."""
     rank, unknown = len(shape), [""] * len(shape)
-    if _STATE.search(value.name):
-        return unknown
     if _CACHE.search(value.name):
         return ("heads", "past", "head_size") if rank == 3 else unknown
     convolved, turned = _next_ops(value)
@@ -121,7 +127,7 @@ def _roles(value: Value, shape: Shape) -> Sequence[str]:
     if rank in (3, 4):
         sides = ("depth", "height", "width")[4 - rank :]
         first, last = (isinstance(dim, int) and dim <= _MOST_COLOURS for dim in (shape[0], shape[-1]))
-        channels_last = last if first != last else convolved and turned
+        channels_last = (turned or not convolved) and (last if first != last else convolved)
         return (*sides, "channels") if channels_last else ("channels", *sides)
     return unknown
 
