@@ -138,6 +138,11 @@ def grouped(op: Op, q: Info, *_: Info | None) -> list[Info]:
     if op.name == _GROUPED:
         ways = equal(batch, 1), at_most(length, 1), equal(length, total)
         op.facts.require(*ways, what="a batch of 1 to add several tokens to a past")
+    if op.name == _GROUPED and not op.attr("sliding_window_cache"):
+        key, past = op.optional(1), op.optional(3)
+        added, held = length if key is None else key.dims[1], 0 if past is None else op.shape_of(past, 4)[2]
+        op.at_most(added, total, "a total length that covers the new keys")
+        op.facts.require(equal(total, held + added), at_most(total, held), what="a total that fits its past")
     if op.attr("do_rotary") and op.name == _GROUPED:
         op.at_most(total, op.shape_of(op.input(7), 2)[0], "positions inside the rotary cache")
     caches = []
