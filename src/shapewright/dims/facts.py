@@ -104,6 +104,9 @@ class Facts(Bounds):
     def broadcast(self, *dims: Dim) -> Dim:
         """The size that compatible `dims` broadcast to. It requires nothing."""
         flat = [dim for dim in flattened("broadcast", dims) if dim != 1]
+        if len(flat) > 1:  # x[:1] broadcasts with x, even if both are empty
+            firsts = {combine("min", (d, 1)) for d in flat if isinstance(d, Expr) and self.upper(d) > 1}
+            flat = [dim for dim in flat if dim not in firsts]
         for dim in flat:
             if self.lower(dim) > 1:
                 return next((other for other in flat if isinstance(other, int)), dim)

@@ -1,0 +1,110 @@
+"""Stand-ins for the functions that NumPy's protocols do not reach, such as `np.zeros(x.shape)`.
+
+While a trace runs, the modules numpy and math have another class, which gives the tracing thread the
+stand-ins and every other thread the originals. Their dicts are never written to.
+"""
+
+from __future__ import annotations
+
+import dis
+import math
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, lru_cache, wraps
+from types import CodeType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from .arrays import Traced
+from .captures import Swaps
+from .dispatch import FUNCTIONS, dispatch
+from .places import is_internal, is_users
+from .tables import symbols_in
+from .tape import Tape, active_tape, recording
+
+_MODULES = (np, math)
+
+
+@cache
+def _stand_ins() -> dict[int, Callable[..., Any]]:
+    """By the id of the original. Ufuncs and types find their own way to a traced array."""
+    plain = [f for f in FUNCTIONS if not isinstance(f, np.ufunc | type)]
+    public = [f for f in plain if any(vars(module).get(f.__name__) is f for module in _MODULES)]
+    return {id(len): _len, id(getattr): _getattr, **{id(f): _stand_in(f) for f in public}}
+
+
+def _len(item: Any, /) -> Any:
+    return item.shape[0] if isinstance(item, Traced) and item.ndim else len(item)
+
+
+def _getattr(owner: Any, name: str, /, *default: Any) -> Any:
+    found = getattr(owner, name, *default)
+    return _stand_ins().get(id(found), found) if type(owner) is _Intercepted and active_tape() else found
+
+
+def _stand_in(function: Any) -> Callable[..., Any]:
+    @wraps(function)
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        tape = active_tape()
+        if tape is None:
+            return function(*args, **kwargs)
+        # Another library must get real arrays back, since it may hand them to compiled code.
+        found = symbols_in((args, *kwargs.values()))
+        if is_users(sys._getframe(1).f_globals, tape.package) or any(item.known is None for item in found):
+            return dispatch(function, args, kwargs)
+        return function(*args, **kwargs)
+
+    return stand_in
+
+
+class _Intercepted(ModuleType):
+    def __getattribute__(self, name: str) -> Any:
+        found = super().__getattribute__(name)
+        stand_in = _stand_ins().get(id(found)) if active_tape() else None
+        if stand_in is None:
+            return found
+        caller = sys._getframe(1)
+        # A module that is being imported would keep the stand-in.
+        if is_internal(caller.f_globals) or caller.f_code.co_name == "<module>":
+            return found
+        # Compiled code has no frame of its own, and would read a traced array as a real one and crash.
+        return stand_in if _attributes(caller.f_code).get(caller.f_lasti) == name else found
+
+
+@lru_cache(maxsize=256)
+def _attributes(code: CodeType) -> dict[int, str]:
+    """The name that each instruction looks up."""
+    return {step.offset: step.argval for step in dis.get_instructions(code) if step.opcode in dis.hasname}
+
+
+class _Traces:
+    """Those that are running, in any thread. They share the swaps, which the last to end undoes."""
+
+    lock = threading.Lock()
+    count = 0
+    swaps = Swaps()
+
+
+@contextmanager
+def intercepting(fn: Callable[..., Any], tape: Tape) -> Iterator[None]:
+    stand_ins = _stand_ins()
+    try:
+        with _Traces.lock:
+            _Traces.count += 1
+            for module in _MODULES:
+                if type(module) is ModuleType:
+                    module.__class__ = _Intercepted
+            _Traces.swaps.reach(fn, stand_ins, tape.package)
+        with recording(tape):
+            yield
+    finally:
+        with _Traces.lock:
+            _Traces.count -= 1
+            if not _Traces.count:
+                _Traces.swaps.undo()
+                for module in _MODULES:
+                    if type(module) is _Intercepted:
+                        module.__class__ = ModuleType  # type: ignore[assignment]
