@@ -109,6 +109,19 @@ def test_a_loop_whose_state_grows_keeps_reading_its_size(trips):
     same(original, small, x=floats(1, 4), trips=np.array(trips))
 
 
+def test_work_before_a_loop_stays_outside_it():
+    text = """(float[n, 4] x, int64 trips) => (float[n, 4] y) { m = MatMul(x, w)
+        y = Loop(trips, , x) <body = b (int64 i, bool go, float[n, 4] state) => (bool on, float[n, 4] more) {
+            on = Identity(go) more = Add(m, state) }> }"""
+    assert ops(simplified(model(text, w=floats(4, 4)))) == ["MatMul", "Loop"]
+
+
+def test_a_table_cut_to_the_length_leaves_the_length_plain():
+    text = """(float[n] x) => (float[?] y) { s = Shape(x) t = Slice(table, zero, s) y = Add(x, t) }"""
+    small = sw.simplify(model(text, table=floats(512), zero=ints(0)), verify=False).to_proto()
+    assert small.graph.output[0].type.tensor_type.shape.dim[0].dim_param == "n"
+
+
 def test_random_ops_are_neither_folded_nor_merged():
     text = """(float[4] x) => (float[4] y) { a = RandomUniformLike(w) b = RandomUniformLike(w)
         c = Dropout(x, half, yes) d = Sub(a, b) y = Add(c, d) }"""

@@ -75,7 +75,10 @@ class Draft(Builder):
 
     def _is_from_inputs(self, dim: Dim) -> bool:
         if dim not in self._from_inputs:
-            self._from_inputs[dim] = super().can_emit(dim)
+            names = symbols_of(dim)
+            is_compound = isinstance(dim, Expr) and not dim.name
+            by_parts = is_compound and all(self._is_from_inputs(symbol(name)) for name in names)
+            self._from_inputs[dim] = by_parts or super().can_emit(dim)
         return self._from_inputs[dim]
 
     def _anchor(self, name: str) -> Value | None:

@@ -71,18 +71,20 @@ class Emitter:
 
     def can_emit(self, dim: Dim) -> bool:
         (dim,) = self._simple([dim])
-        if not self._can(dim, ()):
-            self.sources.refresh()
+        if self._can(dim, ()):
+            return True
+        self.sources.refresh()
         return self._can(dim, ())
 
     def _ready(self, dims: Sequence[Dim]) -> Shape:
+        dims = self._simple(dims)
         for dim in dims:
-            if isinstance(dim, Expr) and not self.can_emit(dim):
+            if not self._at_hand(dim) and not self.can_emit(dim):
                 raise Refusal(
                     f"the size {dim} cannot be computed from the tensors that precede its use",
                     hint="give each dim that it names an input axis of its own",
                 )
-        return self._simple(dims)
+        return dims
 
     def _at_hand(self, dim: Dim) -> bool:
         return (

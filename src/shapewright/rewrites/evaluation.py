@@ -29,6 +29,8 @@ _MAX_FOR_REFERENCE = 1 << 16
 """Much of onnx's reference evaluator loops in Python."""
 _CHANGED_IN_13 = frozenset(["LogSoftmax", "Hardmax"])
 """The reference evaluator gives these their later meaning in every opset."""
+_DISPUTED = frozenset(["Attention", "AveragePool", "LpPool"])
+"""It and onnxruntime give different values for some settings of these."""
 
 
 def is_repeatable(node: Node) -> bool:
@@ -103,7 +105,8 @@ def _listed(results: Any) -> list[Array]:
 
 
 def _by_reference(op: Op, arrays: list[Array | None]) -> list[Array]:
-    if (op.opset < 13 and op.name in _CHANGED_IN_13) or dtypes.STRING in [x.dtype for x in op.outputs]:
+    is_trusted = op.name not in _DISPUTED and (op.opset >= 13 or op.name not in _CHANGED_IN_13)
+    if not is_trusted or dtypes.STRING in [x.dtype for x in op.outputs]:
         return []
     from onnx import ValueInfoProto, helper
     from onnx.reference import ReferenceEvaluator

@@ -22,7 +22,9 @@ class Folder:
 
     def __init__(self, spent: float) -> None:
         self.spent = spent
-        """The bytes that folding has added to the model."""
+        """The bytes that large values have added to the model."""
+        self.stopped_short = False
+        """Whether it stored steps on the way to values that were too large, which makes those cheaper."""
         self.tensors: dict[Value, Tensor] = {}
         self._held = 0
 
@@ -54,7 +56,8 @@ class Folder:
             modest = sum(growth[value] for value in chosen if FREE_GROWTH < growth[value] <= _MODEST_GROWTH)
             if large <= allowed and modest <= allowed * _MODEST_SHARE:
                 break
-        self.spent += large + modest
+        self.spent += large
+        self.stopped_short = limit < allowed and any(growth[value] > FREE_GROWTH for value in chosen)
         return {value: self.tensors[value] for value in chosen}
 
     def _is_folded(self, node: Node) -> bool:

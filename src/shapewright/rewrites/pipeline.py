@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from ..dims import Shape
 from ..graph import Graph, Model, Node, inline_functions, paused_gc
 from ..inference import Inference, start, taken_branch
+from ..inference.conditions import implied
 from . import rules  # noqa: F401 (fills the table of rewrites)
 from .builder import Builder
 from .constants import pool_constants, sort_constants
@@ -42,6 +43,10 @@ def _round(model: Model, shapes: Mapping[str, Shape | None] | None, folder: Fold
     pool_constants(model)
     inference = start(model, shapes)
     resolve(Builder(inference, graph), folder, Twins())
+    if any(len(condition.options) > 1 for condition in inference.facts.conditions.values()):
+        for relation in implied(inference.facts):
+            inference.facts.assume(relation)
+    inference.settle(graph)
 
     folded, old_ways = folder.worth_storing(graph), recipes(graph.nodes, inference.facts)
     # A subgraph's results were inferred before its constants were computed.
@@ -62,7 +67,7 @@ def _round(model: Model, shapes: Mapping[str, Shape | None] | None, folder: Fold
     model.tidy()
     sort_constants(graph)
     decided = any(node.op == "If" and taken_branch(node) for node in _reached(build, graph))
-    return inference, (changed and driver.reveals_more) or folds_inside or decided
+    return inference, (changed and driver.reveals_more) or folds_inside or decided or folder.stopped_short
 
 
 def _reached(build: Builder, graph: Graph) -> Iterator[Node]:

@@ -35,7 +35,6 @@ def resolve(build: Builder, folder: Folder, twins: Twins) -> None:
         folder.fold(inference, node)
         for subgraph in runnable(build, node.graphs.values()) if node.graphs else ():
             resolve(build.inside(subgraph), folder, Twins(twins))
-    inference.settle(graph)
 
 
 def runnable(build: Builder, graphs: Iterable[Graph]) -> list[Graph]:

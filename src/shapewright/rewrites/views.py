@@ -68,7 +68,7 @@ def _fused(factors: list[Factor]) -> list[Factor]:
 
 def view_of(source: Shape, steps: Sequence[Step]) -> View | None:
     if 0 in source:
-        return None
+        return None if any(step.perm for step in steps) else View((), ())
     total = product(source)
     factors: list[Factor] = [] if total == 1 else [((), total)]
     shape = source
