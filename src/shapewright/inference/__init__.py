@@ -5,7 +5,7 @@ from .branching import taken_branch
 from .engine import Inference
 from .failures import NodeError
 from .requests import Shapes, names_in, substituted, wanted_shapes
-from .run import infer, start
+from .run import allowed_sizes, infer, start
 from .signature import declaration, declare, input_shapes, unnamed_dim
 from .specs import Inputs, asked_shapes
 
@@ -14,6 +14,7 @@ __all__ = [
     "Inputs",
     "NodeError",
     "Shapes",
+    "allowed_sizes",
     "asked_shapes",
     "declaration",
     "declare",

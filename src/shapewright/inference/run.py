@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from ..dims import Condition, Relation, Shape, symbols_of
+from ..dims import Condition, Domain, Relation, Shape, symbols_of
 from ..graph import Declared, Info, Model
 from .conditions import implied
 from .engine import Inference
@@ -77,3 +77,10 @@ def _again(
         facts.assume(relation)
     inference.graph(model.graph)
     return inference
+
+
+def allowed_sizes(inference: Inference, name: str) -> Domain:
+    """What the conditions on `name` alone allow, as far as they are regular."""
+    own = [condition for condition in inference.conditions() if condition.symbols == {name}]
+    regular = [condition for condition in own if Domain.of(name, [condition])]
+    return Domain.of(name, regular) or Domain()

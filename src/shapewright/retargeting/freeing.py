@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from ..dims import Condition, Relation, at_most, symbol
 from ..errors import Refusal
 from ..graph import Model, Node
-from ..inference import Inference, NodeError, Shapes, declare, infer, substituted
+from ..inference import Inference, NodeError, Shapes, allowed_sizes, declare, infer, substituted
 from ..rewrites import NeedsOpset, place_guards, record_conditions, repair_legacy, upgraded
-from .batch import Stuck, allowed_sizes, free_batch
+from .batch import Stuck, free_batch
 from .decisions import Decision, Policy
 from .lengths import free_lengths
 from .preparing import expose

@@ -12,6 +12,7 @@ from ..graph import Model
 from ..inference import (
     Inputs,
     Shapes,
+    allowed_sizes,
     asked_shapes,
     infer,
     input_shapes,
@@ -21,7 +22,7 @@ from ..inference import (
     wanted_shapes,
 )
 from ..inference.specs import Asked, read_dim
-from .batch import allowed_sizes, batch_axes, hidden_batch, is_batch_name, is_length_name, may_hide_batch
+from .batch import batch_axes, hidden_batch, is_batch_name, is_length_name, may_hide_batch
 
 _MAX_SEARCHED = 1 << 16
 

@@ -3,12 +3,11 @@
 from .choosing import Stuck
 from .finding import batch_axes, is_batch_name, is_length_name
 from .freeing import FreedBatch, free_batch
-from .hidden import allowed_sizes, hidden_batch, may_hide_batch
+from .hidden import hidden_batch, may_hide_batch
 
 __all__ = [
     "FreedBatch",
     "Stuck",
-    "allowed_sizes",
     "batch_axes",
     "free_batch",
     "hidden_batch",

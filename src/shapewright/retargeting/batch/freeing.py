@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cache
 from typing import NamedTuple
 
-from ...dims import symbol
+from ...dims import substitute, symbol
 from ...graph import Node
-from ...inference import Inference
+from ...inference import Inference, allowed_sizes
+from ...inference.mapping import map_dims
 from ..probing import Probe
 from ..rows import Place, Rows
 from .plan import Plan
@@ -30,6 +32,7 @@ def free_batch(
     """
     model, batch = inference.model, symbol(name)
     graph = model.graph
+    _show_multiples(inference)
     plan = Plan(inference, {v: Place(axes[v.name]) for v in graph.inputs if v.name in axes}, baked, ragged)
     probe = Probe(inference)
     inference.facts.order.setdefault(name, len(inference.facts.order))
@@ -40,3 +43,20 @@ def free_batch(
     model.tidy()
     rows = Rows(name, baked, dict(axes), outputs, frozenset(rewrite.numbered), frozenset(totals))
     return FreedBatch(rows, rewrite.edited, [str(members[0]) for members in plan.regions.values()])
+
+
+def _show_multiples(inference: Inference) -> None:
+    """Spells an even `h` as `2*(h//2)`, so that plain division finds the rows in `2*(h//2)*w`."""
+    periods = {}
+    for name in inference.facts.order:
+        allowed = allowed_sizes(inference, name)
+        if allowed.period > 1 and allowed.remainders == {0} and not allowed.extras:
+            periods[name] = allowed.period
+    scaled = {name: period * symbol(name) for name, period in periods.items()}
+    back = {name: symbol(name) // period for name, period in periods.items()}
+    spelled = cache(lambda info: map_dims(info, lambda dim: substitute(substitute(dim, scaled), back)))
+    graph = inference.model.graph
+    for value in (
+        (*graph.inputs, *[value for node in graph.walk() for value in node.outputs]) if periods else ()
+    ):
+        value.info = spelled(value.info)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from ...dims import Domain, Shape, product, symbol, symbols_of
+from ...dims import Shape, product, symbol, symbols_of
 from ...errors import Refusal
 from ...graph import Model, Node, Scalar
-from ...inference import Inference, NodeError, infer, substituted
+from ...inference import Inference, NodeError, allowed_sizes, infer, substituted
 from ...rewrites import NeedsOpset
 from .choosing import Stuck
 from .freeing import free_batch
@@ -41,11 +41,6 @@ def may_hide_batch(model: Model) -> bool:
         if len(target) > 1 and _lead(node) == 1 and (node.op == "Resize" or -1 in target):
             return True
     return False
-
-
-def allowed_sizes(inference: Inference, name: str) -> Domain:
-    own = [condition for condition in inference.conditions() if condition.symbols == {name}]
-    return Domain.of(name, own) or Domain()
 
 
 def _swallows(node: Node, name: str) -> bool:

@@ -34,9 +34,12 @@ def open_axes(survey: Survey) -> None:
 def _fix_if_learned(survey: Survey, use: ConstantUse, axis: int) -> None:
     tensor = use.value.const
     assert tensor is not None
-    if use.node.op != "GridSample" and (
-        tensor.size > _MAX_ELEMENTS or not laws.is_patterned(tensor.array(), axis)
-    ):
+    if use.node.op == "GridSample":
+        return
+    array = tensor.array() if tensor.size <= _MAX_ELEMENTS else None
+    # A lookup whose indices follow no law is as fixed as the table that it reads.
+    is_lookup = use.node.op in ("Gather", "GatherND") and use.node.input(0) not in survey.roles.data
+    if array is None or not (laws.has_law(array, axis) or (not is_lookup and laws.looks_computed(array))):
         survey.equations.fix(use.dims[axis])
 
 

@@ -157,18 +157,16 @@ def is_symmetric(array: Array, axis: int) -> bool:
     return any(np.allclose(part, np.flip(part, axis), atol=1e-5) for part in parts)
 
 
-def is_patterned(array: Array, axis: int) -> bool:
-    """Whether it looks computed rather than learned."""
+def has_law(array: Array, axis: int) -> bool:
     if is_uniform(array, axis) or differs_only_last(array, axis) or steps_along(array, [axis]):
         return True
-    if any(
-        0 <= first < array.ndim - 1
-        and min(array.shape[first : first + 2]) > 1
-        and diagonals(array, first) is not None
-        for first in (axis - 1, axis)
-    ):
-        return True
+    pairs = [
+        first for first in (axis - 1, axis) if first >= 0 and min((*array.shape, 0)[first : first + 2]) > 1
+    ]
+    return any(diagonals(array, first) is not None for first in pairs) or waves_along(array, axis) is not None
+
+
+def looks_computed(array: Array) -> bool:
+    """Rather than learned."""
     numbers = _numeric(array)
-    return (
-        numbers is None or not (numbers % 1).any() or is_mask(array) or waves_along(array, axis) is not None
-    )
+    return numbers is None or not (numbers % 1).any() or is_mask(array)

@@ -67,7 +67,7 @@ class _Axis:
     def __init__(self, survey: Survey, node: Node, whole: Dim) -> None:
         self._survey, self._node, self._equations = survey, node, survey.equations
         self.whole, self.size = whole, survey.equations.hint(whole)
-        self._end: Dim = sum(survey.equations.pieces(whole))
+        self.end: Dim = sum(survey.equations.pieces(whole))
         self.span: tuple[Dim, Dim] = (0, whole)
 
     def position(self, index: int, near: int = 1) -> Dim:
@@ -77,7 +77,7 @@ class _Axis:
         if 0 <= index <= near and position < size:
             return position
         if position == size or -near <= index < 0:
-            return self._end - (size - position)
+            return self.end - (size - position)
         if (known := anchored(self._survey, whole, position)) is not None and position:
             return known
         if _is_roll(self._node) and (2 * position != size or index < 0):
@@ -236,7 +236,11 @@ def split(survey: Survey, op: Op) -> list[Info] | None:
         return None
     line = _Axis(survey, node, whole)
     inner = list(accumulate(op.ints("split")))[:-1]
-    edges = [0, *[whole - 1 if 1 < edge == line.size - 1 else line.position(edge) for edge in inner], whole]
+    edges = [
+        0,
+        *[line.end - 1 if 1 < edge == line.size - 1 else line.position(edge) for edge in inner],
+        line.end,
+    ]
     parts = [end - start for start, end in pairwise(edges)]
     survey.set_later(node, "split", dict(enumerate(parts)))
     return [x.with_shape(*x.dims[:axis], part, *x.dims[axis + 1 :]) for part in parts]

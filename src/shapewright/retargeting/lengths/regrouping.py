@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from ...dialects import resolve_onnx
 from ...dims import Dim, Expr, Facts, Shape, divide_exactly, product
@@ -43,11 +43,20 @@ def reshape(survey: Survey, op: Op) -> Info | None:
             equations.equate(dim, x.shape[axis])
         elif entry != -1 and not isinstance(dim, int):
             literals[axis] = dim
+    if -1 in entries and equations.is_open(free := dims[entries.index(-1)]):
+        for dim in filter(equations.is_open, literals.values()):
+            survey.default(Stage.MINUS_ONE, free, partial(_fix_beside, survey, dim, free))
     if literals:
         # Beside sizes that now move, a -1 that stood for a number would hide that it is one.
         literals |= {axis: dims[axis] for axis, entry in enumerate(pattern) if entry == -1}
         survey.review(lambda: _retarget(survey, op.node, entries, literals))
     return x.regrouped(dims)
+
+
+def _fix_beside(survey: Survey, dim: Dim, free: Dim) -> None:
+    """A -1 marks the part that is free, so the parts that were split off it are fixed."""
+    if survey.equations.are_split_alike(dim, free):
+        survey.equations.fix(dim)
 
 
 def _retarget(survey: Survey, node: Node, written: Sequence[int], literals: dict[int, Dim]) -> None:

@@ -51,7 +51,9 @@ _CURVED = [
 
 def review_scales(survey: Survey) -> None:
     graph = survey.baked.model.graph
-    reached = reached_from(graph, survey.inputs) | survey.infos.keys()
+    reached = reached_from(graph, survey.inputs) | {
+        v for v, x in survey.infos.items() if survey.moves(*x.shape or ())
+    }
     lengths: list[Dim] = [symbol(name) for name in survey.ledger.lengths]
     lengths += [product(lengths[i : i + 2]) for i in range(len(lengths) - 1)]
     sizes = {dim for value in graph.inputs for dim in value.info.shape or () if dim not in (0, 1, 2, 3, 4)}
@@ -98,6 +100,8 @@ def _matches(
         yield from fitting(_PLAIN[:1], [dims[0] for dims in survey.lookalikes.values()])
     if node.op in _SHIFTING:
         yield from fitting(_PLAIN if node.op in ("Clip", "Min") else _PLAIN[:1], lengths)
+        return
+    if dtype in dtypes.INTEGERS:
         return
     everything = [dims[0] for dims in survey.lookalikes.values()]
     if next(fitting(_LINEAR + _CURVED, lengths + everything), None) is None and not _near_sum(node):
