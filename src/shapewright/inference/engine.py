@@ -40,6 +40,7 @@ class Inference:
         self._inexact: set[object] = set()
         self._constants: dict[Tensor, Info] = {}
         self._kept: list[object] = []
+        self._conditions: tuple[int, list[Condition]] = 0, []
 
     def branch(self, graph: Graph) -> Inference:
         """The inference for a subgraph, whose conditions must not leak out."""
@@ -50,7 +51,9 @@ class Inference:
 
     def conditions(self) -> list[Condition]:
         """What the model asks of its input dims, in the fewest words. Exact for sizes of at least 1."""
-        return shortest(of_inputs(self.facts))
+        if self._conditions[0] != len(self.facts.conditions):
+            self._conditions = len(self.facts.conditions), shortest(of_inputs(self.facts))
+        return list(self._conditions[1])
 
     def graph(self, graph: Graph) -> list[Info]:
         """The infos of the outputs. Those of the inputs must be set."""

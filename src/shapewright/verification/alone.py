@@ -27,7 +27,7 @@ def check_runs(
 
     A failure is a Mismatch once made inputs have worked at some size; `baked` names one to try for that.
     """
-    space, schedule = Space(result), Schedule(result)
+    space, schedule = Space(result, usual=baked), Schedule(result)
     maker = Maker(result, sample)
 
     def trial(sizes: Sizes, feeds: Feeds) -> Trial:

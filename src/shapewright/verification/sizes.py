@@ -19,7 +19,6 @@ from ..dims import (
     equal,
     evaluate,
     nearest_sizes,
-    simplified,
     substitute,
     symbol,
     symbols_of,
@@ -46,17 +45,20 @@ _LADDER = [step << power for power in range(2, 11) for step in range(8, 16)]
 class Space:
     """The sizes that meet the conditions of all `subjects`. Each keeps its own names for its dims."""
 
-    def __init__(self, *subjects: Subject) -> None:
+    def __init__(self, *subjects: Subject, usual: Mapping[str, int] | None = None) -> None:
+        """Sizes stay near the `usual` ones where those are small, since attention costs their square."""
         self._tags: list[dict[str, Expr]] = []
         self._kinds: dict[str, str] = {}
+        self._usual: dict[str, int] = {}
         self._conditions: list[Condition] = []
         for side, subject in enumerate(subjects):
             kinds = _kinds(subject)
             tags = {name: symbol(f"{side}:{name}") for name in kinds}
             self._tags.append(tags)
+            self._usual |= {tags[name].name: size for name, size in (usual or {}).items() if name in tags}
             self._kinds |= {tags[name].name: kind for name, kind in kinds.items()}
-            asked = [c for c in subject.inference.facts.conditions.values() if c.symbols <= tags.keys()]
-            self._conditions += [condition.substituted(tags) for condition in simplified(asked)]
+            asked = [c for c in subject.inference.conditions() if c.symbols <= tags.keys()]
+            self._conditions += [condition.substituted(tags) for condition in asked]
 
     def names(self, side: int) -> list[str]:
         return list(self._tags[side])
@@ -81,7 +83,7 @@ class Space:
         free = {name: kind for name, kind in self._kinds.items() if name not in solved}
         if not all(condition.holds({}) for condition in conditions if not condition.symbols):
             return None
-        found = _Search(free, conditions, turn).extend({})
+        found = _Search(free, conditions, turn, self._usual).extend({})
         if found is None:
             return None
         found |= {name: evaluate(value, found) for name, value in solved.items()}
@@ -127,7 +129,10 @@ def _solution(condition: Condition, order: list[str]) -> tuple[str, Dim] | None:
 class _Search:
     """Backtracks over the symbols in order, trying first the sizes nearest to a target."""
 
-    def __init__(self, kinds: dict[str, str], conditions: list[Condition], turn: int) -> None:
+    def __init__(
+        self, kinds: dict[str, str], conditions: list[Condition], turn: int, usual: Mapping[str, int]
+    ) -> None:
+        self._usual = usual
         self._kinds, self._conditions, self._turn = kinds, conditions, turn
         self._steps = _MAX_STEPS
 
@@ -149,6 +154,8 @@ class _Search:
             return
         kind = self._kinds[name]
         target = _TARGETS[kind][self._turn]
+        if kind == "side" and name in self._usual and self._turn < TURNS:
+            target = min(target, self._usual[name] + 3 * self._turn + 1)
         if least > 1:
             target = max(target, least + int(min(least, 500) * _ABOVE_LEAST[self._turn]))
         if self._turn < TURNS:  # far enough apart to differ after some strides
