@@ -115,6 +115,8 @@ n + 1, 7 - n, n * b, n // b, n % b, -n // 2, (b - n) % 3, n**2, abs(b - n), n <<
 n | 4, 9 // n
 n // -2, n % -3, *divmod(n, 2), x.size, np.size(x, 1), np.ndim(x), *np.shape(i), x.nbytes, 2**n
 math.ceil(n / 2), math.floor(n * 1.5), round(n / 2), round(n / b), math.ceil(n / b), n / 4 + 0.5, n / b * 3
+x / np.float32(n), x * np.float32(1 / np.sqrt(n)), np.float64(x), np.zeros(np.int64(n)), np.float32([b, n])
+x * (x.dtype.type is np.float32), np.dtype(np.float32).itemsize, np.float32(2) * x
 np.zeros(math.ceil(n / 4) * 4), np.asarray(n, np.float32), x.astype(np.result_type(x, n))
 """
 FAMILIES = LAYOUT, JOINING, INDEXING, REDUCTIONS, PRODUCTS, SELECTION, CREATION, SIZES

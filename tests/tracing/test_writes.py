@@ -149,6 +149,18 @@ def test_a_write_that_might_be_lost_is_refused(fn, message):
         sw.trace(fn, floats(3, 4), verify=False)
 
 
+def test_a_long_chain_of_views(agrees):
+    def fn(x):
+        view = x
+        for _ in range(1101):
+            view = view.T
+        x += 1
+        view[0] = 0
+        return x
+
+    agrees(fn, [floats(3, 4)])
+
+
 def test_adding_floats_to_integers_in_place_fails_as_in_numpy():
     def fn(x):
         x += 0.5

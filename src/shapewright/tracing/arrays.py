@@ -79,22 +79,27 @@ class Traced(Symbolic):
         self.require_live()
         memory = self.as_array().memory
         memory.check()
-        if self._version != memory.version:
-            self._value = self._base[1].read(self._base[0].value) if self._base else memory.value
-            self._version = memory.version
-        assert self._value is not None
-        return self._value
+        stale, array = [], self
+        while array._version != memory.version and array._base is not None:
+            stale.append((array, array._base[1]))
+            array = array._base[0]
+        value = array._value if array._version == memory.version else memory.value
+        assert value is not None
+        for view, lens in reversed(stale):
+            value = view._value = lens.read(value)
+            view._version = memory.version
+        return value
 
     def store(self, value: Value) -> None:
         """Overwrites every element. `value` has the same shape and type."""
         self.memory.leave_numpy()
-        if self.as_array()._base is None:
-            self.memory.write(value)
-        elif self._base is not None:
-            base, lens = self._base
+        array, whole = self.as_array(), value
+        while array._base is not None:
+            array, lens = array._base
             if lens.write is None:
                 raise untraceable("cannot write to a read-only view", "write to a .copy() of it")
-            base.store(lens.write(base.value, value))
+            whole = lens.write(array.value, whole)
+        self.memory.write(whole)
         self._value, self._version = value, self.memory.version
 
     @property
@@ -172,9 +177,9 @@ class Traced(Symbolic):
             raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
         if callable(member):
             return partial(call, member, self)
-        return getattr(self._lent(f"ndarray.{name}"), name)
+        return getattr(self._lent(f"ndarray.{name}", "docs/trace.md lists what is supported"), name)
 
-    def _lent(self, use: str, hint: str = "") -> Array:
+    def _lent(self, use: str, hint: str) -> Array:
         self.memory.is_lent = True
         return self._elements(use, hint)
 
@@ -206,7 +211,7 @@ class Traced(Symbolic):
     def _number(self, use: str) -> Any:
         if self.known is None and not self.ndim and (entries := self.entries()):
             return size_of(entries[0])
-        return self._elements(use, "keep it an array: convert with .astype, and look up with np.take")
+        return self._elements(use, "keep it an array, and convert it with .astype")
 
     def __int__(self) -> int:
         return int(self._number("int()"))

@@ -15,7 +15,7 @@ from .arrays import Traced
 from .memory import Layout
 from .symbolic import Symbolic
 from .tables import Table, as_table, symbols_in
-from .tape import active_tape, is_element, tape, untraceable
+from .tape import ELEMENT_TYPES, active_tape, tape, untraceable
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -131,7 +131,7 @@ def _in_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], fou
             is_new
             and (found or function in BLANKS)
             and type(real) in (np.ndarray, Table)
-            and is_element(real.dtype)
+            and real.dtype in ELEMENT_TYPES
         ):
             return Traced(real.view(np.ndarray), Layout.DENSE if real.flags.c_contiguous else Layout.ANY)
         return as_table(real)

@@ -65,6 +65,7 @@ def _finished(tape: Tape, shapes: Mapping[str, Shape]) -> Inference:
     inference = simplify(model, shapes)
     place_guards(inference, conditions, [branch for branch in tape.branches if not simplified([branch])])
     # The trace knew each condition from the start, so it has them and the shapes in plainer words.
+    inference = Inference(model, inference.facts)
     inference.facts.conditions = {condition.options: condition for condition in of_inputs(tape.facts)}
     for value, shape in zip(model.graph.outputs, traced):
         if tape.facts.opaque.keys().isdisjoint(symbols_of(*shape)):

@@ -12,7 +12,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, lru_cache, wraps
+from functools import cache, lru_cache, partial, wraps
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -23,9 +23,10 @@ from .captures import Swaps
 from .dispatch import FUNCTIONS, dispatch
 from .places import is_internal, is_users
 from .tables import symbols_in
-from .tape import Tape, active_tape, recording
+from .tape import ELEMENT_TYPES, Tape, active_tape, recording
 
 _MODULES = (np, math)
+_SCALAR_TYPES = frozenset([id(dtype.type) for dtype in ELEMENT_TYPES])
 
 
 @cache
@@ -63,21 +64,42 @@ def _stand_in(function: Any) -> Callable[..., Any]:
 class _Intercepted(ModuleType):
     def __getattribute__(self, name: str) -> Any:
         found = super().__getattribute__(name)
-        stand_in = _stand_ins().get(id(found)) if active_tape() else None
-        if stand_in is None:
+        is_type = id(found) in _SCALAR_TYPES
+        if active_tape() is None or not (is_type or id(found) in _stand_ins()):
             return found
         caller = sys._getframe(1)
         # A module that is being imported would keep the stand-in.
         if is_internal(caller.f_globals) or caller.f_code.co_name == "<module>":
             return found
         # Compiled code has no frame of its own, and would read a traced array as a real one and crash.
-        return stand_in if _attributes(caller.f_code).get(caller.f_lasti) == name else found
+        looked_up, is_called = _lookups(caller.f_code).get(caller.f_lasti, ("", False))
+        if looked_up != name or (is_type and not is_called):
+            return found
+        return partial(_scalar, found) if is_type else _stand_ins()[id(found)]
+
+
+def _scalar(kind: type, *args: Any) -> Any:
+    """For `np.float32(x)`. Wherever it is not called at once, the type must stay itself."""
+    if len(args) == 1 and any(item.known is None for item in symbols_in(args)):
+        return dispatch(np.astype, (args[0], kind), {"copy": False})
+    return kind(*args)
 
 
 @lru_cache(maxsize=256)
-def _attributes(code: CodeType) -> dict[int, str]:
-    """The name that each instruction looks up."""
-    return {step.offset: step.argval for step in dis.get_instructions(code) if step.opcode in dis.hasname}
+def _lookups(code: CodeType) -> dict[int, tuple[str, bool]]:
+    """The name that each instruction looks up, and whether the next expression around that is a call."""
+    found, starts = {}, dict[object, dis.Instruction]()
+    for step in dis.get_instructions(code):
+        span = step.positions
+        start = (span.lineno, span.col_offset) if span and span.col_offset is not None else step.offset
+        last = starts.pop(start, None)
+        if last is not None and "CALL" in step.opname:
+            found[last.offset] = last.argval, True
+        elif last is not None and step.opname in ("PUSH_NULL", "EXTENDED_ARG"):
+            starts[start] = last
+        if step.opcode in dis.hasname:
+            found[step.offset], starts[start] = (step.argval, False), step
+    return found
 
 
 class _Traces:

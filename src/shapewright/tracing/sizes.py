@@ -71,7 +71,7 @@ class Number(Symbolic):
         return int(self._fixed("int()", "drop the int(), with // for whole division"))
 
     def __float__(self) -> float:
-        return float(self._fixed("float()", "write n * 1.0 or np.asarray(n, np.float32)"))
+        return float(self._fixed("float()", "write n * 1.0 or np.float32(n)"))
 
     def __hash__(self) -> int:
         return hash(self._fixed("a set, a dict or a cache", "compare it with == and keep it out of caches"))

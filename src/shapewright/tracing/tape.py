@@ -17,8 +17,8 @@ from ..inference import start
 from ..rewrites import Builder
 from .places import Place, calling_place
 
-_ELEMENT_TYPES = (dtypes.INTEGERS | dtypes.FLOATS | {dtypes.BOOL}) - {dtypes.BFLOAT16}
-_NUMBERS = {dtypes.to_numpy(number): number for number in _ELEMENT_TYPES}
+_NUMBERED = (dtypes.INTEGERS | dtypes.FLOATS | {dtypes.BOOL}) - {dtypes.BFLOAT16}
+ELEMENT_TYPES = {dtypes.to_numpy(number): number for number in _NUMBERED}
 _SMALL = 256
 
 
@@ -148,13 +148,9 @@ def untraceable(message: str, hint: str = "") -> Refusal:
     return refusal
 
 
-def is_element(dtype: np.dtype[Any]) -> bool:
-    return dtype in _NUMBERS
-
-
 def element_type(dtype: Any) -> int:
     dtype = np.dtype(dtype)
-    number = _NUMBERS.get(dtype) or _NUMBERS.get(dtype.newbyteorder("="))
+    number = ELEMENT_TYPES.get(dtype) or ELEMENT_TYPES.get(dtype.newbyteorder("="))
     if number is None:
         raise untraceable(
             f"cannot trace an array of {dtype}", "use bool, an integer type, float16, float32 or float64"

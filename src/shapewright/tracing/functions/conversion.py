@@ -33,7 +33,7 @@ def astype(x: Any, dtype: Any, order: str = "K", casting: Any = "unsafe", *, cop
             f"cannot cast from {dtype_of(x)} to {np.dtype(dtype)} according to the rule {casting!r}"
         )
     result = _converted(x, dtype, order, copy)
-    result.is_scalar = x.as_array().is_scalar
+    result.is_scalar = array_of(x).is_scalar
     return result
 
 

@@ -128,7 +128,10 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     if ord in (None, 2, "fro"):
         return _reduce("ReduceL2", x.value, axis, keepdims) if x.ndim else abs(x)
     if ord in (math.inf, -math.inf):
-        return (np.max if ord > 0 else np.min)(abs(x), axis, keepdims=keepdims)
+        sizes = abs(x)
+        return (
+            sizes.max(axis, keepdims=keepdims, initial=0) if ord > 0 else sizes.min(axis, keepdims=keepdims)
+        )
     if ord == 0:
         return (x != 0).sum(axis, x.dtype, keepdims=keepdims)
     return (abs(x) ** ord).sum(axis, keepdims=keepdims) ** (1 / ord)
