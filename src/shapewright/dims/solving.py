@@ -48,6 +48,12 @@ def _meaning(relation: Relation) -> object:
 
 def _merged(name: str, own: list[Condition]) -> list[Condition]:
     domain = Domain.of(name, own)
+    if domain is None and (regular := [c for c in own if Domain.of(name, [c])]) != own:
+        facts, kept = Facts(), _merged(name, regular)
+        for condition in kept:
+            if len(condition.options) == 1:
+                facts.assume(condition.options[0])
+        return kept + [c for c in own if c not in regular and not any(map(facts.decide, c.options))]
     if domain is None or not domain.remainders:
         return own
     merged = domain.conditions(name)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
+from itertools import product as combinations
 
 from ..dims import (
     Condition,
@@ -22,6 +24,7 @@ from ..dims import (
 )
 from ..errors import ShapeError, TooComplex
 
+_MAX_CASES = 64
 _ROUND_SIZE = 2**9 * 3**2 * 5 * 7
 """A size that meets most models' needs."""
 
@@ -34,7 +37,7 @@ def of_inputs(facts: Facts) -> list[Condition]:
 
 def shortest(conditions: Iterable[Condition]) -> list[Condition]:
     """An equivalent list, for sizes of at least 1."""
-    merged = simplified(conditions)
+    merged = _without_periodic_truths(simplified(conditions))
     while any(len(condition.symbols) > 1 for condition in merged):
         try:
             reduced = _reduced(merged)
@@ -44,7 +47,37 @@ def shortest(conditions: Iterable[Condition]) -> list[Condition]:
         merged = simplified(reduced)
         if done:
             break
-    return merged
+    return _without_periodic_truths(merged)
+
+
+def _without_periodic_truths(conditions: list[Condition]) -> list[Condition]:
+    """Drops a condition on several dims that holds for every remainder that each dim may have."""
+    domains: dict[str, Domain] = {}
+    for name in {
+        name for condition in conditions if len(condition.symbols) > 1 for name in condition.symbols
+    }:
+        domain = Domain.of(name, [condition for condition in conditions if condition.symbols == {name}])
+        if domain is not None and domain.period > 1 and not domain.extras:
+            domains[name] = domain
+
+    def always_holds(condition: Condition) -> bool:
+        names = sorted(condition.symbols & domains.keys())
+        cases = list(islice(combinations(*[domains[name].remainders for name in names]), _MAX_CASES + 1))
+        facts = Facts()
+        for name in condition.symbols - domains.keys():
+            facts.narrow(symbol(name), low=1)
+        for case in cases:
+            sizes = {}
+            for name, remainder in zip(names, case):
+                low, period = domains[name].low, domains[name].period
+                sizes[name] = period * symbol(name) + low + (remainder - low) % period
+            with suppress(TooComplex, ShapeError):
+                if any(map(facts.decide, condition.substituted(sizes).options)):
+                    continue
+            return False
+        return bool(names) and len(cases) <= _MAX_CASES
+
+    return [c for c in conditions if len(c.symbols) < 2 or not always_holds(c)]
 
 
 def _reduced(conditions: list[Condition]) -> list[Condition]:

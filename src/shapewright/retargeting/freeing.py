@@ -82,12 +82,18 @@ def _attempt(model: Model, request: Request, policy: Policy, kept: list[Conditio
         inference = freed.inference if not number else _infer_result(model, shapes, given)
         if expose(inference):
             inference = _infer_result(model, shapes, given)
+        # The new targets rely on these conditions, and so may no longer check them.
+        guards += inference.conditions()
         batch = free_batch(inference, name, batches.pop(name), request.axes(name), ragged)
         given.append(at_most(1, symbol(name)))
         freed.rows.append(batch.rows)
         freed.note_edits(batch.edited)
         freed.notes += [f"{node} cannot take a batch, so a Loop runs it row by row" for node in batch.looped]
     freed.inference = _infer_result(model, request.freed, [])
+    if any(len(condition.symbols) > 1 for condition in freed.inference.conditions()):
+        # Conditions on several dims often follow from those on each, once they are checked first.
+        place_guards(freed.inference, [guard for guard in guards if len(guard.symbols) == 1])
+        freed.inference = _infer_result(model, request.freed, [])
     place_guards(freed.inference, guards)
     _require_free(freed, request)
     declare(model, freed.inference.facts.opaque)

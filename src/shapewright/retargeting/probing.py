@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import zip_longest
 
 import numpy as np
 
@@ -47,7 +48,7 @@ class Probe:
             elif missing:
                 pending.append(missing[0])
             else:
-                self._arrays.update(zip(node.outputs, self._run(node) or [None] * len(node.outputs)))
+                self._arrays.update(zip_longest(node.outputs, self._run(node) or ()))
         return self._arrays[value]
 
     def _run(self, node: Node) -> list[Array] | None:
@@ -64,7 +65,7 @@ class Probe:
             scratch.node(twin)
         except NodeError:
             return None
-        results = evaluate_node(scratch, twin, [value and value.const for value in inputs])
+        results = evaluate_node(scratch, twin, [None if x is None else x.const for x in inputs])
         return None if results is None else [tensor.array() for tensor in results]
 
     def _read(self, value: Value) -> bool:
@@ -75,7 +76,7 @@ class Probe:
             array = value.const.array()
         elif info.data is not None and all(isinstance(entry, int | Expr) for entry in info.data):
             numbers = [self.size(entry) for entry in info.data]  # type: ignore[arg-type]
-            array = np.array(numbers, dtypes.to_numpy(info.dtype)).reshape(info.dims)  # type: ignore[arg-type]
+            array = np.array(numbers, dtypes.to_numpy(info.dtype)).reshape(info.dims)
         elif node and is_repeatable(node) and self.size(product(info.shape or ())) <= _MAX_ELEMENTS:
             return False
         self._arrays[value] = array

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..dims import Condition, Dim, Facts, Relation, product, simplified, symbols_of
+from ..dims import Condition, Dim, Facts, Relation, product, symbols_of
 from ..graph import Model, Node
 from ..inference import Inference
+from ..inference.conditions import shortest
 from .builder import Builder
 
 GUARD = "shapewright requires "
@@ -30,9 +31,9 @@ def _unenforced(inference: Inference, wanted: Iterable[Condition]) -> list[Condi
     enforced = set(map(str, own))
     return [
         condition
-        for condition in simplified(wanted)
+        for condition in shortest(wanted)
         if not any(map(inference.facts.decide, condition.options))
-        and set(map(str, simplified([*own, condition]))) != enforced
+        and set(map(str, shortest([*own, condition]))) != enforced
     ]
 
 

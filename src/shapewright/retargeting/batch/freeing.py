@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple
 
-from ...dims import substitute, symbol
+from ...dims import multiple, substitute, symbol
 from ...graph import Node
 from ...inference import Inference, allowed_sizes
 from ...inference.mapping import map_dims
@@ -52,6 +52,7 @@ def _show_multiples(inference: Inference) -> None:
         allowed = allowed_sizes(inference, name)
         if allowed.period > 1 and allowed.remainders == {0} and not allowed.extras:
             periods[name] = allowed.period
+            inference.facts.assume(multiple(symbol(name), allowed.period))
     scaled = {name: period * symbol(name) for name, period in periods.items()}
     back = {name: symbol(name) // period for name, period in periods.items()}
     spelled = cache(lambda info: map_dims(info, lambda dim: substitute(substitute(dim, scaled), back)))

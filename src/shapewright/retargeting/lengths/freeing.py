@@ -52,9 +52,8 @@ def free_lengths(
     branches = {
         node: branch for node in model.graph.walk() if node.op == "If" and (branch := taken_branch(node))
     }
-    inference = start(
-        model, shapes, [at_most(1, symbol(name)) for name in lengths if name not in survey.may_be_empty]
-    )
+    filled = [at_most(1, symbol(name)) for name in lengths if name not in survey.may_be_empty]
+    inference = start(model, shapes, [*filled, *ledger.guards])
     _Editor(survey, branches).graph(Builder(inference, model.graph))
     reshare(model.graph, copies)
     model.tidy()

@@ -147,7 +147,7 @@ def _geometric(frequency: Array) -> Array:
     for index in range(1, len(flat)) if ratio > 0 else ():
         restarts = flat[index] > fastest * 0.9999
         flat[index] = fastest if restarts else flat[index - 1] * (1 if paired and index % 2 else ratio)
-    return flat.reshape(frequency.shape)
+    return np.reshape(flat, frequency.shape)
 
 
 def is_symmetric(array: Array, axis: int) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache, partial
 
 from ...dialects import resolve_onnx
-from ...dims import Dim, Expr, Facts, Shape, divide_exactly, product
+from ...dims import Dim, Expr, Facts, Shape, divide_exactly, multiple, product
 from ...errors import ShapeError
 from ...graph import Info, Node
 from ...ops import RULES, Op
@@ -51,6 +51,13 @@ def reshape(survey: Survey, op: Op) -> Info | None:
         literals |= {axis: dims[axis] for axis, entry in enumerate(pattern) if entry == -1}
         survey.review(lambda: _retarget(survey, op.node, entries, literals))
     return x.regrouped(dims)
+
+
+def _require_whole_parts(survey: Survey, node: Node, whole: Dim, parts: tuple[Dim, Dim]) -> None:
+    """A Reshape checks only the product of all its axes."""
+    for part in map(survey.equations.resolve, parts):
+        if isinstance(part, int):
+            survey.ledger.guard(node, multiple(whole, part))
 
 
 def _fix_beside(survey: Survey, dim: Dim, free: Dim) -> None:
@@ -145,6 +152,7 @@ class _Cutter:
             constant = inner if self._pattern[axis] == -1 else outer
             survey.default(Stage.MINUS_ONE, constant, lambda: equations.fix(constant), after=(whole,))
         first, second = self._hint(outer), self._hint(inner)
+        survey.review(partial(_require_whole_parts, survey, node, whole, (outer, inner)))
 
         def guess() -> None:
             unclear = f"splits an axis of {first * second} into {first} by {second}, and either could be the fixed one"
