@@ -1,0 +1,95 @@
+"""Models that are large in one way each: many nodes, or heavy weights."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from cases import GRAPH_WIDTH, WEIGHTS_WIDTH
+from onnx import TensorProto, helper, numpy_helper
+
+_NODES_PER_LAYER, _HEADS = 50, 2
+
+
+class _Draft:
+    """A graph from `x [batch, seq, width]` to a tensor of the same shape."""
+
+    def __init__(self, width: int) -> None:
+        self._width, self._random = width, np.random.default_rng(0)
+        self._nodes: list[onnx.NodeProto] = []
+        self.tensors: list[TensorProto] = []
+
+    def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
+        name = f"{kind}_{len(self._nodes)}"
+        self._nodes.append(helper.make_node(kind, inputs, [f"{name}_out"], name, **attributes))
+        return f"{name}_out"
+
+    def constant(self, values: Any) -> str:
+        self.tensors.append(numpy_helper.from_array(np.asarray(values), f"c{len(self.tensors)}"))
+        return self.tensors[-1].name
+
+    def weight(self, *shape: int) -> str:
+        return self.constant((self._random.random(shape, np.float32) - 0.5) * 3 / shape[0] ** 0.5)
+
+    def model(self, output: str) -> onnx.ModelProto:
+        x, y = (
+            helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", "seq", self._width])
+            for name in ("x", output)
+        )
+        graph = helper.make_graph(self._nodes, "generated", [x], [y], self.tensors)
+        return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+
+
+def write_transformer(path: Path, nodes: int) -> None:
+    """Encoder layers in which each `view` reads its sizes from Shape, as in a TorchScript export."""
+    draft, width = _Draft(GRAPH_WIDTH), GRAPH_WIDTH
+    op, weight = draft.op, draft.weight
+    first, second, front = (draft.constant(np.int64(value)) for value in (0, 1, [0]))
+    split, merged = (draft.constant(np.int64(tail)) for tail in ([_HEADS, width // _HEADS], [width]))
+    scale = draft.constant(np.float32((width // _HEADS) ** -0.5))
+
+    def view(x: str, tail: str) -> str:
+        shape = op("Shape", x)
+        sizes = [op("Unsqueeze", op("Gather", shape, axis), front) for axis in (first, second)]
+        return op("Reshape", x, op("Concat", *sizes, tail, axis=0))
+
+    def heads(x: str, *order: int) -> str:
+        return op("Transpose", view(op("MatMul", x, weight(width, width)), split), perm=order)
+
+    def dense(x: str) -> str:
+        return op("Add", op("MatMul", x, weight(width, width)), weight(width))
+
+    x = "x"
+    for _ in range(nodes // _NODES_PER_LAYER):
+        normal = op("LayerNormalization", x, weight(width))
+        scores = op("MatMul", heads(normal, 0, 2, 1, 3), heads(normal, 0, 2, 3, 1))
+        mixed = op("MatMul", op("Softmax", op("Mul", scores, scale)), heads(normal, 0, 2, 1, 3))
+        x = op("Add", x, dense(view(op("Transpose", mixed, perm=(0, 2, 1, 3)), merged)))
+        x = op("Add", x, dense(op("Relu", dense(op("LayerNormalization", x, weight(width))))))
+    onnx.save(draft.model(x), path, "protobuf")
+
+
+def write_heavy(path: Path, gibibytes: int, external: bool) -> None:
+    """A stack of different 64 MiB matrices over the flattened rows."""
+    draft, data = _Draft(WEIGHTS_WIDTH), path.with_suffix(".data")
+    data.unlink(missing_ok=True)
+    x = draft.op("Reshape", "x", draft.constant(np.int64([-1, WEIGHTS_WIDTH])))
+    for _ in range(gibibytes * 2**30 // (4 * WEIGHTS_WIDTH**2)):
+        x = draft.op("Tanh", draft.op("MatMul", x, draft.weight(WEIGHTS_WIDTH, WEIGHTS_WIDTH)))
+        if external:
+            draft.tensors[-1] = _moved(draft.tensors[-1], data)
+    onnx.save(draft.model(draft.op("Reshape", x, draft.op("Shape", "x"))), path, "protobuf")
+
+
+def _moved(tensor: TensorProto, data: Path) -> TensorProto:
+    with data.open("ab") as stream:
+        place = {"location": data.name, "offset": stream.tell(), "length": stream.write(tensor.raw_data)}
+    return TensorProto(
+        name=tensor.name,
+        dims=tensor.dims,
+        data_type=tensor.data_type,
+        data_location=TensorProto.EXTERNAL,
+        external_data=[{"key": key, "value": str(value)} for key, value in place.items()],
+    )

@@ -1,0 +1,162 @@
+"""Times jobs in child processes. This process stays small, since a child's peak memory starts at its own."""
+
+from __future__ import annotations
+
+import json
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import sysconfig
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import files
+from cases import Shapes, specs
+
+MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+_PATIENCE = 2.0
+"""Repeats stop once they have taken this many seconds together."""
+_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+_COMMAND = str(Path(sysconfig.get_path("scripts"), "shapewright"))
+
+
+class Timing(NamedTuple):
+    call: float = 0.0
+    """Seconds in process, imports aside."""
+    command: float = 0.0
+    peak: int = 0
+    """The whole command's, in bytes."""
+    in_runtime: float = 0.0
+    """The part of `call` that onnxruntime took."""
+    failure: str = ""
+    is_cut_off: bool = False
+    """Whether the times are only what it had taken when it was stopped."""
+
+
+class Task(NamedTuple):
+    job: str
+    source: str = ""
+    shapes: Shapes | None = None
+    verify: bool = False
+    page: bool = False
+
+    def words(self, target: Path) -> list[str]:
+        """The same job on our command line."""
+        if self.job == "explain":
+            return ["explain", self.source, *["--html", str(target)] * self.page]
+        words = [self.job if self.job in ("infer", "simplify") else "reshape", self.source, "-o", str(target)]
+        words += [word for spec in specs(self.shapes or {}) for word in ("--input", spec)]
+        words += ["--batch"] * (self.job == "batch")
+        return words + ["--no-verify"] * (self.job != "infer" and not self.verify)
+
+
+class _Stopped(Exception):
+    def __init__(self, timing: Timing) -> None:
+        self.timing = timing
+
+
+def _cap_memory() -> None:
+    """A tool that wants more fails, and the machine does not."""
+    if sys.platform == "linux":
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY * 3 // 4,) * 2)
+
+
+def elsewhere(function: Callable[..., Any], *arguments: object) -> Any:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+@dataclass
+class Timer:
+    work: Path
+    repeats: int
+    limit: float
+
+    def __post_init__(self) -> None:
+        self._folder, self._record = self.work / "output", self.work / "record.json"
+        self._target = self._folder / "model.onnx"
+        self._checker = ProcessPoolExecutor(1, get_context("spawn"))
+
+    def close(self) -> None:
+        self._checker.shutdown()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def time(self, tool: str, task: Task) -> Timing:
+        try:
+            return self._ours(task) if tool == "shapewright" else self._script(tool, task)
+        except _Stopped as stopped:
+            return stopped.timing
+
+    def help(self) -> Timing:
+        return self._best([_COMMAND, "--help"], 3 * self.repeats)
+
+    def _ours(self, task: Task) -> Timing:
+        whole = self._best([_COMMAND, *task.words(self._target)], self.repeats)
+        if task.job != "explain":
+            self._check_output()
+        self._run(self._worker("shapewright", task, self.repeats + 1))
+        return self._with_record(whole)
+
+    def _script(self, tool: str, task: Task) -> Timing:
+        whole = self._with_record(self._best(self._worker(tool, task, 1), self.repeats))
+        if task.source:
+            self._check_output()
+        if whole.call < _PATIENCE:
+            self._run(self._worker(tool, task, self.repeats + 1))
+        return min(whole, self._with_record(whole))
+
+    def _with_record(self, whole: Timing) -> Timing:
+        call, in_runtime = json.loads(self._record.read_text())
+        return whole._replace(call=call, in_runtime=in_runtime)
+
+    def _check_output(self) -> None:
+        if not self._checker.submit(files.is_usable, self._target).result():
+            raise _Stopped(Timing(failure="invalid output"))
+
+    def _worker(self, tool: str, task: Task, repeats: int) -> list[str]:
+        paths = {"target": str(self._target), "record": str(self._record)}
+        settings = {**task._asdict(), **paths, "tool": tool, "repeats": repeats, "patience": _PATIENCE}
+        return [sys.executable, str(Path(__file__).with_name("tools.py")), json.dumps(settings)]
+
+    def _best(self, command: list[str], repeats: int) -> Timing:
+        runs: list[Timing] = []
+        while len(runs) < repeats and sum(run.command for run in runs) < _PATIENCE:
+            runs.append(self._run(command))
+        return min(runs)
+
+    def _run(self, command: list[str]) -> Timing:
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self._folder.mkdir()
+        # What a stopped tool leaves behind goes with the folder.
+        environment = os.environ | {"TMPDIR": str(self._folder)}
+        with open(self.work / "log.txt", "a") as log:
+            print("$", *command, file=log, flush=True)
+            start = time.perf_counter()
+            child = subprocess.Popen(
+                command,
+                stdout=subprocess.DEVNULL,
+                stderr=log,
+                cwd=self._folder,
+                env=environment,
+                preexec_fn=_cap_memory,
+            )
+        alarm = threading.Timer(self.limit, child.kill)
+        alarm.start()
+        try:
+            _, child.returncode, usage = os.wait4(child.pid, 0)
+        finally:
+            alarm.cancel()
+        seconds, peak = time.perf_counter() - start, usage.ru_maxrss * _RSS_UNIT
+        if child.returncode and seconds >= self.limit:
+            raise _Stopped(Timing(self.limit, self.limit, peak, is_cut_off=True))
+        if child.returncode:
+            raise _Stopped(Timing(failure="fails"))
+        return Timing(command=seconds, peak=peak)

@@ -1,0 +1,140 @@
+"""One job by one tool, in a process of its own: `python tools.py TASK_AS_JSON`.
+
+Each tool imports what it needs and returns the call to time. For a peer, this script is also the whole
+command, so it imports nothing else of weight.
+"""
+
+from __future__ import annotations
+
+import gc
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from types import SimpleNamespace as Task
+
+Call = Callable[[], object]
+
+
+def shapewright(task: Task) -> Call:
+    import shapewright as sw
+
+    if task.job == "explain":
+        explain = sw.explain
+        return lambda: explain(task.source).save_html(task.target) if task.page else str(explain(task.source))
+    options = {} if task.job == "infer" else {"verify": task.verify}
+    if task.job == "batch":
+        options["batch"] = True
+    elif task.shapes:
+        options["inputs"] = task.shapes
+    function = getattr(sw, task.job if task.job in ("infer", "simplify") else "reshape")
+    return lambda: function(task.source, **options).save(task.target)
+
+
+def _data_name(task: Task) -> str | None:
+    """A model with a data file gets one of its own, since the output is in another folder."""
+    return "weights.data" if os.path.exists(os.path.splitext(task.source)[0] + ".data") else None
+
+
+def _on_protos(task: Task, change: Callable[[object], object]) -> Call:
+    import onnx
+
+    data = _data_name(task)
+    options = {"save_as_external_data": True, "location": data} if data else {}
+    return lambda: onnx.save(change(onnx.load(task.source)), task.target, **options)
+
+
+def _on_ir(task: Task, change: Callable[[object], object]) -> Call:
+    import onnx_ir
+
+    data = _data_name(task)
+    return lambda: onnx_ir.save(change(onnx_ir.load(task.source)), task.target, external_data=data)
+
+
+def onnxsim(task: Task) -> Call:
+    from onnxsim import simplify
+
+    return _on_protos(task, lambda model: simplify(model, overwrite_input_shapes=task.shapes)[0])
+
+
+def onnxslim(task: Task) -> Call:
+    from onnxslim import slim
+
+    shapes = [f"{name}:{','.join(map(str, shape))}" for name, shape in (task.shapes or {}).items()]
+    return _on_protos(task, lambda model: slim(model, input_shapes=shapes or None))
+
+
+def symbolic_shape_infer(task: Task) -> Call:
+    from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
+
+    return _on_protos(task, lambda model: SymbolicShapeInference.infer_shapes(model, auto_merge=True))
+
+
+def onnx_shape_inference(task: Task) -> Call:
+    from onnx_shape_inference import infer_symbolic_shapes
+
+    return _on_ir(task, infer_symbolic_shapes)
+
+
+def onnxscript(task: Task) -> Call:
+    from onnxscript.optimizer import optimize
+
+    return _on_ir(task, optimize)
+
+
+def library(task: Task) -> Call:
+    import numpy_jobs
+
+    return getattr(numpy_jobs, task.job)(task.target)
+
+
+TOOLS = {
+    "shapewright": shapewright,
+    "library": library,
+    "onnxsim": onnxsim,
+    "onnxslim": onnxslim,
+    "onnxscript": onnxscript,
+    "symbolic_shape_infer": symbolic_shape_infer,
+    "onnx-shape-inference": onnx_shape_inference,
+}
+
+
+def _clock_onnxruntime(spent: list[float]) -> None:
+    """Notes the time of each load and run, which no verification could do without."""
+    from onnxruntime import InferenceSession
+
+    def clocked(method: Callable[..., object]) -> Callable[..., object]:
+        def call(*arguments: object, **options: object) -> object:
+            start = time.perf_counter()
+            try:
+                return method(*arguments, **options)
+            finally:
+                spent.append(time.perf_counter() - start)
+
+        return call
+
+    InferenceSession.__init__ = clocked(InferenceSession.__init__)
+    InferenceSession.run = clocked(InferenceSession.run)
+
+
+def main(task: Task) -> None:
+    call, runs, in_runtime = TOOLS[task.tool](task), [], []
+    if task.verify:
+        _clock_onnxruntime(in_runtime)
+    while len(runs) < task.repeats and sum(seconds for seconds, _ in runs) < task.patience:
+        if runs:
+            for entry in os.scandir(os.path.dirname(task.target)):
+                if entry.is_file():
+                    os.remove(entry)
+            in_runtime.clear()
+            gc.collect()
+        start = time.perf_counter()
+        call()
+        runs.append((time.perf_counter() - start, sum(in_runtime)))
+    with open(task.record, "w") as stream:
+        json.dump(min(runs), stream)
+
+
+if __name__ == "__main__":
+    main(Task(**json.loads(sys.argv[1])))
