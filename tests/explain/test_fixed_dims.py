@@ -52,6 +52,18 @@ def test_suggested_command_gives_the_size_asked_about(attention, saved):
     assert sw.infer(carried_out(suggestion)).shapes["y"] == (4, 7, 8)
 
 
+def test_own_names_for_fixed_dims_are_kept_in_the_command(attention, saved):
+    found = sw.explain(saved(attention), "x:rows,n,8").to_dict()
+
+    assert found["costs"]["sizes"] == {"batch": 1, "seq": 5}
+    assert list(map(str, sw.infer(carried_out(found["next"][0])).shapes["y"])) == ["rows", "n", "8"]
+
+
+def test_shapes_that_reshape_would_refuse_are_not_suggested(attention, saved):
+    (suggestion,) = sw.explain(saved(attention), "x:1,2*k,8").to_dict()["next"]
+    assert suggestion["purpose"] == "free batch and seq"
+
+
 def test_suggested_command_pins_the_nearest_size_that_works(pyramid, saved):
     (suggestion,) = sw.explain(saved(pyramid), "x:1,3,33,36").to_dict()["next"]
     assert sw.infer(carried_out(suggestion)).shapes["x"] == (1, 3, 32, 37)

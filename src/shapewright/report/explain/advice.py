@@ -78,16 +78,21 @@ class Adviser:
         if not any(near.get(name) != baked[name] for name in changed):
             return None
         lead = "give it" if near == sizes else "give it the nearest size that it can take,"
-        return self._resize(lead, substituted(question.general, near), near, self._proviso(changed))
+        shapes = substituted(question.general, near)
+        allowed = self._survey.allows(self._options(shapes, near))
+        return self._resize(lead, shapes, near, self._proviso(changed)) if allowed else None
 
-    def _resize(self, lead: str, shapes: Shapes, sizes: Mapping[str, int], proviso: str = "") -> Suggestion:
+    def _options(self, shapes: Shapes, sizes: Mapping[str, int]) -> Options:
         naming = self._naming
         keys = [key for key, shape in shapes.items() if shape != naming.own[key]]
         typed = {name for name in names_in(naming.in_file) if name.isidentifier()}
         if len(keys) > 1 and sizes.keys() <= typed and shapes == substituted(naming.own, sizes):
-            options = Options(dims=tuple([f"{name}={size}" for name, size in sizes.items()]))
-        else:
-            options = Options(inputs=specs(naming, shapes, keys))
+            return Options(dims=tuple([f"{name}={size}" for name, size in sizes.items()]))
+        return Options(inputs=specs(naming, shapes, keys))
+
+    def _resize(self, lead: str, shapes: Shapes, sizes: Mapping[str, int], proviso: str = "") -> Suggestion:
         static = not any(isinstance(dim, Expr) for shape in shapes.values() for dim in shape or ())
         purpose = f"{lead} {assignments(sizes) or 'these shapes'}{proviso}"
-        return suggestion(purpose, self._path, options, "pinned" if static else "dynamic")
+        return suggestion(
+            purpose, self._path, self._options(shapes, sizes), "pinned" if static else "dynamic"
+        )

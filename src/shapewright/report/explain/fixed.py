@@ -95,6 +95,14 @@ class Survey:
                 return trial
         return None
 
+    def allows(self, options: Options) -> bool:
+        """Whether `reshape` gets as far as its runs with these options."""
+        try:
+            _, freed = self._attempt(options)
+        except ShapewrightError:
+            return False
+        return freed is None or all(d.grade != "guess" or d.kind == "table" for d in freed.decisions)
+
     def _try(self, names: list[str], needed: bool = False) -> None:
         if not names:
             return

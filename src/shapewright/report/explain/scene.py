@@ -43,11 +43,12 @@ def scene_of(own: Inference, naming: Naming, trial: Trial | None, question: Ques
 
 
 def _with_asked(shapes: Shapes, question: Question, naming: Naming) -> Shapes:
-    """`shapes`, with the question's own dim on each free axis that their names cannot describe."""
+    """`shapes`, with the question's own dim on each free axis whose size their names cannot give."""
     values = naming.baked | question.sizes
 
     def pick(dim: Dim, general: Dim, wanted: Dim) -> Dim:
-        return general if isinstance(dim, Expr) and substitute(dim, values) != wanted else dim
+        differs = isinstance(wanted, int) and substitute(dim, values) != wanted
+        return general if isinstance(dim, Expr) and differs else dim
 
     return {
         key: question.general[key]

@@ -101,7 +101,7 @@ function showPart(part, state) {
   const { width = 0, height = 0 } = graph.graph();
   Object.assign(byId("canvas").style, { width: `${width}px`, height: `${height}px` });
   byId("canvas").prepend(drawEdges(graph, state));
-  setZoom(Math.min(1, Math.max(0.85, byId("viewport").clientWidth / width)));
+  setZoom(Math.min(1, Math.max(0.8, byId("viewport").clientWidth / width)));
   byId("part").value = part;
   byId("earlier").disabled = part === 0;
   byId("later").disabled = part === partCount - 1;

@@ -33,20 +33,24 @@ function field({ name, value }) {
   return label;
 }
 
+// A line must not break inside a flag.
+const unbroken = (command) => command.split(/( )/).map((word) => (word === " " ? word : make("span", "", word)));
+
 function showSummary() {
   const { facts } = data;
   byId("about").textContent = `${counted(facts.nodes, "node", "nodes")}, opset ${facts.opset}`;
   byId("fields").replaceChildren(...data.fields.map(field));
   fill("fixed", facts.fixed.map((dim, index) => {
     const [verdict, reason] = data.outlooks[index];
-    const axes = dim.axes.slice(0, 3).map(([input, axis]) => `${input}[${axis}]`).join(", ");
+    const [[input, axis], ...others] = dim.axes;
+    const axes = `${input}[${axis}]${others.length ? ` and ${others.length} more` : ""}`;
     return make("div", "entry",
-      make("div", "line", make("code", "", dimName(dim.name), ` = ${dim.size}`), make("span", "aside", axes)),
+      make("div", "line", make("code", "", dimName(dim.name), ` = ${dim.size}`), make("span", "aside clipped", axes)),
       make("div", `status ${dim.status}`, dim.named && "named, but baked inside; ", verdict),
       make("div", "aside", reason));
   }));
   fill("next", facts.next.map(({ purpose, command }) => (
-    make("div", "entry", make("div", "aside", purpose), make("code", "command", command))
+    make("div", "entry", make("div", "aside", purpose), make("code", "command", unbroken(command)))
   )));
   fill("notes", data.notes.map((note) => make("div", "entry aside", note)));
 }
