@@ -46,6 +46,8 @@ _OWN_TYPE = frozenset(
 
 def widened(op: str, value: Value) -> Value:
     dtype = value.info.dtype
+    if op == "Trilu" and dtype in dtypes.INTEGERS:  # older releases lack even int32
+        return build().cast(value, INT64)
     if dtype in _COMMON or dtype in _ALSO.get(op, ()):
         return value
     if dtype == UINT64 and op in _ORDERING:
