@@ -10,8 +10,8 @@ import numpy as np
 from ..dims import Dim, Expr, evaluate, example_sizes, product
 from ..graph import Array, Node, Tensor, Value, dtypes
 from ..inference import Inference, NodeError
+from ..ops import RULES, is_random
 from ..rewrites.evaluation import evaluate as evaluate_node
-from ..rewrites.evaluation import is_repeatable
 
 _MAX_ELEMENTS = 1 << 26
 _UNKNOWN_SIZE = 3
@@ -77,7 +77,12 @@ class Probe:
         elif info.data is not None and all(isinstance(entry, int | Expr) for entry in info.data):
             numbers = [self.size(entry) for entry in info.data]  # type: ignore[arg-type]
             array = np.array(numbers, dtypes.to_numpy(info.dtype)).reshape(info.dims)
-        elif node and is_repeatable(node) and self.size(product(info.shape or ())) <= _MAX_ELEMENTS:
+        elif (
+            node
+            and node.op in RULES
+            and not is_random(node)
+            and self.size(product(info.shape or ())) <= _MAX_ELEMENTS
+        ):
             return False
         self._arrays[value] = array
         return True

@@ -64,6 +64,7 @@ class _Rebuild:
     def __init__(self, survey: Survey, use: ConstantUse) -> None:
         self._survey, self._ledger, self._equations = survey, survey.ledger, survey.equations
         self._node, self._dims, self._name = use.node, use.dims, f'"{use.value.name}"'
+        self._value = use.value
         self._sizes: Mapping[str, int] = survey.equations.hints
 
     def _size(self, dim: Dim) -> int:
@@ -150,6 +151,7 @@ class _Rebuild:
             starts = self._starts(float(first[0]), next(iter(axes.values())), array.shape[next(iter(axes))])
         elif first.min() < -1 or first.max() > 2:
             return None
+        self._survey.counting.add(self._value)
         chosen = 0
         if len(starts) > 1:
             unclear = f"takes {self._name}, which counts from {first[0]:g}, and that may depend on a length"

@@ -10,7 +10,7 @@ from ...dims import Dim
 from ...graph import Array, Info, Node, Value
 from ...ops import Op
 from ...rewrites import Builder
-from .positions import anchored, readings_of
+from .positions import anchored, readings_of, rolled_by
 from .roles import is_setting
 from .survey import Stage, Survey, handles
 
@@ -69,11 +69,7 @@ def _review_roll(survey: Survey, node: Node, whole: Dim, shift: int) -> None:
     if not survey.moves(whole):
         return
     size = survey.equations.resolve(whole)
-    by: Dim = shift
-    if 2 * shift == survey.equations.hint(whole):
-        unclear = f"rolls by {shift}, which may be fixed or half of the axis"
-        readings = ["rolls by half", "keeps the roll"]
-        by = shift if survey.ledger.guess("roll", node, unclear, readings, whole) else size // 2
+    by = survey.equations.resolve(rolled_by(survey, node, whole, shift % survey.equations.hint(whole), shift))
 
     def edit(build: Builder) -> None:
         node.set_input(1, build.op("Mod", build.arange(by, size + by), build.scalar(size)))

@@ -34,7 +34,7 @@ class Ledger:
         self.decisions.append(decision)
         return chosen
 
-    def refusal(self, node: Node, unclear: str, *dims: Dim) -> Unclear:
+    def refusal(self, node: object, unclear: str, *dims: Dim) -> Unclear:
         return Unclear(Decision("guess", "", str(node), "", self.moved_by(*dims), unclear), guessable=False)
 
     def guard(self, node: object, relation: Relation) -> None:

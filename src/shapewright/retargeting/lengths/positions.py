@@ -45,6 +45,18 @@ def _share(whole: Dim, size: int, position: int) -> Dim:
     return whole // simple if simple else whole * position // size
 
 
+def rolled_by(survey: Survey, node: Node, whole: Dim, position: int, fixed: Dim) -> Dim:
+    """Where a roll cuts its axis. A cut in the middle may be that of an fftshift."""
+    size = survey.equations.hint(whole)
+    if abs(2 * position - size) > 1 or not survey.moves(whole):
+        return fixed
+    halves = {"rolls by half, rounded up": (whole + 1) // 2, "rolls by half, rounded down": whole // 2}
+    readings = {text: dim for text, dim in halves.items() if survey.equations.hint(dim) == position}
+    readings["keeps the roll"] = fixed
+    unclear = f"rolls an axis of {size} at {position}, which may be fixed or half of it"
+    return list(readings.values())[survey.ledger.guess("roll", node, unclear, list(readings), whole)]
+
+
 def _is_plain(dim: Dim) -> bool:
     """Whether it is a length or a sum of lengths. Small offsets often equal the size of some inner map."""
     return isinstance(dim, Expr) and all(len(atoms) == 1 and not atoms[0].args for atoms, _ in dim.terms)
@@ -80,12 +92,28 @@ class _Axis:
             return self.end - (size - position)
         if (known := anchored(self._survey, whole, position)) is not None and position:
             return known
-        if _is_roll(self._node) and (2 * position != size or index < 0):
-            return position if 0 < index < size - index else whole - (size - position)
+        if _is_roll(self._node):
+            return self._rolled(position)
         dim = self._equations.unknown(size - position if index < 0 else position)
         result = whole - dim if index < 0 else dim
         self._survey.default(Stage.POSITIONS, dim, partial(self._settle, result, index), after=(whole,))
         return result
+
+    def _rolled(self, position: int) -> Dim:
+        """Both parts of a roll share the position."""
+        survey, whole, size = self._survey, self.whole, self.size
+        fixed = position if 2 * position <= size else whole - (size - position)
+        if abs(2 * position - size) > 1:
+            return fixed
+        join = next(iter(self._node.output.uses))
+        if join not in survey.rolls:
+            dim = survey.rolls[join] = self._equations.unknown(position)
+
+            def settle() -> None:
+                self._equations.equate(dim, rolled_by(survey, self._node, whole, position, fixed))
+
+            survey.default(Stage.POSITIONS, dim, settle, after=(whole,))
+        return survey.rolls[join]
 
     def _settle(self, dim: Dim, index: int) -> None:
         survey, equations, size = self._survey, self._equations, self.size

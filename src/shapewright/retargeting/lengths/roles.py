@@ -38,7 +38,7 @@ def may_stretch(node: Node, index: int) -> bool:
         return True
     if node.op in ("Gather", "GatherND"):
         return index == 1
-    if "Attention" in node.op:
+    if "Attention" in node.op or "Skip" in node.op or node.op_type in ("QLinearAdd", "QLinearMul", "BiasAdd"):
         return len(node.input(index).info.shape or ()) > 2 or node.op == "Attention"
     return index == 0 and node.op in _MOVING
 

@@ -3,168 +3,206 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
+
+import numpy as np
 
 from ...dims import Dim, product, symbol
 from ...graph import Node, Value, dtypes
-from ...ops.elementwise import COMPARISONS, POINTWISE
-from ...ops.layout import REGROUPING
+from ...ops.elementwise import COMPARISONS
 from ...rewrites import Builder
 from .roles import reached_from
+from .surroundings import SUMS, added_up, coordinates, is_centred, is_sampled, summed
 from .survey import Survey
 
 _SCALING = frozenset(["Mul", "Div"])
 _SHIFTING = frozenset(["Add", "Sub", "Mod", "Min", "Max", "Clip", *COMPARISONS])
-_SUMMING = frozenset(
-    ["ReduceSum", "ReduceMean", "ReduceSumSquare", "ReduceL1", "ReduceL2", "ReduceLogSumExp"]
-)
-_PRODUCTS = frozenset(["MatMul", "Gemm", "Einsum"])
-_PASSING = POINTWISE | REGROUPING | {"Transpose", "Expand"}
 _EVERYDAY = frozenset([0, 0.5, 1, 2])
 _FEW = 8
-_NEAR = 3
-"""How many nodes may lie between a sum and the scale that belongs to it."""
+_FUNCTIONS = {"Sqrt": math.sqrt, "Log": math.log, "Reciprocal": lambda x: 1 / x}
 
 
 class Form(NamedTuple):
+    """`(n + shift) * factor`, and then `ops` in turn."""
+
     text: str
-    value: Callable[[int], float]
-    ops: tuple[str, ...]
+    ops: tuple[str, ...] = ()
     shift: int = 0
+    factor: float = 1
+
+    def value(self, size: int) -> float:
+        result = (size + self.shift) * self.factor
+        for name in self.ops:
+            result = _FUNCTIONS[name](result)
+        return result
 
 
-_PLAIN = [Form("{}", float, ()), Form("{} - 1", lambda n: n - 1, (), -1)]
-_LINEAR = [
-    *_PLAIN,
-    Form("1/{}", lambda n: 1 / n, ("Reciprocal",)),
-    Form("1/({} - 1)", lambda n: 1 / (n - 1), ("Reciprocal",), -1),
-]
-_CURVED = [
-    Form("sqrt({})", math.sqrt, ("Sqrt",)),
-    Form("1/sqrt({})", lambda n: n**-0.5, ("Sqrt", "Reciprocal")),
-    Form("log({})", math.log, ("Log",)),
-    Form("1/log({})", lambda n: 1 / math.log(n), ("Log", "Reciprocal")),
-]
+def _inverses(forms: list[Form]) -> list[Form]:
+    return [form._replace(text=f"1/({form.text})", ops=(*form.ops, "Reciprocal")) for form in forms]
+
+
+_WHOLE = [Form("{}")]
+_ENDS = [*_WHOLE, Form("{} - 1", shift=-1)]
+_HALVES = [Form("{}/2", factor=0.5), Form("({} - 1)/2", shift=-1, factor=0.5)]
+_LINEAR = _ENDS + _inverses(_ENDS)
+_NORMALISING = _LINEAR + _HALVES + _inverses(_HALVES)
+_ROOTS = [Form("sqrt({})", ("Sqrt",)), Form("log({})", ("Log",))]
+_CURVED = _ROOTS + _inverses(_ROOTS)
+
+
+class Match(NamedTuple):
+    number: float
+    form: Form
+    dim: Dim
+
+    @property
+    def text(self) -> str:
+        is_bare = getattr(self.dim, "name", "") or self.form.text == "{}"
+        return self.form.text.format(self.dim if is_bare else f"({self.dim})")
 
 
 def review_scales(survey: Survey) -> None:
-    graph = survey.baked.model.graph
-    reached = reached_from(graph, survey.inputs) | {
-        v for v, x in survey.infos.items() if survey.moves(*x.shape or ())
-    }
-    lengths: list[Dim] = [symbol(name) for name in survey.ledger.lengths]
-    lengths += [product(lengths[i : i + 2]) for i in range(len(lengths) - 1)]
-    sizes = {dim for value in graph.inputs for dim in value.info.shape or () if dim not in (0, 1, 2, 3, 4)}
-    rebuilt = {(use.node, use.slot) for use in survey.constants if survey.moves(*use.dims)}
-    for node in graph.walk():
-        if (node.op not in _SCALING and node.op not in _SHIFTING) or node in survey.explained:
+    review = _Review(survey)
+    for node in survey.baked.model.graph.walk():
+        if node in survey.explained or node in survey.roles.sizing:
             continue
-        if node in survey.roles.sizing or reached.isdisjoint(node.inputs):
-            continue
+        if node.op in _SCALING or node.op in _SHIFTING:
+            review.operands(node)
+        elif node.op_type in ("Gemm", "FusedMatMul") and node.attrs.get("alpha", 1) not in _EVERYDAY:
+            review.alpha(node)
+
+
+class _Review:
+    def __init__(self, survey: Survey) -> None:
+        self._survey, self._hint, graph = survey, survey.equations.hint, survey.baked.model.graph
+        shaped = {value for value, info in survey.infos.items() if survey.moves(*info.shape or ())}
+        self._reached = reached_from(graph, survey.inputs) | shaped
+        names: list[Dim] = [symbol(name) for name in survey.ledger.lengths]
+        self._lengths = names + [a * b for a, b in pairwise(names)]
+        self._sizes = {dim for x in graph.inputs for dim in x.info.shape or () if dim not in range(5)}
+        self._rebuilt = {(use.node, use.slot) for use in survey.constants if survey.moves(*use.dims)}
+        self._coordinates = coordinates(survey)
+        self._inner = [dims[0] for dims in survey.lookalikes.values()]
+
+    def operands(self, node: Node) -> None:
+        data, reached = self._survey.roles.data, self._reached
+        if reached.isdisjoint(node.inputs) and data.isdisjoint(node.inputs):
+            return
         for slot, value in enumerate(node.inputs):
-            if value is not None and value not in reached and (node, slot) not in rebuilt:
-                numbers = _numbers(survey, value)
-                found = list(_matches(survey, node, numbers, lengths)) if numbers else []
-                # In a vector such as [width, height, width, height], every number is a size.
-                others = numbers - {match[0] for match in found}
-                if found and all(round(n) in sizes or round(1 / n, 3) in sizes for n in others):
-                    _decide(survey, node, slot, *found[0])
+            if value is None or value in reached or value in data or (node, slot) in self._rebuilt:
+                continue
+            numbers = self._numbers(value)
+            found = list(self._matches(node, numbers)) if numbers else []
+            # In a vector such as [width, height, width, height], every number is a size.
+            others = numbers - {match.number for match in found}
+            if found and all(round(n) in self._sizes or round(1 / n, 3) in self._sizes for n in others):
+                self._decide(node, slot, found[0])
+            elif len(numbers) == 1 and node.op in _SCALING:
+                self._count(node, *numbers)
 
+    def alpha(self, node: Node) -> None:
+        number = abs(node.attrs["alpha"])
+        for match in self._scalings(node, {number}):
+            unclear = f"scales by {number:.6g}, which may be `{match.text}` or a constant"
+            self._survey.ledger.guess("alpha", node, unclear, [f"keeps the {number:.6g}"], match.dim)
+            break
 
-def _numbers(survey: Survey, value: Value) -> set[float]:
-    info = value.info
-    if info.shape is None or not isinstance(count := product(info.shape), int) or count > _FEW:
-        return set()
-    if info.dtype not in dtypes.FLOATS | dtypes.INTEGERS:
-        return set()
-    array = None if info.known else survey.probe.array(value)
-    numbers = info.data or () if array is None else array.astype(float).ravel().tolist()
-    return {abs(n) for n in numbers if isinstance(n, int | float) and abs(n) not in _EVERYDAY}
+    def _numbers(self, value: Value) -> set[float]:
+        info = value.info
+        if info.shape is None or not isinstance(count := product(info.shape), int) or count > _FEW:
+            return set()
+        if info.dtype not in dtypes.FLOATS | dtypes.INTEGERS:
+            return set()
+        array = None if info.known else self._survey.probe.array(value)
+        numbers = info.data or () if array is None else array.astype(float).ravel().tolist()
+        return {abs(n) for n in numbers if isinstance(n, int | float) and math.isfinite(n)} - _EVERYDAY
 
-
-def _matches(
-    survey: Survey, node: Node, numbers: set[float], lengths: list[Dim]
-) -> Iterator[tuple[float, Form, Dim]]:
-    hint, dtype = survey.equations.hint, node.input(0).info.dtype
-    tolerance = 1e-6 if dtype in (dtypes.FLOAT, dtypes.DOUBLE) or dtype in dtypes.INTEGERS else 4e-3
-
-    def fitting(forms: list[Form], dims: list[Dim]) -> Iterator[tuple[float, Form, Dim]]:
+    def _fitting(
+        self, node: Node, numbers: set[float], forms: list[Form], dims: Sequence[Dim]
+    ) -> Iterator[Match]:
+        tolerance = 4e-3 if node.input(0).info.dtype in (dtypes.FLOAT16, dtypes.BFLOAT16) else 1e-6
         for dim in dims:
-            for form in forms if hint(dim) > 2 else ():
-                value = form.value(hint(dim))
-                yield from ((n, form, dim) for n in sorted(numbers) if abs(n - value) <= tolerance * value)
+            for form in forms if (size := self._hint(dim)) > 2 else ():
+                value = form.value(size)
+                yield from (
+                    Match(n, form, dim) for n in sorted(numbers) if abs(n - value) <= tolerance * value
+                )
 
-    if dtype in dtypes.INTEGERS:
-        yield from fitting(_PLAIN[:1], [dims[0] for dims in survey.lookalikes.values()])
-    if node.op in _SHIFTING:
-        yield from fitting(_PLAIN if node.op in ("Clip", "Min") else _PLAIN[:1], lengths)
-        return
-    if dtype in dtypes.INTEGERS:
-        return
-    everything = [dims[0] for dims in survey.lookalikes.values()]
-    if next(fitting(_LINEAR + _CURVED, lengths + everything), None) is None and not _near_sum(node):
-        return
-    summed = _summed(survey, node)
-    fixed = {hint(dim) for dim in summed if not survey.moves(dim)}
-    moving = [survey.equations.resolve(dim) for dim in summed if survey.moves(dim)]
-    own = [survey.equations.resolve(dim) for dim in survey.info(node.output).shape or ()]
-    fixed |= {dim for dim in own[-1:] if isinstance(dim, int)}
-    roots = [root for size in fixed for root in (size**0.5, size**-0.5, size**-0.25) if size]
-    # Attention scales by the head size, which may well equal a length.
-    numbers = {n for n in numbers if not any(math.isclose(n, root, rel_tol=tolerance) for root in roots)}
-    yield from fitting(_LINEAR + _CURVED, moving)
-    yield from fitting(_LINEAR, lengths)
-    yield from fitting(_CURVED, [dim for dim in lengths if dim in own])
+    def _matches(self, node: Node, numbers: set[float]) -> Iterator[Match]:
+        fitting = partial(self._fitting, node, numbers)
+        if self._reached.isdisjoint(node.inputs):  # as when a share of the length is fed
+            yield from fitting(_WHOLE, self._lengths if node.op == "Mul" else ())
+            return
+        if node.input(0).info.dtype in dtypes.INTEGERS:
+            yield from fitting(_WHOLE, self._inner)
+            if node.op not in _SCALING and not self._survey.roles.data.isdisjoint(node.inputs):
+                yield from fitting(_ENDS, self._lengths)
+            return
+        axes = [dim for value in node.inputs if value for dim in self._coordinates.get(value, ())]
+        if node.op in _SHIFTING:
+            yield from fitting(_ENDS if node.op in ("Clip", "Min") else _WHOLE, self._lengths)
+            yield from fitting(_ENDS + _HALVES * (node.op in ("Add", "Sub")), axes)
+            return
+        yield from self._scalings(node, numbers)
+        if node.op == "Mul":  # a grid is multiplied by its stride, which may equal its size
+            strides = {self._hint(length) / self._hint(dim) for length in self._lengths for dim in axes}
+            fitting = partial(self._fitting, node, numbers - strides)
+        yield from fitting(_LINEAR, axes)
+        if any(fitting(_NORMALISING, self._inner)):
+            own = [self._survey.equations.resolve(dim) for dim in self._survey.info(node.output).shape or ()]
+            if is_sampled(node) or (axes and is_centred(node)):
+                yield from fitting(_NORMALISING, [*axes, *filter(self._survey.moves, own)])
+
+    def _scalings(self, node: Node, numbers: set[float]) -> Iterator[Match]:
+        survey, resolve = self._survey, self._survey.equations.resolve
+        after_sum = any(value and value.producer and value.producer.op in SUMS for value in node.inputs)
+        if not after_sum and not any(
+            self._fitting(node, numbers, _LINEAR + _CURVED, self._lengths + self._inner)
+        ):
+            return
+        sums = list(map(resolve, summed(survey, node)))
+        own = list(map(resolve, survey.info(node.output).shape or ()))
+        # Attention scales by the head size, which may well equal a length.
+        fixed = {dim for dim in (*sums, *own[-1:]) if isinstance(dim, int) and dim}
+        roots = [size**power for size in fixed for power in (0.5, -0.5, -0.25)]
+        left = {n for n in numbers if not any(math.isclose(n, root, rel_tol=2e-3) for root in roots)}
+        yield from self._fitting(node, left, _LINEAR + _CURVED, list(filter(survey.moves, sums)))
+        yield from self._fitting(node, left, _LINEAR, self._lengths)
+        yield from self._fitting(node, left, _CURVED, [dim for dim in self._lengths if dim in own])
+
+    def _count(self, node: Node, number: float) -> None:
+        """A sum over a length that is at once divided by a large whole number is some kind of mean."""
+        source = node.input(0).producer
+        count = added_up(self._survey, source)[-1:] if source and source.op == "ReduceSum" else []
+        divisor = number if node.op == "Div" else 1 / number
+        if (
+            self._survey.moves(*count)
+            and math.isclose(divisor, round(divisor), rel_tol=1e-6)
+            and divisor > self._hint(count[0]) / 3
+        ):
+            unclear = f"divides a sum of {self._hint(count[0])} values by {divisor:.6g}, which may count them"
+            self._survey.ledger.guess("count", node, unclear, [f"keeps the {divisor:.6g}"], *count)
+
+    def _decide(self, node: Node, slot: int, match: Match) -> None:
+        unclear = f"uses the number {match.number:.6g}, which may be `{match.text}` or a constant"
+        array = self._survey.probe.array(node.input(slot))
+        readings = [f"keeps the {match.number:.6g}"]
+        if array is None or array.size > 1:
+            self._survey.ledger.guess("vector", node, unclear, readings, match.dim)
+            return
+        readings.insert(0, f"computes the {match.number:.6g} as `{match.text}`")
+        if not self._survey.ledger.guess("number", node, unclear, readings, match.dim):
+            self._survey.edits[node].append(partial(_compute, node, slot, match, bool(array.sum() < 0)))
 
 
-def _near_sum(node: Node) -> bool:
-    return any(value and value.producer and value.producer.op in _SUMMING for value in node.inputs)
-
-
-def _summed(survey: Survey, node: Node) -> list[Dim]:
-    """The sizes that the nodes close before and after this one add up over."""
-    found: list[Dim] = []
-    sides: list[Callable[[Node], list[Node]]] = [
-        lambda n: [value.producer for value in n.inputs if value and value.producer],
-        lambda n: [user for value in n.outputs for user in value.uses],
-    ]
-    for neighbours in sides:
-        frontier = [node]
-        for _ in range(_NEAR):
-            near = [other for own in frontier for other in neighbours(own)[:_FEW]]
-            found += [dim for other in near for dim in _added_up(survey, other)]
-            frontier = [other for other in near if other.op in _PASSING]
-    return found
-
-
-def _added_up(survey: Survey, node: Node) -> list[Dim]:
-    if node.op not in _SUMMING and node.op not in _PRODUCTS:
-        return []
-    before, after = (list(survey.info(value).shape or ()) for value in (node.input(0), node.output))
-    if node.op == "MatMul":
-        return before[-1:]
-    for dim in after:
-        if dim in before:
-            before.remove(dim)
-    return [*before, product(before)] if len(before) > 1 else before
-
-
-def _decide(survey: Survey, node: Node, slot: int, number: float, form: Form, dim: Dim) -> None:
-    text = form.text.format(dim if getattr(dim, "name", "") or form.text == "{}" else f"({dim})")
-    unclear = f"uses the number {number:.6g}, which may be `{text}` or a constant"
-    value = node.input(slot)
-    array = survey.probe.array(value)
-    can_follow = array is not None and array.size == 1
-    readings = [f"computes the {number:.6g} as `{text}`"] * can_follow + [f"keeps the {number:.6g}"]
-    if survey.ledger.guess("number", node, unclear, readings, dim) == 0 and can_follow and array is not None:
-        survey.edits[node].append(partial(_compute, node, slot, form, dim, bool(array.sum() < 0)))
-
-
-def _compute(node: Node, slot: int, form: Form, dim: Dim, negative: bool, build: Builder) -> None:
-    old = node.input(slot).info
-    value = build.scalar(dim + form.shift, dtypes.FLOAT if form.ops else old.dtype)
+def _compute(node: Node, slot: int, match: Match, negative: bool, build: Builder) -> None:
+    old, (_, form, dim) = node.input(slot).info, match
+    value = build.scalar(dim + form.shift, old.dtype if old.dtype in dtypes.INTEGERS else dtypes.FLOAT)
+    if form.factor != 1:
+        value = build.op("Mul", value, np.array(form.factor, np.float32))
     for name in (*form.ops, *["Neg"] * negative):
         value = build.op(name, value)
     node.set_input(slot, build.reshape(build.cast(value, old.dtype), old.dims))

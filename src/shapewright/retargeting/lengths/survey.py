@@ -75,6 +75,10 @@ class Survey:
         self.infos: dict[Value, Info] = {}
         """For the values that may differ from the baked ones."""
         self.constants: list[ConstantUse] = []
+        self.counting: set[Value] = set()
+        """The constants that hold positions."""
+        self.rolls: dict[Node, Dim] = {}
+        """For the Concat of a roll by half, where it cuts."""
         self.resized: list[tuple[Dim, Dim]] = []
         """Each axis that a Resize is given a size for, before and after."""
         self.edits: dict[Node, list[Edit]] = defaultdict(list)
@@ -216,6 +220,10 @@ class Survey:
                     progress = True
             self.__dict__.pop("lookalikes", None)
         for dim, node in self.equations.frozen:
+            if len(self.ledger.moved_by(dim)) > 1:
+                raise self.ledger.refusal(
+                    node, f"takes an axis of {self.equations.hint(dim)} and no other", dim
+                )
             self.ledger.guard(node, equal(dim, self.equations.hint(dim)))
         for check in self._reviews:
             check()

@@ -41,7 +41,9 @@ def pool(survey: Survey, op: Op) -> list[Info] | None:
     sizes, axes, hint = _spatial(op), windows(op), survey.equations.hint
     plain = [not (w.before or w.after or w.same) and w.dilation == 1 for w in axes]
     whole = [ok and w.kernel == hint(size) > 1 for ok, w, size in zip(plain, axes, sizes)]
-    if any(whole) and _is_used_as_window(survey, op.node):
+    # An adaptive pool is exported with a stride of 1 or of its window.
+    strides = any(spans and w.stride not in (1, w.kernel) for spans, w in zip(whole, axes))
+    if any(whole) and (strides or _is_used_as_window(survey, op.node)):
         whole = [False] * len(axes)
     for size, window, ok, spans in zip(sizes, axes, plain, whole):
         if (
@@ -49,7 +51,7 @@ def pool(survey: Survey, op: Op) -> list[Info] | None:
             and not spans
             and (op.name != "AveragePool" or window.kernel != 1 or set(op.ints("kernel_shape")) == {1})
         ):
-            survey.review(partial(_review_bins, survey, op.node, size, window))
+            survey.review(partial(_review_bins, survey, op.node, size, window, any(whole)))
     if not any(whole):
         return None
     spanned = [size for size, spans in zip(sizes, whole) if spans]
@@ -95,7 +97,7 @@ def _span(node: Node, whole: list[bool], axes: list[Window], build: Builder) -> 
     )
 
 
-def _review_bins(survey: Survey, node: Node, dim: Dim, window: Window) -> None:
+def _review_bins(survey: Survey, node: Node, dim: Dim, window: Window, spans_another: bool) -> None:
     """An adaptive pool is exported as the window that gives its few bins at the baked size."""
     size, kernel = survey.equations.hint(dim), survey.equations.hint(window.kernel)
     bins = (size - kernel) // window.stride + 1
@@ -105,7 +107,7 @@ def _review_bins(survey: Survey, node: Node, dim: Dim, window: Window) -> None:
         looks_adaptive = kernel > 3 and bins <= kernel
     else:
         looks_adaptive = kernel == 1 or (bins <= _FEW_BINS and (kernel > 2 or bins < 4))
-    if looks_adaptive and survey.moves(dim):
+    if (looks_adaptive or (spans_another and kernel > 1)) and survey.moves(dim):
         unclear = f"pools {size} to {bins}, which may be a fixed window of {kernel} or a fixed number of bins"
         survey.ledger.guess("pool", node, unclear, [f"keeps the window of {kernel}"], dim)
 
