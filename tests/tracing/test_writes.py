@@ -49,6 +49,16 @@ def into_a_constant(x):
     return before, matrix, flat
 
 
+def variable_views_of_a_constant(x):
+    table = np.zeros((9, 4))
+    head, corner = table[: len(x)], table.T[1:][:, : len(x)]
+    table += 1
+    early = head + x
+    table[0] = 5
+    corner += x[0, 0]
+    return early, head, corner, table
+
+
 def into_a_copy_of_a_weight(x):
     total = WEIGHTS[0, :4].copy()
     total += x.sum(0)
@@ -94,6 +104,7 @@ def casts_as_numpy_does(x):
         overlapping,
         into_zeros,
         into_a_constant,
+        variable_views_of_a_constant,
         into_a_copy_of_a_weight,
         by_masks_and_positions,
         by_out,

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..dims import Dim, Expr, Facts, Shape, format_shape, product, unequal
 from ..graph import Array, Value, dtypes
-from .memory import Layout, Lens, Memory
+from .memory import Layout, Lens, Memory, layout_of
 from .sizes import size_of
 from .symbolic import ARITHMETIC, Symbolic, call
 from .tape import active_tape, tape, untraceable
@@ -53,7 +53,7 @@ class Traced(Symbolic):
 
     def real_view(self, real: Array, replay: Callable[[], Traced]) -> Traced:
         """A view that NumPy made. `replay` traces it, once the memory holds traced values."""
-        view = Traced(real)
+        view = Traced(real, layout_of(real))
         view.memory, view._replay = self.memory, replay
         return view
 
@@ -74,16 +74,18 @@ class Traced(Symbolic):
     @property
     def value(self) -> Value:
         """Its elements as they are now."""
-        if self._real is not None and self.memory.array is not None:
-            return tape().constant(self._real)
+        if self.known is not None:
+            return tape().constant(self.known)
         self.require_live()
         memory = self.as_array().memory
         memory.check()
         stale, array = [], self
-        while array._version != memory.version and array._base is not None:
+        # While NumPy holds the memory, its writes are not counted, so no view is up to date.
+        while array._base is not None and (memory.array is not None or array._version != memory.version):
             stale.append((array, array._base[1]))
-            array = array._base[0]
+            array = array._base[0].as_array()
         value = array._value if array._version == memory.version else memory.value
+        value = value if array.known is None else array.value
         assert value is not None
         for view, lens in reversed(stale):
             value = view._value = lens.read(value)
@@ -98,7 +100,7 @@ class Traced(Symbolic):
             array, lens = array._base
             if lens.write is None:
                 raise untraceable("cannot write to a read-only view", "write to a .copy() of it")
-            whole = lens.write(array.value, whole)
+            whole = lens.write(array.as_array().value, whole)
         self.memory.write(whole)
         self._value, self._version = value, self.memory.version
 

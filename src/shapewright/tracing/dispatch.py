@@ -12,7 +12,7 @@ import numpy as np
 from ..errors import ShapeError
 from ..graph import Value
 from .arrays import Traced
-from .memory import Layout
+from .memory import Layout, layout_of
 from .symbolic import Symbolic
 from .tables import Table, as_table, symbols_in
 from .tape import ELEMENT_TYPES, active_tape, tape, untraceable
@@ -133,7 +133,7 @@ def _in_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], fou
             and type(real) in (np.ndarray, Table)
             and real.dtype in ELEMENT_TYPES
         ):
-            return Traced(real.view(np.ndarray), Layout.DENSE if real.flags.c_contiguous else Layout.ANY)
+            return Traced(real.view(np.ndarray), layout_of(real))
         return as_table(real)
 
     given = [arg for arg in (*args, *kwargs.values()) if issubclass(type(arg), np.ndarray)]

@@ -20,6 +20,10 @@ class Layout(IntEnum):
     ANY = 2
 
 
+def layout_of(real: Array) -> Layout:
+    return Layout.DENSE if real.flags.c_contiguous else Layout.ANY
+
+
 class Lens(NamedTuple):
     """How a view gets its elements from its base, and puts new ones back."""
 
@@ -46,6 +50,8 @@ class Memory:
 
     def may_overlap(self, copy: Memory) -> None:
         """NumPy might have made `copy` a view. A write to either then makes the other unreadable."""
+        if not self.is_lent:
+            self.leave_numpy()  # so that every write is seen
         self._rivals = copy._rivals = self._rivals or [self]
         self._rivals.append(copy)
 
@@ -65,7 +71,7 @@ class Memory:
                 "cannot write traced values to an array that code outside the trace may still refer to",
                 "write to a .copy() of it",
             )
-        self.value, self.array = tape().constant(self.array), None
+        self.value, self.array, self.version = tape().constant(self.array), None, self.version + 1
 
     def write(self, value: Value) -> None:
         self.value, self.version = value, self.version + 1

@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ..dims import Dim, Expr, Shape, at_most
 from ..graph import Value
 from .arrays import Traced
-from .memory import Layout
+from .memory import layout_of
 from .sizes import Number, Size
 from .symbolic import Symbolic, is_weak
 from .tables import symbols_in
@@ -25,7 +25,7 @@ def array_of(item: Any) -> Traced:
     if symbols_in(item):
         return Traced(value_of(item))
     real = np.asarray(item)
-    array = Traced(real, Layout.DENSE if real.flags.c_contiguous else Layout.ANY)
+    array = Traced(real, layout_of(real))
     array.memory.is_lent = True
     return array
 
