@@ -18,6 +18,7 @@ def infer(model: Source, inputs: Inputs | None = None) -> Result:
     """The model with a shape for every tensor. `inputs` replaces the input shapes that the file states."""
     with paused_gc():
         own = opened(model)
+        own.states_symbols = True
         current = input_shapes(own)
         inference = inferred(
             model, own, wanted_shapes(current, asked_shapes(inputs, current)) if inputs else None

@@ -67,6 +67,8 @@ def simplified(
     model: Model, kept: list[Condition], shapes: Mapping[str, Shape | None] | None = None
 ) -> Inference:
     inference = rewrites.simplify(model, shapes)
+    # Given symbolic shapes, onnxruntime makes fusions that are slower on the CPU.
+    model.states_symbols = False
     if kept:
         rewrites.place_guards(inference, kept)
     if kept or rewrites.CONDITIONS_KEY in model.metadata:

@@ -20,6 +20,8 @@ class Model:
         """Every value name in use, in any subgraph."""
         self.origin: Any = None
         """What was read, and from where. None for a model that was built here."""
+        self.states_symbols = True
+        """Whether the file annotates the inner tensors whose shapes are not all numbers."""
         self._counts: dict[str, int] = {}
 
     @property

@@ -108,8 +108,9 @@ _NO_ANNOTATION = Annotation(None, b"", b"")
 
 
 class AnnotationWriter:
-    def __init__(self) -> None:
+    def __init__(self, states_symbols: bool = True) -> None:
         self._tails: dict[Any, bytes] = {}
+        self._states_symbols = states_symbols
 
     def port(self, port: Value, value: Value) -> bytes:
         """An input or output, which is `value` inside its graph."""
@@ -131,7 +132,11 @@ class AnnotationWriter:
                 tail = self._tail(_best_known(value) or _without_shape(origin.declared), origin)
             else:
                 key = info.dtype, info.shape, info.container, id(origin)
-                tail = tails.get(key) or tails.setdefault(key, self._tail(_as_declared(info), origin))
+                if key not in tails:
+                    is_static = all(isinstance(dim, int) for dim in info.shape or ())
+                    stated = is_static or self._states_symbols or (origin and origin.notes)
+                    tails[key] = self._tail(_as_declared(info), origin) if stated else b""
+                tail = tails[key]
             if tail:
                 name = value.name.encode()
                 start = header(1, len(name)) + name

@@ -33,6 +33,7 @@ class Writer:
         self._attributes: dict[tuple[Any, ...], list[Piece]] = {}
 
     def model(self, model: Model) -> list[Piece]:
+        self._annotations = AnnotationWriter(model.states_symbols)
         pieces = [wire.integer(1, model.ir_version), model.origin.notes if model.origin else b""]
         graph = wire.nested(7, self._graph(model.graph))
         functions = [piece for f in model.functions.values() for piece in wire.nested(25, self._function(f))]

@@ -84,7 +84,7 @@ def _attempt(model: Model, request: Request, policy: Policy, kept: list[Conditio
             inference = _infer_result(model, shapes, given)
         # The new targets rely on these conditions, and so may no longer check them.
         guards += inference.conditions()
-        batch = free_batch(inference, name, batches.pop(name), request.axes(name), ragged)
+        batch = free_batch(inference, name, batches.pop(name), request.axes(name), ragged, guards)
         given.append(at_most(1, symbol(name)))
         freed.rows.append(batch.rows)
         freed.note_edits(batch.edited)

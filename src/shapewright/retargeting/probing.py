@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 
 import numpy as np
 
-from ..dims import Dim, Expr, evaluate, example_sizes, product
+from ..dims import Condition, Dim, Expr, evaluate, example_sizes, product
 from ..graph import Array, Node, Tensor, Value, dtypes
 from ..inference import Inference, NodeError
 from ..ops import RULES, is_random
@@ -18,7 +18,11 @@ _UNKNOWN_SIZE = 3
 
 
 class Probe:
-    def __init__(self, inference: Inference, sizes: Mapping[str, int] | None = None) -> None:
+    def __init__(
+        self, inference: Inference, sizes: Mapping[str, int] | None = None, guards: Sequence[Condition] = ()
+    ) -> None:
+        """Without `sizes`, it picks some that meet the model's conditions and `guards`."""
+        self._guards = guards
         self._inference = inference
         self._sizes = None if sizes is None else dict(sizes)
         self._arrays: dict[Value, Array | None] = {}
@@ -27,7 +31,9 @@ class Probe:
         if isinstance(dim, int):
             return dim
         if self._sizes is None:
-            self._sizes = example_sizes(list(self._inference.facts.order), self._inference.conditions())
+            self._sizes = example_sizes(
+                list(self._inference.facts.order), [*self._inference.conditions(), *self._guards]
+            )
         for name in dim.symbols:
             self._sizes.setdefault(name, _UNKNOWN_SIZE)
         return evaluate(dim, self._sizes)

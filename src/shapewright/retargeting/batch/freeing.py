@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from ...dims import multiple, substitute, symbol
+from ...dims import Condition, multiple, substitute, symbol
 from ...graph import Node
 from ...inference import Inference, allowed_sizes
 from ...inference.mapping import map_dims
@@ -24,7 +24,12 @@ class FreedBatch(NamedTuple):
 
 
 def free_batch(
-    inference: Inference, name: str, baked: int, axes: Mapping[str, int], ragged: bool = True
+    inference: Inference,
+    name: str,
+    baked: int,
+    axes: Mapping[str, int],
+    ragged: bool = True,
+    guards: Sequence[Condition] = (),
 ) -> FreedBatch:
     """Edits the model, inferred with `baked` rows on the inputs' `axes`, to take `name` rows.
 
@@ -34,7 +39,7 @@ def free_batch(
     graph = model.graph
     _show_multiples(inference)
     plan = Plan(inference, {v: Place(axes[v.name]) for v in graph.inputs if v.name in axes}, baked, ragged)
-    probe = Probe(inference)
+    probe = Probe(inference, guards=guards)
     inference.facts.order.setdefault(name, len(inference.facts.order))
     inference.facts.narrow(batch, low=1)
     rewrite = Rewrite(inference, plan, batch, probe)

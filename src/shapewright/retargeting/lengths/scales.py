@@ -134,7 +134,7 @@ class _Review:
     def _matches(self, node: Node, numbers: set[float]) -> Iterator[Match]:
         fitting = partial(self._fitting, node, numbers)
         if self._reached.isdisjoint(node.inputs):  # as when a share of the length is fed
-            yield from fitting(_WHOLE, self._lengths if node.op == "Mul" else ())
+            yield from fitting(_WHOLE, self._lengths)
             return
         if node.input(0).info.dtype in dtypes.INTEGERS:
             yield from fitting(_WHOLE, self._inner)

@@ -88,6 +88,8 @@ def coordinates(survey: Survey) -> dict[Value, tuple[Dim, ...]]:
             found[node.outputs[_INDEXING[node.op]]] = sizes(*survey.info(node.input(0)).shape or ())
         elif node.op == "Range":
             found[node.output] = sizes(*survey.info(node.output).shape or ())
+        elif node.op in ("Gather", "GatherElements") and node.input(0) in found:
+            found[node.output] = found[node.input(0)]
         elif node.op in _LINEAR and not found.keys().isdisjoint(node.inputs):
             dims = tuple({dim: None for value in node.inputs if value for dim in found.get(value, ())})
             found.update(dict.fromkeys(node.outputs, dims))

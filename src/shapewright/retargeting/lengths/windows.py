@@ -14,6 +14,8 @@ from .survey import Survey, handles
 
 _WHOLE = {"AveragePool": ("GlobalAveragePool", "ReduceMean"), "MaxPool": ("GlobalMaxPool", "ReduceMax")}
 _FEW_BINS = 8
+_BLOCK = 8
+"""Inputs are commonly padded to a multiple of this."""
 
 
 def _spatial(op: Op) -> tuple[Dim, ...]:
@@ -124,10 +126,13 @@ def _review_pad(survey: Survey, node: Node, dim: Dim, axis: int, before: int, af
     if not survey.moves(dim):
         return
     sliding = [_window_along(survey, user, axis) for user in node.output.uses if user.op != "Shape"]
-    if sliding and all(w and 0 < before + after < survey.equations.hint(w.reach) for w in sliding):
+    fills = 0 < before + after < _BLOCK and not (survey.equations.hint(dim) + before + after) % _BLOCK
+    if sliding and all(
+        w and not w.before + w.after and 0 < before + after < survey.equations.hint(w.reach) for w in sliding
+    ):
         for window in filter(None, sliding if before != after else ()):
             _keep_remainder(survey, node, dim, window.stride)
-    elif (before != after and (before, after) != (1, 0)) or before in survey.lookalikes:
+    elif (before != after and (before, after) != (1, 0)) or before in survey.lookalikes or fills:
         unclear = f"pads by {before} and {after}, which may be fixed or fill up to a size"
         survey.ledger.guess("pad", node, unclear, ["keeps the padding"], dim)
 
