@@ -375,7 +375,7 @@ def decoder_step(past, position):
 
 
 def test_a_position_that_was_folded_into_a_constant_stops_a_cache_from_being_freed():
-    with pytest.raises(sw.Refusal, match="position after `past`"):
+    with pytest.raises(sw.Refusal, match="position after `past` is no input"):
         sw.reshape(decoder_step(6, ""), {"cache": [1, "past", 4]})
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
@@ -20,9 +21,12 @@ _INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """With no `argv`, it takes the process to be its own, and to end when it returns."""
     words = list(sys.argv[1:] if argv is None else argv)
     try:
         arguments = parse(words)
+        if argv is None and not vars(arguments).get("verify", arguments.command == "verify"):
+            gc.disable()  # only runs leave garbage that is worth scanning the graph for
         try:
             text = _run(arguments)
         finally:
@@ -34,6 +38,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         _write(sys.stderr, "interrupted")
         return _INTERRUPTED
+    finally:
+        if argv is None:
+            gc.freeze()  # or Python would free the graph node by node on leaving
     return 0
 
 

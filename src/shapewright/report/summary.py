@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from html import escape
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..dims import Condition, format_shape
 from ..graph import Declared, Graph, dtypes
-from ..retargeting import Decision, Rows
-from ..verification import Verification
 from .text import printable, section, table
+
+if TYPE_CHECKING:
+    from ..retargeting import Decision, Rows
+    from ..verification import Verification
 
 Spelled = tuple[int | str, ...] | None
 
@@ -134,6 +135,8 @@ class Report:
         return "\n".join(lines + [f"note: {printable(note)}" for note in notes[:12]] + _more(notes, 12))
 
     def _repr_html_(self) -> str:
+        from html import escape
+
         return f"<pre>{escape(str(self))}</pre>"
 
     def _ops(self) -> list[str]:

@@ -10,10 +10,9 @@ from ..dims import Condition, Relation, at_most, symbol
 from ..errors import Refusal
 from ..graph import Model, Node
 from ..inference import Inference, NodeError, Shapes, allowed_sizes, declare, infer, substituted
-from ..rewrites import NeedsOpset, place_guards, record_conditions, repair_legacy, upgraded
+from ..rewrites import NeedsOpset, credit_guards, place_guards, record_conditions, repair_legacy, upgraded
 from .batch import Stuck, free_batch
 from .decisions import Decision, Policy
-from .lengths import free_lengths
 from .preparing import expose
 from .request import Request
 from .rows import Rows
@@ -70,6 +69,8 @@ def _attempt(model: Model, request: Request, policy: Policy, kept: list[Conditio
     freed = Freed(infer(model, request.baked), lengths=lengths)
     guards = list(kept)
     if lengths:
+        from .lengths import free_lengths  # many modules, which a pin or a batch does not need
+
         found = free_lengths(freed.inference, substituted(request.freed, batches), lengths, policy)
         freed.inference, freed.decisions = found.inference, found.decisions
         freed.note_edits(found.edited)
@@ -94,6 +95,7 @@ def _attempt(model: Model, request: Request, policy: Policy, kept: list[Conditio
         # Conditions on several dims often follow from those on each, once they are checked first.
         place_guards(freed.inference, [guard for guard in guards if len(guard.symbols) == 1])
         freed.inference = _infer_result(model, request.freed, [])
+        credit_guards(freed.inference, guards)
     place_guards(freed.inference, guards)
     _require_free(freed, request)
     declare(model, freed.inference.facts.opaque)

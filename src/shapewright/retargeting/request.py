@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from ..dims import Dim, Expr, Shape, evaluate, substitute, symbol
@@ -205,7 +206,7 @@ def _hints(baked: list[tuple[Dim, int, str]]) -> dict[str, int]:
         pending.remove(ready)
         for name in _missing(dim, hints):
             rest = substitute(dim, hints)
-            fits = (n for n in (size, *range(_MAX_SEARCHED)) if _value(rest, {name: n}) == size)
+            fits = (n for n in chain([size], range(_MAX_SEARCHED)) if _value(rest, {name: n}) == size)
             hints[name] = next(fits, size)
         if _value(dim, hints) != size:
             values = ", ".join(f"{name}={hints[name]}" for name in sorted(getattr(dim, "symbols", ())))

@@ -2,7 +2,7 @@
 
 from .branches import branch_nodes, inline_branch
 from .builder import Builder
-from .guards import CONDITIONS_KEY, has_guards, lift_guards, place_guards, record_conditions
+from .guards import CONDITIONS_KEY, credit_guards, has_guards, lift_guards, place_guards, record_conditions
 from .legacy import repair_legacy
 from .opsets import NeedsOpset, upgraded
 from .pipeline import simplify
@@ -12,6 +12,7 @@ __all__ = [
     "Builder",
     "NeedsOpset",
     "branch_nodes",
+    "credit_guards",
     "has_guards",
     "inline_branch",
     "lift_guards",

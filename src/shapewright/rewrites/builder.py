@@ -81,6 +81,8 @@ class Builder:
                 node.set_input(param.index, self._input(node, setting))
             else:
                 attrs[name] = setting if param is None else self._attribute(node, name, setting)
+        if node.op == "Slice" and len({x.info.dtype for x in node.inputs[1:] if x is not None}) > 1:
+            node.set_inputs([node.inputs[0], *[x and self._as_int64(x) for x in node.inputs[1:]]])
         inputs = list(node.inputs)
         while inputs and inputs[-1] is None:
             inputs.pop()
@@ -91,6 +93,11 @@ class Builder:
             # Inference and the writer cache by the identity of the attributes.
             if all(isinstance(value, int | float | str | tuple) for value in node.attrs.values()):
                 node.attrs = self._attrs.setdefault(repr(node.attrs), node.attrs)
+
+    def _as_int64(self, x: Value) -> Value:
+        if x.const is not None and x.info.dtype != dtypes.INT64:
+            return self.constant(x.const.array().astype(np.int64))
+        return self.cast(x, dtypes.INT64)
 
     def _input(self, node: Node, setting: Any) -> Value | None:
         if setting is None or isinstance(setting, Value):

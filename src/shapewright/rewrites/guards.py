@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -70,6 +70,15 @@ def place_guards(
         node.set_inputs([passed if value is x else value for value in node.inputs])
     graph.nodes += nodes
     inference.model.tidy()
+
+
+def credit_guards(inference: Inference, wanted: Sequence[Condition]) -> None:
+    """Names the node that asked for each condition, where inference has found only its guard."""
+    conditions = inference.facts.conditions
+    for key, found in conditions.items():
+        asked = next((c for c in wanted if c.symbols == found.symbols), None) if GUARD in found.node else None
+        if asked is not None:
+            conditions[key] = found._replace(node=asked.node)
 
 
 def _guards(model: Model) -> list[Node]:

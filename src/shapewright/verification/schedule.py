@@ -20,6 +20,8 @@ class Schedule:
 
     def choose(self, space: Space | None, turn: int = 0) -> list[Sizes] | None:
         chosen = space.choose(turn) if space else None
+        if space and chosen and any(map(Footprint.is_heavy, self._footprints, chosen)):
+            chosen = space.lighter().choose(turn)
         try:
             for footprint, sizes in zip(self._footprints, chosen or ()):
                 footprint.require_room(sizes)

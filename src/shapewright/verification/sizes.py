@@ -36,6 +36,8 @@ _TARGETS = {
     "side": (41, 70, 21, 64, 224, 256, 640),
 }
 _ABOVE_LEAST = (1.3, 2.2, 0, 0, 0, 0, 0)  # at its least size, a model's inner axes shrink to 1
+_HEAVY_ELEMENTS = 1 << 23
+_SMALL_SIDE = 12
 _MAX_STEPS = 2000
 _SCAN_STEPS = 40  # the price of irregular conditions, which are tried size by size
 _MAX_CANDIDATES = 48
@@ -71,6 +73,12 @@ class Space:
         """The part in which the two dims of each pair are equal."""
         part = copy.copy(self)
         part._conditions = [Condition((equal(a, b),)) for a, b in pairs if a != b] + self._conditions
+        return part
+
+    def lighter(self) -> Space:
+        """The same sizes, searched from smaller images."""
+        part = copy.copy(self)
+        part._usual = {name: min(self._usual.get(name, _SMALL_SIDE), _SMALL_SIDE) for name in self._kinds}
         return part
 
     def fixing(self, side: int, sizes: Mapping[str, int]) -> Space:
@@ -207,6 +215,9 @@ class Footprint:
             (value.info.dtype, value.info.shape): node for node in graph.walk() for value in node.outputs
         }
         self._tensors |= {(v.info.dtype, v.info.shape): f'the input "{v.name}"' for v in graph.feeds}
+
+    def is_heavy(self, sizes: Mapping[str, int]) -> bool:
+        return any(math.prod(shape_at(shape, sizes) or ()) > _HEAVY_ELEMENTS for _, shape in self._tensors)
 
     def require_room(self, sizes: Mapping[str, int]) -> None:
         limit = _memory() // 3  # an op holds its inputs and its output at once

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from ...dims import Shape, product, symbol, symbols_of
 from ...errors import Refusal
-from ...graph import Model, Node, Scalar
+from ...graph import Model, Node, Scalar, dtypes
 from ...inference import Inference, NodeError, allowed_sizes, infer, substituted
 from ...rewrites import NeedsOpset
 from .choosing import Stuck
@@ -15,6 +15,7 @@ from .freeing import free_batch
 HOLD_SIZES = frozenset(
     ["Reshape", "Resize", "Squeeze", "Expand", "Slice", "Gather", "GatherND", "ScatterND", "Concat", "Loop"]
 )
+_MAY_HOLD_SIZES = frozenset(["GatherElements", "ScatterElements", "TopK", "RoiAlign", "Split", "Tile"])
 _TARGETS = {"Reshape": 1, "Resize": 3}
 _LARGEST_BAKED = 256
 _MAX_TRIED = 12
@@ -32,6 +33,16 @@ def _lead(node: Node) -> int:
     """The number with which a target begins, else 0."""
     first = (_constant_target(node) or [0])[0]
     return max(first, 0) if isinstance(first, int) else 0
+
+
+def _holds_a_size(node: Node) -> bool:
+    """Rather than mixing its rows by its nature, as a sum over them does."""
+    if node.op in _TARGETS:
+        return bool(_lead(node))
+    indices = [x.info for x in node.inputs[1:] if x is not None and (x.const is not None or x.info.known)]
+    return node.op in HOLD_SIZES or (
+        node.op in _MAY_HOLD_SIZES and any(x.dtype in dtypes.INTEGERS for x in indices)
+    )
 
 
 def may_hide_batch(model: Model) -> bool:
@@ -96,9 +107,7 @@ def hidden_batch(
         return 1
     probe = next((rows for rows in _PROBES if rows in allowed), allowed.low)
     node = trouble(probe)
-    if node is None or not (
-        _lead(node) == 1 or (sure and (_lead(node) or node.op in HOLD_SIZES - _TARGETS.keys()))
-    ):
+    if node is None or not (_lead(node) == 1 or (sure and _holds_a_size(node))):
         return None
     literals = [size for size in _constant_target(node) if isinstance(size, int) and size > 1 and sure]
     candidates = [

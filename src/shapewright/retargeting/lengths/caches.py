@@ -6,11 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from ...dims import Dim, symbol
+from ...dims import Dim, symbols_of
 from ...graph import Node, Value, dtypes
 from ...rewrites import Builder
 from . import laws
 from .roles import reached_from
+from .surroundings import is_attended
 from .survey import Survey
 
 _READ_POSITIONS = frozenset(["Sin", "Cos", "RotaryEmbedding", "GroupQueryAttention"])
@@ -23,7 +24,7 @@ def review_positions(survey: Survey) -> None:
     caches = _caches(survey)
     live = survey.roles.data | reached_from(graph, survey.inputs) | survey.infos.keys()
     lookups = [node for node in graph.walk() if node.op == "Gather" and _is_table(node.input(0), live)]
-    found = [_follow_index(survey, node, caches) for node in lookups if node.input(1) not in live]
+    found = [_follow_index(survey, node, list(caches)) for node in lookups if node.input(1) not in live]
     if not caches or any(found) or any(decision.kind == "offset" for decision in survey.ledger.decisions):
         return
     # Token ids are looked up too, so positions are a second lookup, or an angle.
@@ -33,26 +34,29 @@ def review_positions(survey: Survey) -> None:
         if node.input(1) in survey.roles.data or node.input(1) in survey.infos
     }
     angles = any(node.op_type in _READ_POSITIONS and node.input(0) in live for node in graph.walk())
-    if angles or len(indices) > 1:
-        return
-    for node in graph.walk():
-        operands = [x for x in node.inputs if x is not None and x not in survey.roles.data]
-        if node.op in ("Add", "Mul") and len(operands) == 1 and _may_be_position(survey, operands[0]):
-            unclear = f'takes "{operands[0].name}", which may encode the position after `{caches[0]}`'
-            survey.ledger.guess("cache", node, unclear, ["keeps the constant at every position"], *caches)
-            return
+    counted = any(node.op == "CumSum" for node in graph.walk())
+    biased = any(
+        survey.ledger.moved_by(*use.dims) & symbols_of(*caches) and _is_bias(use.value)
+        for use in survey.constants
+    )
+    if not (angles or len(indices) > 1 or counted or biased):
+        node = next(iter(caches.values()))
+        unclear = f"appends to a cache, but the position after `{next(iter(caches))}` is no input: a constant may hold it"
+        survey.ledger.guess("cache", node, unclear, ["keeps every constant at every position"], *caches)
 
 
-def _caches(survey: Survey) -> list[Dim]:
-    """The lengths of the inputs to which the model appends."""
-    found: dict[Dim, None] = {}
+def _caches(survey: Survey) -> dict[Dim, Node]:
+    """The lengths of the inputs to which the model appends, and then attends."""
+    found: dict[Dim, Node] = {}
     for node in survey.baked.model.graph.walk():
         if node.op == "Concat" and node.output in survey.infos and node.output in survey.roles.data:
             first, shape = survey.info(node.input(0)).shape, survey.info(node.output).shape
             axis = node.attrs.get("axis", 1)
             if first and shape and _is_fed(node.input(0)) and node.input(len(node.inputs) - 1).producer:
-                found[survey.equations.resolve(first[axis])] = None
-    return [dim for dim in map(symbol, survey.ledger.lengths) if dim in found]
+                found.setdefault(survey.equations.resolve(first[axis]), node)
+    return {
+        dim: node for dim, node in found.items() if str(dim) in survey.ledger.lengths and is_attended(node)
+    }
 
 
 def _is_fed(value: Value) -> bool:
@@ -73,13 +77,13 @@ def _is_table(value: Value, live: set[Value]) -> bool:
     return value not in live and value.info.dtype not in dtypes.INTEGERS and len(value.info.shape or ()) > 1
 
 
-def _may_be_position(survey: Survey, value: Value) -> bool:
-    """A bias is a vector; an encoding of positions has an axis for them, if only of size 1."""
-    shape = value.info.shape or ()
-    if len(shape) < 2 or shape[-1] == 1 or value.info.dtype not in dtypes.FLOATS:
-        return False
-    array = survey.probe.array(value)
-    return array is not None and not laws.is_mask(array)
+def _is_bias(value: Value) -> bool:
+    """Rather than a mask. It is rebuilt for the cache's length, and so carries the position."""
+    return (
+        value.const is not None
+        and value.const.dtype in dtypes.FLOATS
+        and not laws.is_mask(value.const.array())
+    )
 
 
 def _follow_index(survey: Survey, node: Node, caches: list[Dim]) -> bool:

@@ -8,11 +8,12 @@ from itertools import accumulate
 
 import numpy as np
 
-from ...dims import Dim, Shape, at_most, evaluate, product, symbol
+from ...dims import Dim, Expr, Shape, at_most, evaluate, product, symbol
 from ...graph import Array, Tensor, Value, dtypes
 from ...rewrites import Builder
 from . import formulas, laws
 from .leftovers import settle_untied
+from .surroundings import masks_attention
 from .survey import ConstantUse, Stage, Survey
 
 Maker = Callable[[Builder], Value]
@@ -126,8 +127,15 @@ class _Rebuild:
 
     def _by_law(self, array: Array, dims: Shape) -> Maker | None:
         array, axes = self._varying(array, dims)
-        if not axes:
+        *_, rows, columns = map(self._equations.resolve, (1, 1, *dims))
+        if not axes and rows == columns and self._survey.moves(rows) and masks_attention(self._node):
+            unclear = (
+                f"takes {self._name}, which masks nothing but may be a window as long as {self._size(rows)}"
+            )
+            self._ledger.may_extend("mask", self._node, unclear, {rows: self._size(rows)})
+        elif not axes:
             self._ledger.note("forced", self._node, "repeats a uniform constant", *dims)
+        if not axes:
             return self._spread(lambda build: build.constant(array), dims)
         for law in self._steps, self._diagonals, self._edges, self._waves:
             if (maker := law(array, axes)) is not None:
@@ -138,6 +146,8 @@ class _Rebuild:
         found = laws.steps_along(array, list(axes))
         if found is None or not found.whole or any((step < 0).any() for step in found.steps):
             return None
+        if self._node in self._survey.explained:
+            return partial(formulas.stepped, found, axes, 0, array.dtype)
         stride = sum(found.steps)
         moving = np.broadcast_to(stride != 0, found.base.shape)
         first = np.broadcast_to(found.base / np.where(stride == 0, 1, stride), moving.shape)[moving]
@@ -193,7 +203,9 @@ class _Rebuild:
             return partial(
                 formulas.banded, table, None if is_mask else line, axis, rows, columns, shift + height - 1
             )
-        return partial(formulas.cut, array, axes, shift != 0)
+        return partial(
+            formulas.cut, array, {a: (array.shape[a] - d if shift else 0, d) for a, d in axes.items()}
+        )
 
     def _edges(self, array: Array, axes: dict[int, Dim]) -> Maker | None:
         if not all(laws.differs_only_last(array, axis) for axis in axes):
@@ -213,7 +225,7 @@ class _Rebuild:
         unclear = f"takes {self._name}, a sinusoid that may be rescaled at greater lengths"
         if self._ledger.may_extend("sinusoid", self._node, unclear, {dim: array.shape[axis]}):
             return partial(formulas.waved, waves, axis, dim, array.dtype)
-        return partial(formulas.cut, array, axes, False)
+        return partial(formulas.cut, array, {axis: (0, dim)})
 
     def _by_cutting(self, array: Array, dims: Shape) -> Maker:
         array, axes = self._varying(array, dims)
@@ -223,24 +235,41 @@ class _Rebuild:
             unclear = f"takes {self._name}, a table of {sizes} that follows no law"
             raise ledger.refusal(node, unclear, product(axes.values()))
 
-        line, size = laws.steps_along(array, [axis]), array.shape[axis]
-        readings = ["keeps the table's first entries", "keeps the table's last entries"]
-        kind, unclear = (
-            "table",
-            f"takes {self._name}, a table of {size} that may be cut from either end, or computed",
-        )
-        if line is not None and not line.whole:
-            kind, unclear = "line", f"takes {self._name}, whose fractional steps may span the length"
-            readings.insert(0, "spreads the steps over the new length")
-        elif line is not None:
-            kind, unclear, readings = "countdown", f"takes {self._name}, which counts down", readings[::-1]
-        elif laws.is_symmetric(array, axis):
-            kind, unclear = "window", f"takes {self._name}, which looks like a window over the length"
-        reading = readings[ledger.guess(kind, node, unclear, readings, dim)]
-        if line is not None and reading.startswith("spreads"):
-            return self._spread(partial(formulas.spanned, line, axis, dim, size, array.dtype), dims)
-        ledger.guard(node, at_most(dim, size))
-        return self._spread(partial(formulas.cut, array, axes, "last" in reading), dims)
+        size = array.shape[axis]
+        kind, unclear, readings = _table_readings(array, axis, dim)
+        makers = list(readings.values())
+        maker = makers[ledger.guess(kind, node, f"takes {self._name}, {unclear}", list(readings), dim)]
+        if maker.func is formulas.cut:
+            ledger.guard(node, at_most(dim, size))
+        return self._spread(maker, dims)
+
+
+def _table_readings(array: Array, axis: int, dim: Dim) -> tuple[str, str, dict[str, partial[Value]]]:
+    """For a constant that varies along one axis by no sure law: its kind, what is unclear, and the readings."""
+    line, size = laws.steps_along(array, [axis]), array.shape[axis]
+    starts = {"first": 0, "last": size - dim, "middle": (size - dim) // 2}
+    # An axis of 2n - 1 holds relative positions, around 0.
+    order = ["middle", "first", "last"] if isinstance(dim, Expr) and dim.content == 2 else list(starts)
+    if line is not None and line.whole:
+        order = ["last", "first"]
+    cuts = {
+        f"keeps the table's {end} entries": partial(formulas.cut, array, {axis: (starts[end], dim)})
+        for end in order
+    }
+    if line is not None and not line.whole:
+        spans = {"spreads the steps from end to end": 1, "divides the steps by the length": 0}
+        total = line.steps[0] * size
+        ordered = reversed(spans) if np.allclose(total, np.round(total), atol=1e-4) else spans
+        lines = {
+            text: partial(formulas.spanned, line, axis, dim, size, spans[text], array.dtype)
+            for text in ordered
+        }
+        return "line", "whose fractional steps may span the length", lines | cuts
+    if line is not None:
+        return "countdown", "which counts down", cuts
+    if laws.is_symmetric(array, axis):
+        return "window", "which looks like a window over the length", cuts
+    return "table", f"a table of {size} that may be cut from either end, or computed", cuts
 
 
 def _joined(makers: Sequence[Maker], axis: int, build: Builder) -> Value:

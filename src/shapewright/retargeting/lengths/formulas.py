@@ -57,11 +57,19 @@ def stepped(line: Steps, axes: Mapping[int, Dim], start: Dim, dtype: np.dtype[An
     )
 
 
-def spanned(line: Steps, axis: int, dim: Dim, baked: int, dtype: np.dtype[Any], build: Builder) -> Value:
-    """The same first and last value, with as many steps between as there is room for."""
-    positions = _along(build, 0, dim, axis, line.base.ndim, dtypes.FLOAT)
-    shares = build.op("Div", positions, build.scalar(build.facts.max(dim - 1, 1), dtypes.FLOAT))
-    return _line(build, [shares], Steps(line.base, [line.steps[0] * (baked - 1)]), dtype)
+def spanned(
+    line: Steps, axis: int, dim: Dim, baked: int, fence: int, dtype: np.dtype[Any], build: Builder
+) -> Value:
+    """The same span in `dim - fence` steps. Without a fence, an offset within the first step shrinks with it."""
+    step = line.steps[0]
+    offset = (
+        0.5 if not fence and np.allclose((2 * line.base / np.where(step, step, 1)) % 2, step != 0) else 0.0
+    )
+    positions = build.op(
+        "Add", _along(build, 0, dim, axis, line.base.ndim, dtypes.FLOAT), np.array(offset, np.float32)
+    )
+    shares = build.op("Div", positions, build.scalar(build.facts.max(dim - fence, 1), dtypes.FLOAT))
+    return _line(build, [shares], Steps(line.base - offset * step, [step * (baked - fence)]), dtype)
 
 
 def banded(
@@ -95,9 +103,9 @@ def with_last(array: Array, axes: Mapping[int, Dim], build: Builder) -> Value:
     return x
 
 
-def cut(array: Array, axes: Mapping[int, Dim], from_end: bool, build: Builder) -> Value:
+def cut(array: Array, parts: Mapping[int, tuple[Dim, Dim]], build: Builder) -> Value:
+    """`parts` has a start and a length for each axis."""
     x = build.constant(array, "table")
-    for axis, dim in axes.items():
-        size = array.shape[axis]
-        x = build.slice(x, axis, size - dim if from_end else 0, size if from_end else dim)
+    for axis, (start, length) in parts.items():
+        x = build.slice(x, axis, start, start + length)
     return x

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from ...dims import Condition, Expr, Shape, at_most, equal, symbol, symbols_of
 from ...errors import Refusal
 from ...graph import Graph, Info, Node, Unknown
-from ...inference import Inference, start, taken_branch
-from ...rewrites import Builder, branch_nodes
+from ...inference import Inference, NodeError, start, taken_branch
+from ...rewrites import Builder, NeedsOpset, branch_nodes
 from ..decisions import Decision, Policy
 from . import indices, makers, nested, positions, regrouping, windows  # noqa: F401 (they fill HANDLERS)
 from .caches import review_positions
@@ -79,8 +79,13 @@ class _Editor:
             try:
                 for edit in edits.get(node, ()):
                     edit(build)
-            except Unknown:
-                raise Refusal(f"cannot work out the new sizes of {node}", node=str(node)) from None
+            except (Unknown, Refusal) as error:
+                if isinstance(error, NeedsOpset | NodeError):
+                    raise
+                why = "has sizes that depend on data, so they cannot be rewritten"
+                raise self._survey.ledger.refusal(
+                    node, why, *map(symbol, self._survey.ledger.lengths)
+                ) from None
             for inner in node.graphs.values():
                 self._body(build, inner)
             build.keep(node)

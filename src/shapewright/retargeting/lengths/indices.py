@@ -6,10 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from ...dims import Dim
+from ...dims import Dim, Shape
 from ...graph import Array, Info, Node, Value
 from ...ops import Op
 from ...rewrites import Builder
+from . import laws
 from .positions import anchored, readings_of, rolled_by
 from .roles import is_setting
 from .survey import Stage, Survey, handles
@@ -22,7 +23,8 @@ def gather(survey: Survey, op: Op) -> Info | None:
     node, x, picks = op.node, op.input(0), op.input(1)
     axis = op.axis(x.rank)
     whole, indices = x.dims[axis], node.input(1)
-    if isinstance(whole, int) or (picks.data is not None and indices in survey.infos):
+    computed = picks.data is not None and len(picks.data) <= _FEW and indices in survey.infos
+    if isinstance(whole, int) or computed:
         return None
     if indices in survey.roles.data:
         survey.review(lambda: _row_starts(survey, indices, whole))
@@ -34,8 +36,35 @@ def gather(survey: Survey, op: Op) -> Info | None:
         survey.constants[:] = [use for use in survey.constants if use.node is not node]
         survey.review(lambda: _review_roll(survey, node, whole, shift))
         return x
+    _tie_frames(survey, node, whole, picks.dims)
     survey.review(lambda: _review_picks(survey, node, whole, picks))
     return None
+
+
+def _tie_frames(survey: Survey, node: Node, whole: Dim, dims: Shape) -> None:
+    """Indices `frame*hop + offset` that run to the end of the axis, as `unfold` makes them.
+
+    Once the length of a frame is known to be fixed, their number follows the axis.
+    """
+    equations, indices = survey.equations, node.input(1)
+    axes = [axis for axis, dim in enumerate(dims) if equations.hint(dim) > 1]
+    array = survey.probe.array(indices) if len(axes) == 2 else None
+    line = None if array is None else laws.steps_along(array, axes)
+    if array is None or line is None or line.base.any() or not line.whole:
+        return
+
+    def tie(axis: int, other: int, hop: int) -> None:
+        span = int(array.take(0, axis).max()) + 1
+        frames = (whole - span) // hop + 1
+        if isinstance(equations.resolve(dims[other]), int) and equations.hint(frames) == array.shape[axis]:
+            equations.equate(dims[axis], frames)
+            survey.explained.add(node)
+
+    for axis, other, step in zip(axes, axes[::-1], line.steps):
+        if (hop := int(step.item())) > 0:
+            survey.default(
+                Stage.RESIZES, dims[axis], partial(tie, axis, other, hop), after=(whole, dims[other])
+            )
 
 
 def _holds_literals(survey: Survey, indices: Value) -> bool:
@@ -78,7 +107,7 @@ def _review_roll(survey: Survey, node: Node, whole: Dim, shift: int) -> None:
 
 
 def _review_picks(survey: Survey, node: Node, whole: Dim, picks: Info) -> None:
-    if not survey.moves(whole):
+    if not survey.moves(whole) or node in survey.explained:
         return
     array, size = survey.probe.array(node.input(1)), survey.equations.hint(whole)
     if array is None or survey.moves(*picks.dims):
@@ -137,11 +166,17 @@ def addressed(survey: Survey, op: Op) -> None:
             if survey.equations.hint(whole) == size and (run == np.arange(size)).all():
                 survey.equations.equate(own, whole)
 
+    if op.name == "GatherND" and survey.equations.hint(picks.dims[-1]) == 1 and not op.attr("batch_dims"):
+        _tie_frames(survey, node, dims[0], picks.dims)
     for axis, own in enumerate(picks.dims[:-1]):
         survey.default(Stage.WHOLE_SLICES, own, partial(tie, axis, own))
 
     def check() -> None:
-        array = survey.probe.array(node.input(1)) if survey.moves(*dims) else None
+        array = (
+            survey.probe.array(node.input(1))
+            if survey.moves(*dims) and node not in survey.explained
+            else None
+        )
         if array is None:
             return
         columns = {op.axis(len(dims)): array} if "Elements" in op.name else {}

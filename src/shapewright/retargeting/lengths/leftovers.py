@@ -30,7 +30,7 @@ def settle_untied(survey: Survey, node: Node, dim: Dim, what: str) -> None:
 
 def review_literals(survey: Survey, op: Op) -> None:
     """Refuses a node whose settings we cannot rewrite, if one of them equals a length."""
-    names = [name for name in (*PARAMS.get(op.name, ()), "output_shape") if name not in _NO_SIZES]
+    names = [name for name in PARAMS.get(op.name, ()) if name not in _NO_SIZES]
     sizes = [entry for name in names if op.has(name) for entry in op.entries(name) if isinstance(entry, int)]
 
     def check() -> None:

@@ -11,7 +11,7 @@ from ...dims import Dim, Expr, equal
 from ...graph import Info, Unknown, dtypes
 from ...ops import RULES, Op
 from ...ops.resampling import RESIZES, resize_scales, resize_sizes
-from ...rewrites import Builder
+from ...rewrites import Builder, NeedsOpset
 from .leftovers import review_literals, settle_untied, untied
 from .survey import Stage, Survey, handles
 
@@ -84,10 +84,7 @@ def resize(survey: Survey, op: Op) -> Info | None:
     x, equations = op.input(0), survey.equations
     sizes = resize_sizes(op, x.rank)
     if sizes is None:
-        for axis, scale in resize_scales(op, x.rank).items():
-            if isinstance(scale, float) and scale != 1:
-                survey.review(partial(_review_scale, survey, op, x.dims[axis], scale))
-        return None
+        return _by_scales(survey, op)
     if op.attr("keep_aspect_ratio_policy", "stretch") != "stretch" or None in sizes.values():
         raise Unknown
     dims, solved = list(x.dims), dict[int, Dim]()
@@ -103,6 +100,29 @@ def resize(survey: Survey, op: Op) -> Info | None:
         dims[axis] = size or 0
     survey.set_later(op.node, "sizes", solved)
     return x.with_shape(*dims)
+
+
+def _by_scales(survey: Survey, op: Op) -> Info | None:
+    """On an axis of size 1, a scale is a size."""
+    x, node = op.input(0), op.node
+    scales, dims, solved = resize_scales(op, x.rank), list(x.dims), dict[int, Dim]()
+    for axis, scale in scales.items():
+        if isinstance(scale, float) and scale > 1 and scale.is_integer() and x.dims[axis] == 1:
+            solved[axis] = untied(survey, node, int(scale), "scales a single value to")
+        elif isinstance(scale, float) and scale != 1:
+            survey.review(partial(_review_scale, survey, op, x.dims[axis], scale))
+    if not solved or not all(isinstance(scale, float) and scale.is_integer() for scale in scales.values()):
+        return None
+    whole = {axis: solved.get(axis, int(scale)) for axis, scale in scales.items() if isinstance(scale, float)}
+
+    def edit(build: Builder) -> None:
+        if op.opset < 9:
+            raise NeedsOpset(9, "an Upsample with computed scales")
+        vector = build.vector([survey.equations.resolve(size) for size in whole.values()])
+        node.set_input(1 if op.opset < 11 else 2, build.cast(vector, dtypes.FLOAT))
+
+    survey.edit_if(node, list(solved.values()), edit)
+    return x.with_shape(*[dim * whole.get(axis, 1) for axis, dim in enumerate(dims)])
 
 
 def _review_scale(survey: Survey, op: Op, dim: Dim, scale: float) -> None:
@@ -186,20 +206,22 @@ def group_query_attention(survey: Survey, op: Op) -> list[Info] | None:
     return [results] if isinstance(results, Info) else list(results)
 
 
-@handles("LSTM", "GRU", "RNN")
-def recurrent(survey: Survey, op: Op) -> None:
-    """Constant sequence lengths that span the whole input say nothing."""
-    node, steps = op.node, op.input(0).dims[op.attr("layout", 0)]
-    given = node.optional_input(4)
+@handles("LSTM", "GRU", "RNN", "ReverseSequence")
+def sequence_lengths(survey: Survey, op: Op) -> None:
+    """Constant lengths that span the whole input go on doing so."""
+    slot, axis = (1, op.attr("time_axis", 0)) if op.name == "ReverseSequence" else (4, op.attr("layout", 0))
+    node, steps, given = op.node, op.input(0).dims[axis], op.node.optional_input(slot)
+
+    def edit(build: Builder) -> None:
+        old = node.input(slot).info
+        node.set_input(slot, build.expand(build.scalar(survey.equations.resolve(steps), old.dtype), old.dims))
 
     def check() -> None:
         lengths = None if given is None or given in survey.infos else survey.probe.array(given)
         if lengths is not None and survey.moves(steps):
             if not np.all(lengths == survey.equations.hint(steps)):
-                raise survey.ledger.refusal(
-                    node, f"runs for {lengths.max()} steps, whatever the length", steps
-                )
-            survey.edits[node].append(lambda _: node.set_input(4, None))
+                raise survey.ledger.refusal(node, f"takes {lengths.max()} steps, whatever the length", steps)
+            survey.edits[node].append(edit)
 
     survey.review(check)
 
@@ -226,6 +248,19 @@ def trilu(survey: Survey, op: Op) -> None:
     survey.review(check)
 
 
-handles("ConvTranspose", "MaxUnpool", "Col2Im", "AffineGrid", "CenterCropPad", "OneHot", "DFT", "STFT")(
-    review_literals
-)
+@handles("OneHot")
+def one_hot(survey: Survey, op: Op) -> Info | None:
+    indices, depth = op.input(0), op.input(1)
+    (size,) = op.entries("depth")
+    if not isinstance(size, int | float):
+        return None
+    dim, axis = untied(survey, op.node, int(size), "has the depth"), op.axis(indices.rank + 1, -1)
+
+    def edit(build: Builder) -> None:
+        op.node.set_input(1, build.scalar(survey.equations.resolve(dim), depth.dtype))
+
+    survey.edit_if(op.node, [dim], edit)
+    return op.input(2).with_shape(*indices.dims[:axis], dim, *indices.dims[axis:])
+
+
+handles("MaxUnpool", "Col2Im", "AffineGrid", "CenterCropPad", "DFT", "STFT")(review_literals)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from ...dims import Expr
-from ...graph import Info, Unknown, Value
+from functools import partial
+
+from ...dims import Dim, Expr
+from ...graph import Info, Node, Unknown, Value
 from ...inference import taken_branch
 from ...ops import Op
 from ...ops.slicing import ENDLESS
 from ...rewrites import Builder
 from .leftovers import untied
-from .survey import Survey, handles
+from .roles import reached_from
+from .survey import Stage, Survey, handles
 
 
 def _tied(survey: Survey, a: Info, b: Info, baked: Info) -> Info:
@@ -55,6 +58,8 @@ def loop(survey: Survey, op: Op) -> list[Info]:
     if limit is not None and isinstance(trips, int) and 1 < trips < ENDLESS:
         count = size = untied(survey, node, trips, "makes as many trips as")
 
+        _tie_trips(survey, node, size)
+
         def edit(build: Builder) -> None:
             node.set_input(0, build.reshape(build.scalar(survey.equations.resolve(size)), limit.dims))
 
@@ -67,6 +72,42 @@ def loop(survey: Survey, op: Op) -> list[Info]:
             result.with_shape(count if count and survey.facts.eq(count, made) else made, *result.dims)
         )
     return infos
+
+
+def _tie_trips(survey: Survey, loop: Node, trips: Dim) -> None:
+    """A body that reads an axis at the number of the trip walks along that axis."""
+    body, equations = loop.graphs["body"], survey.equations
+    counting = reached_from(body, {body.inputs[0]})
+    for node in body.nodes:
+        if (
+            node.op not in ("Gather", "Slice")
+            or node.input(0) in counting
+            or counting.isdisjoint(node.inputs)
+        ):
+            continue
+        op = survey.call(node, [None if value is None else survey.info(value) for value in node.inputs])
+        dims = op.input(0).dims
+        whole = dims[op.axis(len(dims)) if node.op == "Gather" else op.axes(len(dims), (0,))[0]]
+        if isinstance(whole, int):
+            continue
+        if equations.hint(whole) == equations.hint(trips):
+            equations.equate(trips, whole)
+        else:
+            survey.default(
+                Stage.POSITIONS, trips, partial(_guess_trips, survey, loop, trips, whole), (whole,)
+            )
+        return
+
+
+def _guess_trips(survey: Survey, loop: Node, trips: Dim, whole: Dim) -> None:
+    size, count = survey.equations.hint(whole), survey.equations.hint(trips)
+    options = [whole - (size - count), whole * count // size, count]
+    if size > 3 * count // 2:
+        options[:2] = options[1::-1]
+    unclear = f"makes {count} trips along an axis of {size}, which may follow its length"
+    readings = [f"makes {survey.equations.resolve(option)} trips" for option in options]
+    chosen = survey.ledger.guess("trips", loop, unclear, readings, whole) if survey.moves(whole) else -1
+    survey.equations.equate(trips, options[chosen])
 
 
 @handles("Scan")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...dims import Dim, product, symbol
+from ...dims import Dim, equal, product, symbol, symbols_of
 from ...graph import Node, Value, dtypes
 from ...ops.elementwise import COMPARISONS
 from ...rewrites import Builder
@@ -20,6 +20,8 @@ from .survey import Survey
 
 _SCALING = frozenset(["Mul", "Div"])
 _SHIFTING = frozenset(["Add", "Sub", "Mod", "Min", "Max", "Clip", *COMPARISONS])
+_REVIEWED = _SCALING | _SHIFTING | {"RoiAlign", "MaxRoiPool", "Concat", "Where"}
+_ATTRIBUTES = {"Gemm": ["alpha"], "FusedMatMul": ["alpha"], "Clip": ["min", "max"]}
 _EVERYDAY = frozenset([0, 0.5, 1, 2])
 _FEW = 8
 _FUNCTIONS = {"Sqrt": math.sqrt, "Log": math.log, "Reciprocal": lambda x: 1 / x}
@@ -67,12 +69,12 @@ class Match(NamedTuple):
 def review_scales(survey: Survey) -> None:
     review = _Review(survey)
     for node in survey.baked.model.graph.walk():
-        if node in survey.explained or node in survey.roles.sizing:
-            continue
-        if node.op in _SCALING or node.op in _SHIFTING:
+        if node in survey.roles.sizing:
+            review.sizes(node)
+        elif node.op in _REVIEWED and node not in survey.explained:
             review.operands(node)
-        elif node.op_type in ("Gemm", "FusedMatMul") and node.attrs.get("alpha", 1) not in _EVERYDAY:
-            review.alpha(node)
+        if node.op_type in _ATTRIBUTES:
+            review.attributes(node)
 
 
 class _Review:
@@ -99,16 +101,30 @@ class _Review:
             # In a vector such as [width, height, width, height], every number is a size.
             others = numbers - {match.number for match in found}
             if found and all(round(n) in self._sizes or round(1 / n, 3) in self._sizes for n in others):
-                self._decide(node, slot, found[0])
+                self._decide(node, slot, found)
             elif len(numbers) == 1 and node.op in _SCALING:
                 self._count(node, *numbers)
 
-    def alpha(self, node: Node) -> None:
-        number = abs(node.attrs["alpha"])
-        for match in self._scalings(node, {number}):
-            unclear = f"scales by {number:.6g}, which may be `{match.text}` or a constant"
-            self._survey.ledger.guess("alpha", node, unclear, [f"keeps the {number:.6g}"], match.dim)
-            break
+    def attributes(self, node: Node) -> None:
+        numbers = {abs(node.attrs.get(name, 1)) for name in _ATTRIBUTES[node.op_type]} - _EVERYDAY
+        if numbers:
+            self._doubt(node, (self._matches if node.op == "Clip" else self._scalings)(node, numbers))
+
+    def sizes(self, node: Node) -> None:
+        """Arithmetic such as `[480, 640] / shape`, by which old opsets resize to the input's size."""
+        if (
+            node.op == "Div"
+            and node.input(0) not in self._survey.infos
+            and node.input(1) in self._survey.infos
+        ):
+            self._doubt(node, self._fitting(node, self._numbers(node.input(0)), _WHOLE, self._inner))
+
+    def _doubt(self, node: Node, matches: Iterator[Match]) -> None:
+        if match := next(matches, None):
+            unclear = f"uses the number {match.number:.6g}, which may be `{match.text}` or a constant"
+            self._survey.ledger.guess(
+                "fixed number", node, unclear, [f"keeps the {match.number:.6g}"], match.dim
+            )
 
     def _numbers(self, value: Value) -> set[float]:
         info = value.info
@@ -136,14 +152,14 @@ class _Review:
         if self._reached.isdisjoint(node.inputs):  # as when a share of the length is fed
             yield from fitting(_WHOLE, self._lengths)
             return
-        if node.input(0).info.dtype in dtypes.INTEGERS:
+        if node.input(0).info.dtype in dtypes.INTEGERS and node.op not in ("Concat", "Where"):
             yield from fitting(_WHOLE, self._inner)
             if node.op not in _SCALING and not self._survey.roles.data.isdisjoint(node.inputs):
                 yield from fitting(_ENDS, self._lengths)
             return
         axes = [dim for value in node.inputs if value for dim in self._coordinates.get(value, ())]
-        if node.op in _SHIFTING:
-            yield from fitting(_ENDS if node.op in ("Clip", "Min") else _WHOLE, self._lengths)
+        if node.op not in _SCALING:
+            yield from fitting(_ENDS if node.op in ("Clip", "Min", "RoiAlign") else _WHOLE, self._lengths)
             yield from fitting(_ENDS + _HALVES * (node.op in ("Add", "Sub")), axes)
             return
         yield from self._scalings(node, numbers)
@@ -186,16 +202,21 @@ class _Review:
             unclear = f"divides a sum of {self._hint(count[0])} values by {divisor:.6g}, which may count them"
             self._survey.ledger.guess("count", node, unclear, [f"keeps the {divisor:.6g}"], *count)
 
-    def _decide(self, node: Node, slot: int, match: Match) -> None:
-        unclear = f"uses the number {match.number:.6g}, which may be `{match.text}` or a constant"
+    def _decide(self, node: Node, slot: int, found: list[Match]) -> None:
+        match = found[0]
         array = self._survey.probe.array(node.input(slot))
-        readings = [f"keeps the {match.number:.6g}"]
         if array is None or array.size > 1:
-            self._survey.ledger.guess("vector", node, unclear, readings, match.dim)
+            self._doubt(node, iter(found))
             return
-        readings.insert(0, f"computes the {match.number:.6g} as `{match.text}`")
+        unclear = f"uses the number {match.number:.6g}, which may be `{match.text}` or a constant"
+        readings = [f"computes the {match.number:.6g} as `{match.text}`", f"keeps the {match.number:.6g}"]
         if not self._survey.ledger.guess("number", node, unclear, readings, match.dim):
             self._survey.edits[node].append(partial(_compute, node, slot, match, bool(array.sum() < 0)))
+            for other in found:  # as with a square export, where it may be the height or the width
+                if other.form == match.form and self._survey.ledger.moved_by(other.dim).isdisjoint(
+                    symbols_of(match.dim)
+                ):
+                    self._survey.ledger.guard(node, equal(match.dim, other.dim))
 
 
 def _compute(node: Node, slot: int, match: Match, negative: bool, build: Builder) -> None:

@@ -72,6 +72,14 @@ def is_sampled(node: Node) -> bool:
     return any(user.op_type == "GridSample" for user in _near(node, _after, 2 * _NEAR))
 
 
+def is_attended(node: Node) -> bool:
+    return any(user.op in _PRODUCTS or "Attention" in user.op for user in _near(node, _after, 2 * _NEAR))
+
+
+def masks_attention(node: Node) -> bool:
+    return node.op in ("Where", "Add") and any(user.op == "Softmax" for user in _near(node, _after))
+
+
 def coordinates(survey: Survey) -> dict[Value, tuple[Dim, ...]]:
     """The values that are linear in positions along moving axes, each with the sizes of those axes."""
     equations = survey.equations

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from ...dims import Dim, equal
-from ...graph import Info, Node
+from ...graph import Info, Node, Unknown
 from ...ops import RULES, Op
 from ...ops.joining import padding
 from ...ops.windows import CONVOLUTIONS, POOLS, Window, is_channels_last, windows
@@ -27,13 +27,42 @@ def _keep_remainder(survey: Survey, node: Node, size: Dim, stride: int) -> None:
     """Frameworks work out "same" padding from the size's remainder by the stride."""
     if stride > 1 and survey.moves(size):
         survey.ledger.guard(node, equal(size % stride, survey.equations.hint(size) % stride))
-        survey.ledger.note("bounded", node, "pads one side more, which suits only the baked remainder", size)
+        survey.ledger.note("bounded", node, "has padding that suits only the baked remainder", size)
+
+
+def _may_be_same(survey: Survey, dim: Dim, window: Window) -> bool:
+    """TensorFlow's converter spells "same" padding out, and at some sizes it comes out even."""
+    origin = survey.baked.model.origin
+    if window.same or origin is None or b"tf2onnx" not in origin.notes:
+        return False
+    size, reach = survey.equations.hint(dim), survey.equations.hint(window.reach)
+    return window.before + window.after == max(reach - (size % window.stride or window.stride), 0)
+
+
+@handles("ConvTranspose")
+def conv_transpose(survey: Survey, op: Op) -> Info | None:
+    """An output shape that is the input's times the stride is padding in disguise."""
+    if not op.has("output_shape"):
+        return None
+    sizes, axes, hint = _spatial(op), windows(op), survey.equations.hint
+    wanted = op.ints("output_shape")[-len(axes) :]
+    if any(hint(size) * window.stride != out for size, window, out in zip(sizes, axes, wanted)):
+        raise Unknown
+    spare = [hint(window.reach) - window.stride for window in axes]
+    smaller = [max(total, 0) // 2 for total in spare]
+    larger = [max(total, 0) - half for total, half in zip(spare, smaller)]
+    pads = (*smaller, *larger) if op.attr("auto_pad") == "SAME_UPPER" else (*larger, *smaller)
+    extra = tuple([max(-total, 0) for total in spare])
+    edit = partial(Builder.set, output_shape=None, auto_pad=None, pads=pads, output_padding=extra)
+    survey.edit_if(op.node, sizes, lambda build: edit(build, op.node))
+    spread = [size * window.stride for size, window in zip(sizes, axes)]
+    return op.input(0).with_shape(op.input(0).dims[0], op.outputs[0].dims[1], *spread)
 
 
 @handles(*CONVOLUTIONS)
 def convolution(survey: Survey, op: Op) -> None:
     for size, window in zip(_spatial(op), windows(op)):
-        if window.before != window.after and window.stride > 1:
+        if window.stride > 1 and (window.before != window.after or _may_be_same(survey, size, window)):
             survey.review(partial(_keep_remainder, survey, op.node, size, window.stride))
 
 
