@@ -6,7 +6,6 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TypeAlias
 
@@ -44,29 +43,23 @@ class SourceFile:
             raise self._changed()
 
     def read(self, offset: int, size: int) -> bytes:
-        with self._opened() as stream:
-            stream.seek(offset)
-            return stream.read(size)
-
-    def chunks(self, offset: int, size: int) -> Iterator[bytes]:
-        for start in range(0, size, CHUNK):
-            yield self.read(offset + start, min(CHUNK, size - start))
-
-    @contextmanager
-    def _opened(self) -> Iterator[IO[bytes]]:
         try:
             with self._lock:
                 if self._held is not None:
-                    yield self._held
-                    return
-                with open(self.path, "rb", buffering=512) as stream:
-                    yield stream
+                    return _read_at(self._held, offset, size)
+                with open(self.path, "rb", buffering=0) as stream:
+                    content = _read_at(stream, offset, size)
                     if _stamp(os.fstat(stream.fileno())) != self._stamp:
                         raise self._changed()
+                    return content
         except FileNotFoundError:
             raise self._changed() from None
         except OSError as error:
             raise unreadable(self.path, error) from None
+
+    def chunks(self, offset: int, size: int) -> Iterator[bytes]:
+        for start in range(0, size, CHUNK):
+            yield self.read(offset + start, min(CHUNK, size - start))
 
     def _changed(self) -> InvalidModel:
         return InvalidModel(
@@ -80,6 +73,14 @@ class SourceFile:
             if self._held is None:
                 self._held = _lasting_stream(self.path)
                 weakref.finalize(self, self._held.close)
+
+
+def _read_at(stream: IO[bytes], offset: int, size: int) -> bytes:
+    stream.seek(offset)
+    content = stream.read(size)
+    while len(content) < size and (more := stream.read(size - len(content))):  # one read gives at most 2 GB
+        content += more
+    return content
 
 
 def _lasting_stream(path: Path) -> IO[bytes]:

@@ -208,9 +208,10 @@ def fold_input_affine(build: Draft, node: Node) -> Value | None:
         if is_padded or np.abs(affine.shift).max(initial=0) > _LARGEST_INPUT_SHIFT:
             return None
         outputs, inputs = tensor.shape[:2]
-        sums = tensor.array().reshape(groups, outputs // groups, inputs, -1).sum(-1, np.float64)
-        shift = np.broadcast_to(affine.shift, groups * inputs).reshape(groups, 1, inputs)
-        bias = _bias(build, node, (sums * shift).sum(-1).reshape(-1) + (_vector(bias) if bias else 0))
+        filters = tensor.array().reshape(groups, outputs // groups, inputs, -1)
+        shift = np.broadcast_to(affine.shift, groups * inputs).reshape(groups, inputs)
+        sums = np.einsum("goik,gi->go", filters, shift).reshape(-1)
+        bias = _bias(build, node, sums + (_vector(bias) if bias else 0))
     if affine.scale is not None:
         weight = _scaled(build, weight, affine.scale, 1, groups)
     return build.like(node, affine.x, weight, bias)
