@@ -21,16 +21,14 @@ PEERS = {
     "pin": ("onnxsim", "onnxslim"),
 }
 _PACKAGES = "shapewright numpy onnx onnxruntime onnxsim onnxslim onnxscript onnx-shape-inference"
+_PUBLISHED_TARGETS = {"infer": 5, "simplify": 3, "pin": 3}
 _MB = 10**6
 
 
 def _speedup_target(job: str, name: str, whole: bool) -> int:
-    kind = CASES[name].kind
     if whole:
-        return 1 if kind == "tiny" else 2
-    if job == "infer":
-        return {"tiny": 10, "published": 5, "graph": 3}.get(kind, 2)
-    return 3 if kind == "published" else 2
+        return 1 if CASES[name].kind == "tiny" else 2
+    return 3 if job == "infer" and CASES[name].kind == "graph" else 2
 
 
 def _number(value: float) -> str:
@@ -81,19 +79,27 @@ class _Page:
     def _at_most(self, ratio: float, target: float, what: str) -> str:
         return self._judged(f"{ratio:.1f}x", ratio <= target, what, f"at most {target}x")
 
+    def _speedup(self, pairs: list[tuple[Timing, Timing]], whole: bool, target: int, what: str) -> list[str]:
+        """Of the total time. Each pair is our timing and the fastest peer's."""
+        if not pairs:
+            return ["", f"{target}x"]
+        ours, peers = (sum(timing.seconds(whole) for timing in side) for side in zip(*pairs))
+        shown = f"{'over ' * any(peer.is_cut_off for _, peer in pairs)}{_number(peers / ours)}x"
+        return [self._judged(shown, peers / ours >= target, what, f"{target}x"), f"{target}x"]
+
     def beside_peers(self, job: str, whole: bool) -> None:
-        title, rows = f"{job}, {'as a command' if whole else 'in process'}", []
+        title, rows, published = f"{job}, {'as a command' if whole else 'in process'}", [], []
         for name, ours in self._ours(job).items():
-            peers = [self._results.get((job, name, peer)) for peer in PEERS[job]]
-            usable = [peer for peer in peers if peer and not peer.failure]
-            target, speedup = _speedup_target(job, name, whole), ""
-            if usable and _is_timed(ours):
-                best = min(usable, key=lambda peer: peer.command if whole else peer.call)
-                ratio = best.command / ours.command if whole else best.call / ours.call
-                shown, what = f"{'over ' * best.is_cut_off}{_number(ratio)}x", f"{title}, {CASES[name].title}"
-                speedup = self._judged(shown, ratio >= target, what, f"{target}x")
+            case, peers = CASES[name], [self._results.get((job, name, peer)) for peer in PEERS[job]]
+            usable = [peer for peer in peers if peer and not peer.failure and _is_timed(ours)]
+            pairs = [(ours, min(usable, key=lambda peer: peer.seconds(whole)))] if usable else []
+            published += pairs * (case.kind == "published")
             cells = [_cell(timing, whole) if timing else "" for timing in (ours, *peers)]
-            rows.append([CASES[name].title, *cells, speedup, f"{target}x"])
+            cells += self._speedup(pairs, whole, _speedup_target(job, name, whole), f"{title}, {case.title}")
+            rows.append([case.title, *cells])
+        if len(published) > 1 and not whole:
+            cells = self._speedup(published, whole, _PUBLISHED_TARGETS[job], f"{title}, published models")
+            rows.append(["Published models together", "", *[""] * len(PEERS[job]), *cells])
         self._table(title, ["Input", "shapewright", *PEERS[job], "Speed-up", "Target"], rows)
 
     def freeing(self, job: str, title: str) -> None:

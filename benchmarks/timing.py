@@ -40,6 +40,9 @@ class Timing(NamedTuple):
     is_cut_off: bool = False
     """Whether the times are only what it had taken when it was stopped."""
 
+    def seconds(self, whole: bool) -> float:
+        return self.command if whole else self.call
+
 
 class Task(NamedTuple):
     job: str
@@ -82,7 +85,6 @@ class Timer:
 
     def __post_init__(self) -> None:
         self._folder, self._record = self.work / "output", self.work / "record.json"
-        self._target = self._folder / "model.onnx"
         self._checker = ProcessPoolExecutor(1, get_context("spawn"))
 
     def close(self) -> None:
@@ -99,16 +101,16 @@ class Timer:
         return self._best([_COMMAND, "--help"], 3 * self.repeats)
 
     def _ours(self, task: Task) -> Timing:
-        whole = self._best([_COMMAND, *task.words(self._target)], self.repeats)
+        whole = self._best([_COMMAND, *task.words(self._target(task))], self.repeats)
         if task.job != "explain":
-            self._check_output()
+            self._check_output(task)
         self._run(self._worker("shapewright", task, self.repeats + 1))
         return self._with_record(whole)
 
     def _script(self, tool: str, task: Task) -> Timing:
         whole = self._with_record(self._best(self._worker(tool, task, 1), self.repeats))
         if task.source:
-            self._check_output()
+            self._check_output(task)
         if whole.call < _PATIENCE:
             self._run(self._worker(tool, task, self.repeats + 1))
         return min(whole, self._with_record(whole))
@@ -117,12 +119,15 @@ class Timer:
         call, in_runtime = json.loads(self._record.read_text())
         return whole._replace(call=call, in_runtime=in_runtime)
 
-    def _check_output(self) -> None:
-        if not self._checker.submit(files.is_usable, self._target).result():
+    def _target(self, task: Task) -> Path:
+        return self._folder / ("page.html" if task.page else "model.onnx")
+
+    def _check_output(self, task: Task) -> None:
+        if not self._checker.submit(files.is_usable, self._target(task)).result():
             raise _Stopped(Timing(failure="invalid output"))
 
     def _worker(self, tool: str, task: Task, repeats: int) -> list[str]:
-        paths = {"target": str(self._target), "record": str(self._record)}
+        paths = {"target": str(self._target(task)), "record": str(self._record)}
         settings = {**task._asdict(), **paths, "tool": tool, "repeats": repeats, "patience": _PATIENCE}
         return [sys.executable, str(Path(__file__).with_name("tools.py")), json.dumps(settings)]
 
