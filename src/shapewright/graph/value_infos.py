@@ -63,6 +63,9 @@ def _dim(view: Any) -> int | str | None:
 
 def _encoded(declared: Declared, holders: list[str], old: bytes) -> bytes:
     """A TypeProto that keeps the denotations and unknown fields of `old`."""
+    if not old and not holders and declared.dims is not None:
+        shape = b"".join([wire.field(1, _encoded_dim(dim)) for dim in declared.dims])
+        return wire.field(_TENSOR, wire.integer(1, declared.dtype) + wire.field(2, shape))
     number = _HOLDERS[holders[0]] if holders else _TENSOR
     kinds = (_TENSOR, *_HOLDERS.values(), *_OTHER_KINDS)
     found, notes = wire.split(old, kinds)

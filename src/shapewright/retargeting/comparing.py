@@ -29,7 +29,7 @@ def rows_between(baked: Inference, freed: Inference) -> list[Rows]:
         inference = infer(model)
         try:
             plan = Plan(
-                inference, {v: Place(axes[v.name]) for v in model.graph.feeds if v.name in axes}, size, True
+                inference, {v: Place(axes[v.name]) for v in model.graph.feeds if v.name in axes}, size
             )
         except Refusal:
             continue

@@ -11,7 +11,7 @@ from ..errors import Refusal
 from ..graph import Model, Node
 from ..inference import Inference, NodeError, Shapes, allowed_sizes, declare, infer, substituted
 from ..rewrites import NeedsOpset, credit_guards, place_guards, record_conditions, repair_legacy, upgraded
-from .batch import Stuck, free_batch
+from .batch import Stuck, free_batch, varies_by_row
 from .decisions import Decision, Policy
 from .preparing import expose
 from .request import Request
@@ -39,21 +39,21 @@ class Freed:
 
 def free(fresh: Callable[[], Model], request: Request, policy: Policy, kept: list[Condition]) -> Freed:
     """`fresh` gives the model anew for each attempt. The result fails at run time outside `kept` too."""
-    opset, ragged, first = 0, True, None
+    opset, cautious, first = 0, False, None
     while True:
         model = fresh()
         notes = [f"the opset was raised from {model.opset} to {opset}, for the new nodes"] if opset else []
         repair_legacy(model, request.baked)
         try:
-            freed = _attempt(upgraded(model, opset) if opset else model, request, policy, kept, ragged)
+            freed = _attempt(upgraded(model, opset) if opset else model, request, policy, kept, cautious)
         except NeedsOpset as need:
             if need.version <= opset:
                 raise
             opset = need.version
         except Stuck as stuck:
             first = first or stuck
-            if ragged and any(node.op == "NonMaxSuppression" for node in fresh().graph.walk()):
-                ragged = False
+            if not cautious and any(map(varies_by_row, infer(fresh(), request.baked).model.graph.walk())):
+                cautious = True
             elif doubtful := [name for name in request.batches if name not in request.sure]:
                 request = replace(request, batches=[name for name in request.batches if name != doubtful[0]])
             else:
@@ -63,7 +63,7 @@ def free(fresh: Callable[[], Model], request: Request, policy: Policy, kept: lis
             return freed
 
 
-def _attempt(model: Model, request: Request, policy: Policy, kept: list[Condition], ragged: bool) -> Freed:
+def _attempt(model: Model, request: Request, policy: Policy, kept: list[Condition], cautious: bool) -> Freed:
     batches = {name: request.hints[name] for name in request.batches}
     lengths = {name: size for name, size in request.hints.items() if name not in batches}
     freed = Freed(infer(model, request.baked), lengths=lengths)
@@ -85,7 +85,7 @@ def _attempt(model: Model, request: Request, policy: Policy, kept: list[Conditio
             inference = _infer_result(model, shapes, given)
         # The new targets rely on these conditions, and so may no longer check them.
         guards += inference.conditions()
-        batch = free_batch(inference, name, batches.pop(name), request.axes(name), ragged, guards)
+        batch = free_batch(inference, name, batches.pop(name), request.axes(name), cautious, guards)
         given.append(at_most(1, symbol(name)))
         freed.rows.append(batch.rows)
         freed.note_edits(batch.edited)

@@ -10,7 +10,7 @@ import numpy as np
 from ..dims import Condition, Dim, Expr, evaluate, example_sizes, product
 from ..graph import Array, Node, Tensor, Value, dtypes
 from ..inference import Inference, NodeError
-from ..ops import RULES, is_random
+from ..ops import RULES
 from ..rewrites.evaluation import evaluate as evaluate_node
 
 _MAX_ELEMENTS = 1 << 26
@@ -23,7 +23,7 @@ class Probe:
     ) -> None:
         """Without `sizes`, it picks some that meet the model's conditions and `guards`."""
         self._guards = guards
-        self._inference = inference
+        self.inference = inference
         self._sizes = None if sizes is None else dict(sizes)
         self._arrays: dict[Value, Array | None] = {}
 
@@ -32,7 +32,7 @@ class Probe:
             return dim
         if self._sizes is None:
             self._sizes = example_sizes(
-                list(self._inference.facts.order), [*self._inference.conditions(), *self._guards]
+                list(self.inference.facts.order), [*self.inference.conditions(), *self._guards]
             )
         for name in dim.symbols:
             self._sizes.setdefault(name, _UNKNOWN_SIZE)
@@ -58,7 +58,7 @@ class Probe:
         return self._arrays[value]
 
     def _run(self, node: Node) -> list[Array] | None:
-        scratch = Inference(self._inference.model)
+        scratch = Inference(self.inference.model)
         arrays = [None if x is None else self._arrays[x] for x in node.inputs]
         inputs = [
             None if array is None else Value(f"x{i}", Tensor.of(array)) for i, array in enumerate(arrays)

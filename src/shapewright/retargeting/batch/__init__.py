@@ -4,6 +4,7 @@ from .choosing import Stuck
 from .finding import batch_axes, is_batch_name, is_length_name
 from .freeing import FreedBatch, free_batch
 from .hidden import hidden_batch, may_hide_batch
+from .plan import varies_by_row
 
 __all__ = [
     "FreedBatch",
@@ -14,4 +15,5 @@ __all__ = [
     "is_batch_name",
     "is_length_name",
     "may_hide_batch",
+    "varies_by_row",
 ]

@@ -102,7 +102,7 @@ class _Finder:
             self._inference = infer(self._model.copy(), self._shapes)
         twin = next(other for other in self._inference.model.graph.inputs if other.name == value.name)
         try:
-            plan = Plan(self._inference, {twin: Place(axis)}, size, ragged=True)
+            plan = Plan(self._inference, {twin: Place(axis)}, size)
         except Stuck:
             self._inference = None
             return None

@@ -28,17 +28,17 @@ def free_batch(
     name: str,
     baked: int,
     axes: Mapping[str, int],
-    ragged: bool = True,
+    cautious: bool = False,
     guards: Sequence[Condition] = (),
 ) -> FreedBatch:
     """Edits the model, inferred with `baked` rows on the inputs' `axes`, to take `name` rows.
 
-    Without `ragged`, NonMaxSuppression runs row by row like any other op whose sizes depend on data.
+    If `cautious`, NonMaxSuppression and sequences run row by row, as other sizes that depend on data do.
     """
     model, batch = inference.model, symbol(name)
     graph = model.graph
     _show_multiples(inference)
-    plan = Plan(inference, {v: Place(axes[v.name]) for v in graph.inputs if v.name in axes}, baked, ragged)
+    plan = Plan(inference, {v: Place(axes[v.name]) for v in graph.inputs if v.name in axes}, baked, cautious)
     probe = Probe(inference, guards=guards)
     inference.facts.order.setdefault(name, len(inference.facts.order))
     inference.facts.narrow(batch, low=1)

@@ -61,7 +61,7 @@ def _swallows(node: Node, name: str) -> bool:
         return False
     before, after = node.input(0).info.shape or (), node.output.info.shape or ()
     axis = next((axis for axis, dim in enumerate(before) if name in symbols_of(dim)), None)
-    if axis is None or not after or after[target.index(-1)] == before[axis]:
+    if axis is None or not after or after[target.index(-1)] == before[axis] == symbol(name):
         return False
     ones = [index for index, size in enumerate(target[: target.index(-1)]) if size == 1]
     return any(product(after[:index]) == product(before[:axis]) for index in ones)
@@ -102,7 +102,9 @@ def hidden_batch(
 
     allowed = allowed_sizes(inference, name)
     if allowed.high is not None:
-        return allowed.high if allowed.high == allowed.low or trouble(allowed.high) is None else None
+        # A range such as 1 to 2 comes from a baked 2 that a lone row broadcasts against.
+        is_lone = allowed.high == allowed.low or (sure and allowed.high == 2)
+        return allowed.high if is_lone or trouble(allowed.high) is None else None
     if 1 in allowed and any(_swallows(node, name) for node in inference.model.graph.walk()):
         return 1
     probe = next((rows for rows in _PROBES if rows in allowed), allowed.low)

@@ -17,7 +17,10 @@ _NOISE = frozenset(["RandomNormalLike", "RandomUniformLike", "Bernoulli"])
 
 
 class Plan:
-    def __init__(self, inference: Inference, inputs: Mapping[Value, Place], baked: int, ragged: bool) -> None:
+    def __init__(
+        self, inference: Inference, inputs: Mapping[Value, Place], baked: int, cautious: bool = False
+    ) -> None:
+        """If `cautious`, detections and sequences are left to loops over the rows."""
         self.baked = baked
         self.places: dict[Value, Place] = dict(inputs)
         self.regions: dict[Node, list[Node]] = {}
@@ -25,7 +28,7 @@ class Plan:
         """The Ifs and Loops whose graphs carry the batch."""
         self.row_loops: set[Node] = set()
         """The Loops that make one trip for each baked row."""
-        self._ragged = ragged
+        self._cautious = cautious
         self._options: dict[Value, Collection[Place]] = {value: (place,) for value, place in inputs.items()}
         self._steps: list[Step] = []
         self._known: dict[object, tuple[list[Mode], list[tuple[Place, ...]]]] = {}
@@ -35,6 +38,9 @@ class Plan:
         for value, port in zip(graph.outputs, graph.ports):
             if value in self._options:
                 self._add(Step(value.producer or graph.sink, [value], [port], self._output_modes(value)))
+            elif baked > 1 and _has_baked_rows(value, baked):
+                mode = Mode("join", (Place(0),), (Place(0),))
+                self._add(Step(value.producer or graph.sink, [value], [port], [mode]))
         self.modes, self.cost = choose(self._steps, self._options, self.places, baked)
 
     def _add(self, step: Step) -> None:
@@ -71,11 +77,11 @@ class Plan:
             modes = [Mode("loop", places, (NEW_PLACE,) * len(node.outputs))]
             self._add(Step(node, node.inputs, node.outputs, modes))
             return True
+        if self._cautious and varies_by_row(node):
+            return False
         if node.graphs:
             runs = all(graph in inference.scopes for graph in node.graphs.values())
             return runs and node.op in _NESTED and _NESTED[node.op](self, inference, node)
-        if node.op == "NonMaxSuppression" and not self._ragged:
-            return False
         key = (
             node.op,
             id(node.attrs),
@@ -198,6 +204,16 @@ class Plan:
 
 
 _NESTED = {"If": Plan._if, "Loop": Plan._loop}
+
+
+def varies_by_row(node: Node) -> bool:
+    return node.op == "NonMaxSuppression" or any(value.info.container for value in node.outputs)
+
+
+def _has_baked_rows(value: Value, baked: int) -> bool:
+    """For an output that no row reaches, such as each row's length: whether it has an entry for each."""
+    info = value.info
+    return bool(info.shape) and info.dims[0] == baked and not info.container and len(set(info.data or ())) < 2
 
 
 def _offered(modes: list[Mode], index: int) -> tuple[Place, ...]:

@@ -18,6 +18,7 @@ from ..probing import Probe
 from ..rows import Place
 from . import drift
 from .choosing import Stuck
+from .likeness import steps_between_rows
 from .loops import loop_over_rows
 from .modes import Mode, lane_size
 from .moves import Mover
@@ -216,7 +217,7 @@ class Rewrite:
         if source == place and not stretched:
             return value, steps
         if source is None and (self.baked > 1 or place.ragged):
-            steps = self._drift_of(node, value, place)
+            steps = steps_between_rows(self.probe, node, value, place, self.baked)
         key = (value, place, stretched and size, broadcasts)
         if key not in self._moved:
             self._moved[key] = self._convert(
@@ -244,26 +245,6 @@ class Rewrite:
         if source is None:
             return mover.repeat(x, shape, place)
         return x
-
-    def _drift_of(self, node: Node, value: Value, place: Place) -> Array | None:
-        """For a value that no row's data reaches and yet holds every row: None if they are all alike."""
-        array = self.probe.array(value)
-        if array is None:
-            why = f'takes "{value.name}", which has a part for each row but is no batched input or constant'
-            raise Stuck(node, why, "name the batch in every input that has it, with --input")
-        axis, rows = place.axis, array.shape[place.axis] if place.ragged else self.baked
-        array = array.reshape(*array.shape[:axis], self.probe.size(place.outer), rows, -1)
-        first = array.take([0], axis + 1)
-        if np.array_equal(array, np.broadcast_to(first, array.shape), equal_nan=array.dtype.kind == "f"):
-            return None
-        if array.dtype.kind in "if" and not place.ragged:
-            step = array.take([1], axis + 1) - first
-            if np.array_equal(array, first + step * np.arange(rows).reshape(-1, 1)):
-                dims = [self.probe.size(dim) for dim in value.info.dims]
-                steps = drift.compact(step.reshape(*dims[:axis], -1, *dims[axis + 1 :]))
-                if steps.shape[axis] == 1:
-                    return steps
-        raise Stuck(node, f'takes "{value.name}", which differs between the baked rows')
 
     def _address(self, node: Node, op: Op, mode: Mode, steps: Array | None) -> None:
         build, (data, place) = self.build, mode.inputs[:2]

@@ -18,6 +18,7 @@ from .survey import ConstantUse, Stage, Survey
 
 Maker = Callable[[Builder], Value]
 
+_FEW = 8
 _MAX_ELEMENTS = 1 << 28
 
 
@@ -136,11 +137,22 @@ class _Rebuild:
         elif not axes:
             self._ledger.note("forced", self._node, "repeats a uniform constant", *dims)
         if not axes:
+            self._review_values(array, dims)
             return self._spread(lambda build: build.constant(array), dims)
         for law in self._steps, self._diagonals, self._edges, self._waves:
             if (maker := law(array, axes)) is not None:
                 return self._spread(maker, dims)
         return None
+
+    def _review_values(self, array: Array, dims: Shape) -> None:
+        """Weights of 1/n along an axis of n are uniform too."""
+        values = np.unique(array).astype(float) if array.dtype.kind == "f" and array.size <= _FEW else []
+        for dim in filter(
+            self._survey.moves, {f: None for d in dims for f in (d, *self._equations.factors(d))}
+        ):
+            if self._size(dim) > 2 and np.isclose(np.multiply(values, self._size(dim)), 1, rtol=1e-3).any():
+                unclear = f"takes {self._name}, which holds 1/{self._size(dim)} along an axis of that size"
+                self._ledger.guess("fixed number", self._node, unclear, ["keeps its values"], dim)
 
     def _steps(self, array: Array, axes: dict[int, Dim]) -> Maker | None:
         found = laws.steps_along(array, list(axes))

@@ -136,12 +136,11 @@ class Equations:
         self._solve(dim - outer * inner)
         return outer, inner
 
-    def are_split_alike(self, a: Dim, b: Dim) -> bool:
-        """Whether each open factor of `a` is one part of a split whose other part is in `b`."""
-        others = set(self.factors(b))
-        pairs = [tuple(map(self.current, pair)) for pair in self._wholes]
-        partners = {own for pair in pairs for own, other in (pair, pair[::-1]) if other in others}
-        return all(factor in partners for factor in self.factors(a) if self.is_open(factor))
+    def are_inner_parts(self, a: Dim, b: Dim) -> bool:
+        """Whether each open factor of `a` is the inner part of a split whose outer part is in `b`."""
+        outers = set(self.factors(b))
+        inners = {self.current(inner) for outer, inner in self._wholes if self.current(outer) in outers}
+        return all(factor in inners for factor in self.factors(a) if self.is_open(factor))
 
     def fix(self, dim: Dim) -> None:
         self.equate(dim, self.hint(dim))

@@ -14,6 +14,7 @@ from ..decisions import Decision, Policy
 from . import indices, makers, nested, positions, regrouping, windows  # noqa: F401 (they fill HANDLERS)
 from .caches import review_positions
 from .constants import open_axes, plan_rebuilds
+from .outputs import review_outputs
 from .roles import reached_from
 from .scales import review_scales
 from .survey import Survey
@@ -49,6 +50,7 @@ def free_lengths(
     plan_rebuilds(survey)
     review_scales(survey)
     review_positions(survey)
+    review_outputs(survey)
     branches = {
         node: branch for node in model.graph.walk() if node.op == "If" and (branch := taken_branch(node))
     }

@@ -135,7 +135,7 @@ def _frequencies(numbers: Array, axis: int, phase: Array) -> Array:
         # At a crest the value says little about the angle, unless the wave has only just left it.
         telling = (np.abs(np.cos(nearest)) > 0.3) | (position * np.abs(frequency) < 0.4)
         frequency = np.where(telling, (nearest - phase) / position, frequency)
-    return np.where(phase, np.abs(frequency), frequency)
+    return np.asarray(np.where(phase, np.abs(frequency), frequency))
 
 
 def _geometric(frequency: Array) -> Array:

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from ...dims import Dim, Expr, equal
+from ...dims import Dim, Expr, equal, symbol
 from ...graph import Info, Unknown, dtypes
 from ...ops import RULES, Op
 from ...ops.resampling import RESIZES, resize_scales, resize_sizes
@@ -144,13 +144,18 @@ def _settle_resize(survey: Survey, op: Op, target: Dim) -> None:
     source, old = moving[0], equations.hint(moving[0])
     is_input = any(source in (survey.infos[value].shape or ()) for value in survey.inputs)
     alike = [dim for dim in survey.lookalikes.get(new, ()) if ledger.moved_by(dim) == ledger.moved_by(source)]
+    # As in `size=(height//4, width//4)`.
+    lengths = {symbol(name): ledger.lengths[name] for name in ledger.moved_by(source)}
+    shares = [dim // (size // new) for dim, size in lengths.items() if size > new and not size % new]
     ratio = Fraction(new, old)
     scaled = source * ratio.numerator // ratio.denominator
     if same is not None and len(sources) > 1:
         equations.equate(target, same)
     elif new > old and (alike or (ratio.denominator == 1 and not is_input)):
         equations.equate(target, alike[0] if alike else scaled)
-        if alike and ratio.denominator == 1 and not ledger.policy.assume:
+        if not alike and shares and not ledger.policy.assume:
+            ledger.guard(node, equal(scaled, shares[0]))
+        elif alike and ratio.denominator == 1 and not ledger.policy.assume:
             ledger.guard(node, equal(scaled, alike[0]))
             ledger.note(
                 "bounded", node, f"resizes to `{alike[0]}` only where that is {ratio} times its input", source
@@ -263,4 +268,16 @@ def one_hot(survey: Survey, op: Op) -> Info | None:
     return op.input(2).with_shape(*indices.dims[:axis], dim, *indices.dims[axis:])
 
 
-handles("MaxUnpool", "Col2Im", "AffineGrid", "CenterCropPad", "DFT", "STFT")(review_literals)
+@handles("AffineGrid")
+def affine_grid(survey: Survey, op: Op) -> Info:
+    batch, _, *sizes = op.dims("size")
+    dims = [
+        untied(survey, op.node, size, "makes a grid of") if isinstance(size, int) else size for size in sizes
+    ]
+    survey.set_later(
+        op.node, "size", {i: dim for i, (dim, old) in enumerate(zip(dims, sizes), 2) if dim != old}
+    )
+    return op.input(0).with_shape(batch, *dims, len(dims))
+
+
+handles("MaxUnpool", "Col2Im", "CenterCropPad", "DFT", "STFT")(review_literals)

@@ -62,7 +62,7 @@ def _require_whole_parts(survey: Survey, node: Node, whole: Dim, parts: tuple[Di
 
 def _fix_beside(survey: Survey, dim: Dim, free: Dim) -> None:
     """A -1 marks the part that is free, so the parts that were split off it are fixed."""
-    if survey.equations.are_split_alike(dim, free):
+    if survey.equations.are_inner_parts(dim, free):
         survey.equations.fix(dim)
 
 
@@ -148,9 +148,9 @@ class _Cutter:
         survey, node, equations = self._survey, self._node, self._equations
         if isinstance(whole, int):
             return
-        if -1 in self._pattern[axis : axis + 2]:
-            constant = inner if self._pattern[axis] == -1 else outer
-            survey.default(Stage.MINUS_ONE, constant, lambda: equations.fix(constant), after=(whole,))
+        # An inner -1 proves nothing: `view(b, t // 3, -1)` computes the outer part.
+        if self._pattern[axis] == -1:
+            survey.default(Stage.MINUS_ONE, inner, partial(equations.fix, inner), after=(whole,))
         first, second = self._hint(outer), self._hint(inner)
         survey.review(partial(_require_whole_parts, survey, node, whole, (outer, inner)))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -21,10 +21,16 @@ from .survey import Survey
 _SCALING = frozenset(["Mul", "Div"])
 _SHIFTING = frozenset(["Add", "Sub", "Mod", "Min", "Max", "Clip", *COMPARISONS])
 _REVIEWED = _SCALING | _SHIFTING | {"RoiAlign", "MaxRoiPool", "Concat", "Where"}
+_COUNTED = frozenset(["ReduceSum", "MatMul", "Gemm", "Einsum"])
 _ATTRIBUTES = {"Gemm": ["alpha"], "FusedMatMul": ["alpha"], "Clip": ["min", "max"]}
+_SMALLEST_HALVED = 8
 _EVERYDAY = frozenset([0, 0.5, 1, 2])
 _FEW = 8
-_FUNCTIONS = {"Sqrt": math.sqrt, "Log": math.log, "Reciprocal": lambda x: 1 / x}
+_FUNCTIONS: dict[str, Callable[[float], float]] = {
+    "Sqrt": math.sqrt,
+    "Log": math.log,
+    "Reciprocal": lambda x: 1 / x,
+}
 
 
 class Form(NamedTuple):
@@ -51,7 +57,8 @@ _ENDS = [*_WHOLE, Form("{} - 1", shift=-1)]
 _HALVES = [Form("{}/2", factor=0.5), Form("({} - 1)/2", shift=-1, factor=0.5)]
 _LINEAR = _ENDS + _inverses(_ENDS)
 _NORMALISING = _LINEAR + _HALVES + _inverses(_HALVES)
-_ROOTS = [Form("sqrt({})", ("Sqrt",)), Form("log({})", ("Log",))]
+_LOGS = [Form("log({})", ("Log",))]
+_ROOTS = [Form("sqrt({})", ("Sqrt",)), *_LOGS]
 _CURVED = _ROOTS + _inverses(_ROOTS)
 
 
@@ -80,7 +87,9 @@ def review_scales(survey: Survey) -> None:
 class _Review:
     def __init__(self, survey: Survey) -> None:
         self._survey, self._hint, graph = survey, survey.equations.hint, survey.baked.model.graph
-        shaped = {value for value, info in survey.infos.items() if survey.moves(*info.shape or ())}
+        shapes = {info.shape for info in survey.infos.values()}
+        moving = {shape for shape in shapes if survey.moves(*shape or ())}
+        shaped = {value for value, info in survey.infos.items() if info.shape in moving}
         self._reached = reached_from(graph, survey.inputs) | shaped
         names: list[Dim] = [symbol(name) for name in survey.ledger.lengths]
         self._lengths = names + [a * b for a, b in pairwise(names)]
@@ -142,7 +151,7 @@ class _Review:
         tolerance = 4e-3 if node.input(0).info.dtype in (dtypes.FLOAT16, dtypes.BFLOAT16) else 1e-6
         for dim in dims:
             for form in forms if (size := self._hint(dim)) > 2 else ():
-                value = form.value(size)
+                value = form.value(size) if form.factor == 1 or size >= _SMALLEST_HALVED else 0
                 yield from (
                     Match(n, form, dim) for n in sorted(numbers) if abs(n - value) <= tolerance * value
                 )
@@ -159,7 +168,10 @@ class _Review:
             return
         axes = [dim for value in node.inputs if value for dim in self._coordinates.get(value, ())]
         if node.op not in _SCALING:
-            yield from fitting(_ENDS if node.op in ("Clip", "Min", "RoiAlign") else _WHOLE, self._lengths)
+            yield from fitting(
+                _ENDS if node.op in ("Clip", "Min", "Sub", "RoiAlign") else _WHOLE, self._lengths
+            )
+            yield from fitting(_LOGS + _HALVES * (len(numbers) > 1), self._lengths)
             yield from fitting(_ENDS + _HALVES * (node.op in ("Add", "Sub")), axes)
             return
         yield from self._scalings(node, numbers)
@@ -170,7 +182,8 @@ class _Review:
         if any(fitting(_NORMALISING, self._inner)):
             own = [self._survey.equations.resolve(dim) for dim in self._survey.info(node.output).shape or ()]
             if is_sampled(node) or (axes and is_centred(node)):
-                yield from fitting(_NORMALISING, [*axes, *filter(self._survey.moves, own)])
+                near = [*axes, *filter(self._survey.moves, own)]
+                yield from fitting(_NORMALISING, near + self._inner * (len(numbers) > 1))
 
     def _scalings(self, node: Node, numbers: set[float]) -> Iterator[Match]:
         survey, resolve = self._survey, self._survey.equations.resolve
@@ -187,17 +200,24 @@ class _Review:
         left = {n for n in numbers if not any(math.isclose(n, root, rel_tol=2e-3) for root in roots)}
         yield from self._fitting(node, left, _LINEAR + _CURVED, list(filter(survey.moves, sums)))
         yield from self._fitting(node, left, _LINEAR, self._lengths)
-        yield from self._fitting(node, left, _CURVED, [dim for dim in self._lengths if dim in own])
+        lengths = [dim for dim in self._lengths if dim in own]
+        # On an image, a whole root such as 16 of 256 is a stride.
+        left -= {n for n in left if n % 1 == 0 and len(lengths) > 1}
+        yield from self._fitting(node, left, _CURVED, lengths)
 
     def _count(self, node: Node, number: float) -> None:
         """A sum over a length that is at once divided by a large whole number is some kind of mean."""
         source = node.input(0).producer
-        count = added_up(self._survey, source)[-1:] if source and source.op == "ReduceSum" else []
+        count = added_up(self._survey, source)[-1:] if source and source.op in _COUNTED else []
         divisor = number if node.op == "Div" else 1 / number
         if (
             self._survey.moves(*count)
             and math.isclose(divisor, round(divisor), rel_tol=1e-6)
-            and divisor > self._hint(count[0]) / 3
+            and (
+                not round(divisor) % self._hint(count[0])
+                or (source and source.op == "ReduceSum" and divisor > self._hint(count[0]) / 3)
+            )
+            and round(divisor) > 2
         ):
             unclear = f"divides a sum of {self._hint(count[0])} values by {divisor:.6g}, which may count them"
             self._survey.ledger.guess("count", node, unclear, [f"keeps the {divisor:.6g}"], *count)

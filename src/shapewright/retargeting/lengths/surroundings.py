@@ -12,6 +12,7 @@ from .survey import Survey
 
 SUMS = frozenset(["ReduceSum", "ReduceMean", "ReduceSumSquare", "ReduceL1", "ReduceL2", "ReduceLogSumExp"])
 _PRODUCTS = frozenset(["MatMul", "Gemm", "Einsum", "com.microsoft.FusedMatMul"])
+_AVERAGING = frozenset(["Softmax", "GlobalAveragePool", "AveragePool"])
 _MOVING = REGROUPING | {"Transpose", "Expand", "Tile", "Concat", "Slice", "Split", "Cast", "Identity"}
 _PASSING = POINTWISE | _MOVING
 _LINEAR = _MOVING | SUMS | {"Add", "Sub", "Mul", "Div", "Mod", "Neg", "Floor", "Clip", "Min", "Max", "Where"}
@@ -50,9 +51,11 @@ def summed(survey: Survey, node: Node) -> list[Dim]:
 
 def added_up(survey: Survey, node: Node) -> list[Dim]:
     """The sizes that `node` adds up over; of several, their product comes last."""
-    if node.op not in SUMS and node.op not in _PRODUCTS:
+    if node.op not in SUMS and node.op not in _PRODUCTS and node.op not in _AVERAGING:
         return []
     before, after = (list(survey.info(value).shape or ()) for value in (node.input(0), node.output))
+    if node.op == "Softmax":
+        return before[node.attrs.get("axis", -1) :][:1]
     if node.op_type.endswith(("MatMul", "Gemm")):
         return before[-2:-1] if node.attrs.get("transA") else before[-1:]
     for dim in after:

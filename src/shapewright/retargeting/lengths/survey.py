@@ -15,6 +15,7 @@ from ...inference import Inference
 from ...ops import RULES, Op
 from ...ops.elementwise import POINTWISE
 from ...rewrites import Builder
+from ..batch.regions import SHAPE_READERS
 from ..decisions import Policy
 from ..probing import Probe
 from .equations import Equations
@@ -27,7 +28,25 @@ Handler = Callable[["Survey", Op], "Sequence[Info] | Info | None"]
 _Handler = TypeVar("_Handler", bound=Handler)
 
 HANDLERS: dict[str, Handler] = {}
-MAKERS = frozenset(["Expand", "ConstantOfShape", "Tile", "Range", "Resize", "Slice", "If", "Loop", "Scan"])
+MAKERS = frozenset(
+    [
+        "Expand",
+        "ConstantOfShape",
+        "Tile",
+        "Range",
+        "Resize",
+        "Upsample",
+        "Slice",
+        "OneHot",
+        "AffineGrid",
+        "Col2Im",
+        "MaxUnpool",
+        "CenterCropPad",
+        "If",
+        "Loop",
+        "Scan",
+    ]
+)
 """Ops that can bring in a length although no input has one."""
 _SMALLEST_TELLING = 3
 """Sizes below this coincide too often to mean anything."""
@@ -134,8 +153,15 @@ class Survey:
                 continue
             self.equations.asker = node
             for value, info in zip(node.outputs, self._outputs(node, inputs)):
-                if info.shape != value.info.shape or info.items or symbols_of(*info.data or ()):
+                if info.shape != value.info.shape or info.items or self._computes(node, value, info):
                     infos[value] = info
+
+    def _computes(self, node: Node, output: Value, info: Info) -> bool:
+        """Whether a small value is worked out from the lengths."""
+        if info.data == output.info.data:
+            return False
+        sources = [(self.infos[x], x.info) for x in node.inputs if x is not None and x in self.infos]
+        return node.op in SHAPE_READERS or any(new.shape == old.shape for new, old in sources)
 
     def _outputs(self, node: Node, inputs: list[Info | None]) -> Sequence[Info]:
         handler = None if node in self.roles.sizing else HANDLERS.get(node.op)

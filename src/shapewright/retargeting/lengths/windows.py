@@ -72,8 +72,8 @@ def pool(survey: Survey, op: Op) -> list[Info] | None:
     sizes, axes, hint = _spatial(op), windows(op), survey.equations.hint
     plain = [not (w.before or w.after or w.same) and w.dilation == 1 for w in axes]
     whole = [ok and w.kernel == hint(size) > 1 for ok, w, size in zip(plain, axes, sizes)]
-    # An adaptive pool is exported with a stride of 1 or of its window.
-    strides = any(spans and w.stride not in (1, w.kernel) for spans, w in zip(whole, axes))
+    # An adaptive pool is exported with a stride of 1 or of its window, and 2 by 2 is an ordinary one.
+    strides = any(spans and (w.stride not in (1, w.kernel) or w.stride == 2) for spans, w in zip(whole, axes))
     if any(whole) and (strides or _is_used_as_window(survey, op.node)):
         whole = [False] * len(axes)
     for size, window, ok, spans in zip(sizes, axes, plain, whole):
@@ -138,7 +138,7 @@ def _review_bins(survey: Survey, node: Node, dim: Dim, window: Window, spans_ano
         looks_adaptive = kernel > 3 and bins <= kernel
     else:
         looks_adaptive = kernel == 1 or (bins <= _FEW_BINS and (kernel > 2 or bins < 4))
-    if (looks_adaptive or (spans_another and kernel > 1)) and survey.moves(dim):
+    if (looks_adaptive or (spans_another and kernel > 1 and bins <= _FEW_BINS)) and survey.moves(dim):
         unclear = f"pools {size} to {bins}, which may be a fixed window of {kernel} or a fixed number of bins"
         survey.ledger.guess("pool", node, unclear, [f"keeps the window of {kernel}"], dim)
 
