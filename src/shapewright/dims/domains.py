@@ -29,20 +29,7 @@ class Domain(NamedTuple):
     @staticmethod
     def of(name: str, conditions: Sequence[Condition]) -> Domain | None:
         """The positive sizes that meet `conditions`, which mention `name` alone. None if irregular."""
-        period, edges = 1, {1}
-        for condition in conditions:
-            for left, _, right in condition.options:
-                found = _structure(right - left, name)
-                if found is None:
-                    return None
-                period, edges = math.lcm(period, found[0]), edges | found[1]
-        if period > _MAX_PERIOD:
-            return None
-        # Between edges every condition is periodic, so a few periods around each tell all.
-        probes = _around(edges, reach=2 * period + 2)
-        if probes is None:
-            return None
-        return _fit({n: all(c.holds({name: n}) for c in conditions) for n in probes}, period)
+        return _domain(name, tuple([condition.options for condition in conditions]))
 
     def __contains__(self, size: object) -> bool:
         assert isinstance(size, int)
@@ -77,6 +64,25 @@ class Domain(NamedTuple):
             shifted = (size + -starts[0] % self.period) % self.period
             return (at_most(shifted, len(self.remainders) - 1),)
         return tuple(equal(size % self.period, r) for r in sorted(self.remainders))
+
+
+@lru_cache(maxsize=1 << 8)
+def _domain(name: str, conditions: tuple[tuple[Relation, ...], ...]) -> Domain | None:
+    period, edges = 1, {1}
+    for options in conditions:
+        for left, _, right in options:
+            found = _structure(right - left, name)
+            if found is None:
+                return None
+            period, edges = math.lcm(period, found[0]), edges | found[1]
+    if period > _MAX_PERIOD:
+        return None
+    # Between edges every condition is periodic, so a few periods around each tell all.
+    probes = _around(edges, reach=2 * period + 2)
+    if probes is None:
+        return None
+    tests = [Condition(options).holds for options in conditions]
+    return _fit({n: all(holds({name: n}) for holds in tests) for n in probes}, period)
 
 
 @lru_cache(maxsize=1 << 10)

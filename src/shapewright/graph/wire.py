@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from typing import TypeAlias
 
 from .sources import Blob, Span, excerpt
@@ -50,10 +51,15 @@ class Deferred:
 Piece: TypeAlias = "bytes | Span | Deferred"
 
 
-def split(message: Blob, numbers: Sequence[int]) -> tuple[list[list[Blob]], bytes]:
+@cache
+def _places(numbers: tuple[int, ...]) -> dict[int, int]:
+    return {number << 3 | _SIZED: place for place, number in enumerate(numbers)}
+
+
+def split(message: Blob, numbers: tuple[int, ...]) -> tuple[list[list[Blob]], bytes]:
     """The contents of the length-delimited fields with each of `numbers`, and the rest of the message."""
     found: list[list[Blob]] = [[] for _ in numbers]
-    lists = {number << 3 | _SIZED: contents for number, contents in zip(numbers, found)}
+    places = _places(numbers)
     rest = bytearray()
     span = message if isinstance(message, Span) else None
     # `data` is a window that starts `base` bytes into the message; `at` and `end` count from there.
@@ -75,14 +81,14 @@ def split(message: Blob, numbers: Sequence[int]) -> tuple[list[list[Blob]], byte
             stop = at + size
             if stop > end:
                 raise Truncated
-            if tag not in lists:
+            if tag not in places:
                 if size > MAX_UNMODELLED:
                     raise Oversized
                 rest += data[start:stop] if size < LARGE else excerpt(message, base + start, stop - start)
             elif size < LARGE or span is None:
-                lists[tag].append(data[at:stop])
+                found[places[tag]].append(data[at:stop])
             else:
-                lists[tag].append(Span(span.source, span.offset + base + at, size))
+                found[places[tag]].append(Span(span.source, span.offset + base + at, size))
             at = stop
     except IndexError:
         raise Truncated from None
