@@ -284,3 +284,30 @@ def test_verify_compares_a_freed_batch_row_by_row():
     )
     with pytest.raises(sw.Mismatch):
         sw.verify(original, model(text.format("batch", "-1,24", "1,0,2")))
+
+
+def test_a_shared_input_that_was_spread_over_the_baked_rows_reaches_every_row():
+    original = model(
+        """(float[2,3] x, float[1,1] time) => (float[2,3] y) <int64[2] to = {2,1}>
+        { each = Expand(time, to)  embedded = MatMul(each, weight)  y = Add(x, embedded) }""",
+        weight=floats(1, 3),
+    )
+    assert_rowwise(original, {"x": floats(6, 3), "time": floats(1, 1)}, 2, axes={"x": 0})
+
+
+def test_a_constant_output_with_an_entry_for_each_baked_row_grows_with_them():
+    original = model(
+        "(float[2,3] x) => (y, n) { y = Relu(x)  n = Identity(lengths) }", lengths=np.array([3, 3])
+    )
+    assert_rowwise(original, {"x": floats(6, 3)}, 2)
+
+
+def test_a_sequence_that_a_loop_fills_is_built_for_each_row():
+    original = model(
+        """(float[1,4,3] x) => (y) <int64 n = {4}, bool yes = {1}> {
+            empty = SequenceEmpty()
+            all = Loop(n, yes, empty) <body = b (int64 i, bool go, seq(float) old) => (bool on, seq(float) new) {
+                on = Identity(go)  step = Gather<axis=1>(x, i)  r = Relu(step)  new = SequenceInsert(old, r) }>
+            y = ConcatFromSequence<axis=1, new_axis=1>(all) }"""
+    )
+    assert_rowwise(original, {"x": floats(3, 4, 3)})

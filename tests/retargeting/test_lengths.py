@@ -56,6 +56,25 @@ FORCED_SEQUENCES = {
         zero=ints(0),
         one=ints(1),
     ),
+    "a slice with 32-bit bounds": sequence(
+        "s = Slice(table, zero, end, zero)  y = Add(x, s)",
+        table=TABLE,
+        zero=np.int32([0]),
+        end=lambda n: np.int32([n]),
+    ),
+    "a one-hot position": sequence(
+        "at = ArgMax<axis=1, keepdims=0>(x)  hot = OneHot<axis=1>(at, n, values)  y = Mul(x, hot)",
+        n=np.int64,
+        values=np.float32([0, 1]),
+    ),
+    "a reversal of the whole sequence": sequence(
+        "y = ReverseSequence<batch_axis=0, time_axis=1>(x, n)", n=ints
+    ),
+    "frames that meet a weight": sequence(
+        "f = Gather<axis=1>(x, at)  t = Transpose<perm=[0,1,3,2]>(f)  y = MatMul(t, weight)",
+        at=lambda n: np.arange(0, n - 2, 2)[:, None] + np.arange(3),
+        weight=floats(3, 2),
+    ),
     "a roll by indices": sequence("y = Gather<axis=1>(x, at)", at=lambda n: (np.arange(n) + 2) % n),
     "a loop over the positions": sequence(
         """t = Loop(n, yes) <body = b (int64 i, bool go) => (bool on, float[1,4] out)
@@ -83,6 +102,10 @@ FORCED_IMAGES = {
         split=lambda h, w: ints(1, 2, h // 2, 2, w // 2, 2),
         flat=lambda h, w: ints(1, h * w // 4, 8),
         weight=floats(8, 3),
+    ),
+    "a pooled value that is scaled back up": image(
+        "p = GlobalAveragePool(x)  u = Resize(p, , by)  y = Concat<axis=1>(u, x)",
+        by=lambda h, w: np.float32([1, 1, h, w]),
     ),
     "an anchor grid": image("y = Add(x, grid)", grid=grid),
     "anchors of two scales, joined": image(
@@ -249,6 +272,12 @@ TRAPS = {
     "bins of six": sequence(
         "a = Reshape(x, to)  y = ReduceMax(a, two)", two=ints(2), to=lambda n: ints(1, n // 6, 6, 4)
     ),
+    "a roll by half": sequence("y = Gather<axis=1>(x, at)", at=lambda n: (np.arange(n) + n // 2) % n),
+    "a position as a share": sequence(
+        "at = ArgMax<axis=1>(x)  f = Cast<to=1>(at)  y = Div(f, last)", last=lambda n: np.float32(n - 1)
+    ),
+    "cell centres": sequence("y = Add(x, at)", at=lambda n: np.float32(np.c_[:n] + 0.5) / n),
+    "stacked frames": sequence("y = Reshape(x, to)", to=lambda n: ints(1, n // 3, -1)),
     "the top half": sequence("y, at = TopK<axis=1>(x, k)", k=lambda n: ints(n // 2)),
 }
 
@@ -401,3 +430,31 @@ def test_a_mask_that_two_equal_lengths_shared_is_copied_for_each():
     source, target, mask = floats(1, 7, 4), floats(1, 3, 4), floats(1, 1, 7)
     _, cross = run(result, source=source, target=target, mask=mask)
     assert_allclose(cross, target @ source.transpose(0, 2, 1) - mask, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "export, cause",
+    [
+        (
+            image("y = Identity(anchors)", anchors=lambda h, w: floats(h, w)),
+            "is a constant that holds the size 6",
+        ),
+        (image("y = GridSample(x, grid)", grid=lambda h, w: floats(1, h, w, 2)), "may be"),
+        (image("y = Mul(x, weights)", weights=lambda h, w: np.full((h, w), 1 / w, np.float32)), "holds 1/10"),
+        (
+            image("y = Div(x, sizes)", sizes=lambda h, w: np.float32([w, h]).reshape(2, 1, 1)),
+            "uses the number",
+        ),
+        (
+            image(
+                "p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)  a = Add(p, grid)  y = Div(a, columns)",
+                grid=lambda h, w: grid(h // 2, w // 2),
+                columns=lambda h, w: np.float32(w // 2),
+            ),
+            "uses the number 5",
+        ),
+    ],
+)
+def test_constants_that_hold_an_image_size_are_refused(export, cause):
+    with pytest.raises(sw.Refusal, match=cause):
+        sw.reshape(export(6, 10), IMAGE)

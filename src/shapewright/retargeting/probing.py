@@ -10,7 +10,7 @@ import numpy as np
 from ..dims import Condition, Dim, Expr, evaluate, example_sizes, product
 from ..graph import Array, Node, Tensor, Value, dtypes
 from ..inference import Inference, NodeError
-from ..ops import RULES
+from ..ops import RANDOM, RULES
 from ..rewrites.evaluation import evaluate as evaluate_node
 
 _MAX_ELEMENTS = 1 << 26
@@ -86,7 +86,7 @@ class Probe:
         elif (
             node
             and node.op in RULES
-            and not is_random(node)
+            and node.op not in RANDOM
             and self.size(product(info.shape or ())) <= _MAX_ELEMENTS
         ):
             return False

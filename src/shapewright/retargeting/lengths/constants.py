@@ -146,11 +146,13 @@ class _Rebuild:
 
     def _review_values(self, array: Array, dims: Shape) -> None:
         """Weights of 1/n along an axis of n are uniform too."""
-        values = np.unique(array).astype(float) if array.dtype.kind == "f" and array.size <= _FEW else []
+        if array.dtype.kind != "f" or array.size > _FEW:
+            return
+        values = array.astype(float)
         for dim in filter(
             self._survey.moves, {f: None for d in dims for f in (d, *self._equations.factors(d))}
         ):
-            if self._size(dim) > 2 and np.isclose(np.multiply(values, self._size(dim)), 1, rtol=1e-3).any():
+            if self._size(dim) > 2 and np.isclose(values * self._size(dim), 1, rtol=1e-3).any():
                 unclear = f"takes {self._name}, which holds 1/{self._size(dim)} along an axis of that size"
                 self._ledger.guess("fixed number", self._node, unclear, ["keeps its values"], dim)
 

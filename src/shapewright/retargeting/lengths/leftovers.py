@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from ...dims import Dim
+from ...dims import Dim, symbol
 from ...graph import Node
 from ...ops import PARAMS, Op
 from .survey import Stage, Survey
 
+_SMALL = 4
 _NO_SIZES = frozenset(["axes", "axis", "steps", "value", "min", "max"])
 
 
@@ -19,7 +20,11 @@ def untied(survey: Survey, node: Node, size: int, what: str) -> Dim:
 
 def settle_untied(survey: Survey, node: Node, dim: Dim, what: str) -> None:
     size = survey.equations.hint(dim)
-    options: list[Dim] = [*survey.lookalikes.get(size, ())[:3], size]
+    # As in a decoder that is fed all but the last position.
+    shorter = [
+        symbol(name) - 1 for name, baked in survey.ledger.lengths.items() if baked - 1 == size > _SMALL
+    ]
+    options: list[Dim] = [*survey.lookalikes.get(size, ())[:3], *shorter, size]
     chosen = 0
     if len(options) > 1:
         unclear = f"{what} {size}, which may be `{options[0]}` or a constant"

@@ -56,6 +56,7 @@ _WHOLE = [Form("{}")]
 _ENDS = [*_WHOLE, Form("{} - 1", shift=-1)]
 _HALVES = [Form("{}/2", factor=0.5), Form("({} - 1)/2", shift=-1, factor=0.5)]
 _LINEAR = _ENDS + _inverses(_ENDS)
+_WITH_TOKEN = [Form("{} + 1", shift=1)]
 _NORMALISING = _LINEAR + _HALVES + _inverses(_HALVES)
 _LOGS = [Form("log({})", ("Log",))]
 _ROOTS = [Form("sqrt({})", ("Sqrt",)), *_LOGS]
@@ -80,7 +81,9 @@ def review_scales(survey: Survey) -> None:
             review.sizes(node)
         elif node.op in _REVIEWED and node not in survey.explained:
             review.operands(node)
-        if node.op_type in _ATTRIBUTES:
+        if node.op == "ConstantOfShape" and node.output in survey.infos:
+            review.fill(node)
+        elif node.op_type in _ATTRIBUTES:
             review.attributes(node)
 
 
@@ -118,6 +121,12 @@ class _Review:
         numbers = {abs(node.attrs.get(name, 1)) for name in _ATTRIBUTES[node.op_type]} - _EVERYDAY
         if numbers:
             self._doubt(node, (self._matches if node.op == "Clip" else self._scalings)(node, numbers))
+
+    def fill(self, node: Node) -> None:
+        fill = node.attrs["value"].array() if "value" in node.attrs else np.zeros(1, np.float32)
+        numbers = {abs(float(fill.item()))} - _EVERYDAY
+        own = [self._survey.equations.resolve(dim) for dim in self._survey.info(node.output).shape or ()]
+        self._doubt(node, self._fitting(node, numbers, _LINEAR, list(filter(self._survey.moves, own))))
 
     def sizes(self, node: Node) -> None:
         """Arithmetic such as `[480, 640] / shape`, by which old opsets resize to the input's size."""
@@ -171,14 +180,14 @@ class _Review:
             yield from fitting(
                 _ENDS if node.op in ("Clip", "Min", "Sub", "RoiAlign") else _WHOLE, self._lengths
             )
-            yield from fitting(_LOGS + _HALVES * (len(numbers) > 1), self._lengths)
+            yield from fitting(_LOGS + _inverses(_WHOLE) + _HALVES * (len(numbers) > 1), self._lengths)
             yield from fitting(_ENDS + _HALVES * (node.op in ("Add", "Sub")), axes)
             return
         yield from self._scalings(node, numbers)
         if node.op == "Mul":  # a grid is multiplied by its stride, which may equal its size
             strides = {self._hint(length) / self._hint(dim) for length in self._lengths for dim in axes}
             fitting = partial(self._fitting, node, numbers - strides)
-        yield from fitting(_LINEAR, axes)
+        yield from fitting(_LINEAR + _WITH_TOKEN * (node.op == "Div"), axes)
         if any(fitting(_NORMALISING, self._inner)):
             own = [self._survey.equations.resolve(dim) for dim in self._survey.info(node.output).shape or ()]
             if is_sampled(node) or (axes and is_centred(node)):
@@ -189,7 +198,7 @@ class _Review:
         survey, resolve = self._survey, self._survey.equations.resolve
         after_sum = any(value and value.producer and value.producer.op in SUMS for value in node.inputs)
         if not after_sum and not any(
-            self._fitting(node, numbers, _LINEAR + _CURVED, self._lengths + self._inner)
+            self._fitting(node, numbers, _LINEAR + _CURVED + _WITH_TOKEN, self._lengths + self._inner)
         ):
             return
         sums = list(map(resolve, summed(survey, node)))
@@ -198,7 +207,9 @@ class _Review:
         fixed = {dim for dim in (*sums, *own[-1:]) if isinstance(dim, int) and dim}
         roots = [size**power for size in fixed for power in (0.5, -0.5, -0.25)]
         left = {n for n in numbers if not any(math.isclose(n, root, rel_tol=2e-3) for root in roots)}
-        yield from self._fitting(node, left, _LINEAR + _CURVED, list(filter(survey.moves, sums)))
+        yield from self._fitting(
+            node, left, _LINEAR + _CURVED + _WITH_TOKEN, list(filter(survey.moves, sums))
+        )
         yield from self._fitting(node, left, _LINEAR, self._lengths)
         lengths = [dim for dim in self._lengths if dim in own]
         # On an image, a whole root such as 16 of 256 is a stride.
