@@ -153,7 +153,7 @@ class _Rebuild:
             self._survey.moves, {f: None for d in dims for f in (d, *self._equations.factors(d))}
         ):
             if self._size(dim) > 2 and np.isclose(values * self._size(dim), 1, rtol=1e-3).any():
-                unclear = f"takes {self._name}, which holds 1/{self._size(dim)} along an axis of that size"
+                unclear = f"takes {self._name}, which holds 1/{self._size(dim)} and has an axis of that size"
                 self._ledger.guess("fixed number", self._node, unclear, ["keeps its values"], dim)
 
     def _steps(self, array: Array, axes: dict[int, Dim]) -> Maker | None:
@@ -207,6 +207,8 @@ class _Rebuild:
         is_mask, line = laws.is_mask(table), laws.steps_along(table, [axis])
         flat = np.moveaxis(table, axis, 0).reshape(table.shape[axis], -1)
         edges = np.flatnonzero((flat[1:] != flat[:-1]).any(1)) - (height - 1.5)
+        if not is_mask and width & (width - 1):  # ALiBi's slopes are powers of two
+            self._review_values(np.unique(np.abs(table))[:_FEW], (columns,))
         at_top = is_mask and (np.abs(edges) < 1).any() and not (np.abs(edges - (width - height)) < 2).any()
         shift = 0 if at_top else (width - height) - (columns - rows)
         limits = {rows: height, columns: width}

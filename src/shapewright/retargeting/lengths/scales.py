@@ -15,7 +15,7 @@ from ...graph import Node, Value, dtypes
 from ...ops.elementwise import COMPARISONS
 from ...rewrites import Builder
 from .roles import reached_from
-from .surroundings import SUMS, added_up, coordinates, is_centred, is_sampled, summed
+from .surroundings import SUMS, added_up, coordinates, head_sizes, is_centred, is_sampled, summed
 from .survey import Survey
 
 _SCALING = frozenset(["Mul", "Div"])
@@ -116,6 +116,8 @@ class _Review:
                 self._decide(node, slot, found)
             elif len(numbers) == 1 and node.op in _SCALING:
                 self._count(node, *numbers)
+            elif len(numbers) == 2 and value.info.dtype in dtypes.FLOATS:
+                self._pair(node, *sorted(numbers))
 
     def attributes(self, node: Node) -> None:
         numbers = {abs(node.attrs.get(name, 1)) for name in _ATTRIBUTES[node.op_type]} - _EVERYDAY
@@ -204,7 +206,11 @@ class _Review:
         sums = list(map(resolve, summed(survey, node)))
         own = list(map(resolve, survey.info(node.output).shape or ()))
         # Attention scales by the head size, which may well equal a length.
-        fixed = {dim for dim in (*sums, *own[-1:]) if isinstance(dim, int) and dim}
+        fixed = {
+            dim
+            for dim in (*sums, *own[-1:], *map(resolve, head_sizes(survey, node)))
+            if isinstance(dim, int) and dim
+        }
         roots = [size**power for size in fixed for power in (0.5, -0.5, -0.25)]
         left = {n for n in numbers if not any(math.isclose(n, root, rel_tol=2e-3) for root in roots)}
         yield from self._fitting(
@@ -232,6 +238,15 @@ class _Review:
         ):
             unclear = f"divides a sum of {self._hint(count[0])} values by {divisor:.6g}, which may count them"
             self._survey.ledger.guess("count", node, unclear, [f"keeps the {divisor:.6g}"], *count)
+
+    def _pair(self, node: Node, small: float, large: float) -> None:
+        """Two numbers that differ as the height and the width do, or have their ratio."""
+        for a, b in pairwise(map(symbol, self._survey.ledger.lengths)):
+            short, long = sorted(map(self._hint, (a, b)))
+            alike = math.isclose(large * short, small * long, rel_tol=1e-5) or large - small == long - short
+            if alike and long % max(short, 1):
+                unclear = f"uses {small:.6g} and {large:.6g}, which may follow `{a}` and `{b}`"
+                self._survey.ledger.guess("fixed number", node, unclear, ["keeps both numbers"], a, b)
 
     def _decide(self, node: Node, slot: int, found: list[Match]) -> None:
         match = found[0]

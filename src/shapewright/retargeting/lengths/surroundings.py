@@ -49,6 +49,12 @@ def summed(survey: Survey, node: Node) -> list[Dim]:
     ]
 
 
+def head_sizes(survey: Survey, node: Node) -> list[Dim]:
+    """What the products after it contract. A query may be scaled before it is split into heads."""
+    later = _near(node, _after, 2 * _NEAR)
+    return [dim for other in later if other.op in _PRODUCTS for dim in added_up(survey, other)]
+
+
 def added_up(survey: Survey, node: Node) -> list[Dim]:
     """The sizes that `node` adds up over; of several, their product comes last."""
     if node.op not in SUMS and node.op not in _PRODUCTS and node.op not in _AVERAGING:

@@ -32,8 +32,9 @@ def _keep_remainder(survey: Survey, node: Node, size: Dim, stride: int) -> None:
 
 def _may_be_same(survey: Survey, dim: Dim, window: Window) -> bool:
     """TensorFlow's converter spells "same" padding out, and at some sizes it comes out even."""
-    origin = survey.baked.model.origin
-    if window.same or origin is None or b"tf2onnx" not in origin.notes:
+    model = survey.baked.model
+    channels_last = any(user.attrs.get("perm") == (0, 3, 1, 2) for x in model.graph.inputs for user in x.uses)
+    if window.same or not (channels_last or (model.origin and b"tf2onnx" in model.origin.notes)):
         return False
     size, reach = survey.equations.hint(dim), survey.equations.hint(window.reach)
     return window.before + window.after == max(reach - (size % window.stride or window.stride), 0)
