@@ -30,8 +30,8 @@ def _arguments() -> argparse.Namespace:
     add("--inputs", nargs="+", choices=CASES, default=list(CASES), metavar="INPUT", help=", ".join(CASES))
     add("--no-peers", action="store_true", help="time shapewright alone")
     add("--repeats", type=int, default=3, help="the best of how many runs (default: 3)")
-    add("--limit", type=float, default=20, metavar="SECONDS", help="for each process (default: 20)")
-    add("--work", type=Path, default=work, metavar="FOLDER", help=f"for up to 13 GB (default: {work})")
+    add("--limit", type=float, default=10, metavar="SECONDS", help="for a peer's command (default: 10)")
+    add("--work", type=Path, default=work, metavar="FOLDER", help=f"for up to 12 GB (default: {work})")
     add("--update", action="store_true", help="also replace the tables in docs/benchmarks.md")
     arguments = parser.parse_args()
     if arguments.repeats < 1 or arguments.limit <= 0:
@@ -82,6 +82,8 @@ def _measure(arguments: argparse.Namespace, timer: Timer) -> tables.Results:
             continue
         for label, task in _tasks(timer.work, name, jobs):
             peers = tables.PEERS.get(label, ()) if label in jobs and not arguments.no_peers else ()
+            if CASES[name].kind == "weights" and not task.verify:
+                task = task._replace(least_runs=2)  # the first may wait for the system to find memory
             for tool in ("shapewright", *peers):
                 take(label, name, tool, task)
     for label in ["trace"] * ("trace" in jobs) + ["dialect_reshape", "numpy_reshape"] * ("dialect" in jobs):

@@ -42,9 +42,8 @@ def _duration(seconds: float) -> str:
 
 
 def _cell(timing: Timing, whole: bool) -> str:
-    if timing.failure or timing.is_cut_off:
-        return timing.failure or f"over {_duration(timing.command)}"
-    return f"{_duration(timing.command)}, {timing.peak / _MB:,.0f} MB" if whole else _duration(timing.call)
+    time = "over " * timing.is_cut_off + _duration(timing.seconds(whole))
+    return timing.failure or (f"{time}, {timing.peak / _MB:,.0f} MB" if whole else time)
 
 
 def summary(timing: Timing) -> str:

@@ -20,10 +20,10 @@ from typing import Any, NamedTuple
 
 import files
 from cases import Shapes, specs
+from tools import PATIENCE, wants_more
 
 MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-_PATIENCE = 2.0
-"""Repeats stop once they have taken this many seconds together."""
+_OWN_LIMIT = 120
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 _COMMAND = str(Path(sysconfig.get_path("scripts"), "shapewright"))
 
@@ -50,6 +50,7 @@ class Task(NamedTuple):
     shapes: Shapes | None = None
     verify: bool = False
     page: bool = False
+    least_runs: int = 1
 
     def words(self, target: Path) -> list[str]:
         """The same job on our command line."""
@@ -98,21 +99,24 @@ class Timer:
             return stopped.timing
 
     def help(self) -> Timing:
-        return self._best([_COMMAND, "--help"], 3 * self.repeats)
+        return self._best([_COMMAND, "--help"], 1, 3 * self.repeats, _OWN_LIMIT)
 
     def _ours(self, task: Task) -> Timing:
-        whole = self._best([_COMMAND, *task.words(self._target(task))], self.repeats)
+        whole = self._best(
+            [_COMMAND, *task.words(self._target(task))], task.least_runs, self.repeats, _OWN_LIMIT
+        )
         if task.job != "explain":
             self._check_output(task)
-        self._run(self._worker("shapewright", task, self.repeats + 1))
+        self._run(self._worker("shapewright", task, self.repeats + 1), _OWN_LIMIT)
         return self._with_record(whole)
 
     def _script(self, tool: str, task: Task) -> Timing:
-        whole = self._with_record(self._best(self._worker(tool, task, 1), self.repeats))
+        whole = self._best(self._worker(tool, task, 1), task.least_runs, self.repeats, self.limit)
+        whole = self._with_record(whole)
         if task.source:
             self._check_output(task)
-        if whole.call < _PATIENCE:
-            self._run(self._worker(tool, task, self.repeats + 1))
+        if whole.call < PATIENCE:  # or the first call's late imports would weigh on it
+            self._run(self._worker(tool, task, self.repeats + 1), _OWN_LIMIT)
         return min(whole, self._with_record(whole))
 
     def _with_record(self, whole: Timing) -> Timing:
@@ -128,18 +132,19 @@ class Timer:
 
     def _worker(self, tool: str, task: Task, repeats: int) -> list[str]:
         paths = {"target": str(self._target(task)), "record": str(self._record)}
-        settings = {**task._asdict(), **paths, "tool": tool, "repeats": repeats, "patience": _PATIENCE}
+        settings = {**task._asdict(), **paths, "tool": tool, "repeats": repeats}
         return [sys.executable, str(Path(__file__).with_name("tools.py")), json.dumps(settings)]
 
-    def _best(self, command: list[str], repeats: int) -> Timing:
+    def _best(self, command: list[str], least: int, most: int, limit: float) -> Timing:
         runs: list[Timing] = []
-        while len(runs) < repeats and sum(run.command for run in runs) < _PATIENCE:
-            runs.append(self._run(command))
+        while wants_more([run.command for run in runs], least, most):
+            runs.append(self._run(command, limit))
         return min(runs)
 
-    def _run(self, command: list[str]) -> Timing:
+    def _run(self, command: list[str], limit: float) -> Timing:
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir()
+        self._record.unlink(missing_ok=True)
         # What a stopped tool leaves behind goes with the folder.
         environment = os.environ | {"TMPDIR": str(self._folder)}
         with open(self.work / "log.txt", "a") as log:
@@ -153,15 +158,17 @@ class Timer:
                 env=environment,
                 preexec_fn=_cap_memory,
             )
-        alarm = threading.Timer(self.limit, child.kill)
+        stopped_at = time.time() + limit
+        alarm = threading.Timer(limit, child.kill)
         alarm.start()
         try:
             _, child.returncode, usage = os.wait4(child.pid, 0)
         finally:
             alarm.cancel()
         seconds, peak = time.perf_counter() - start, usage.ru_maxrss * _RSS_UNIT
-        if child.returncode and seconds >= self.limit:
-            raise _Stopped(Timing(self.limit, self.limit, peak, is_cut_off=True))
+        if child.returncode and seconds >= limit:
+            call = stopped_at - self._record.stat().st_mtime if self._record.exists() else 0.0
+            raise _Stopped(Timing(max(call, 0.0), limit, peak, is_cut_off=True))
         if child.returncode:
             raise _Stopped(Timing(failure="fails"))
         return Timing(command=seconds, peak=peak)

@@ -15,6 +15,8 @@ from collections.abc import Callable
 from types import SimpleNamespace as Task
 
 Call = Callable[[], object]
+PATIENCE = 2.0
+"""Repeats stop once they have taken this many seconds together."""
 
 
 def shapewright(task: Task) -> Call:
@@ -101,7 +103,7 @@ TOOLS = {
 
 
 def _clock_onnxruntime(spent: list[float]) -> None:
-    """Notes the time of each load and run, which no verification could do without."""
+    """Notes the time of each load, run and release, which no verification could do without."""
     from onnxruntime import InferenceSession
 
     def clocked(method: Callable[..., object]) -> Callable[..., object]:
@@ -116,13 +118,19 @@ def _clock_onnxruntime(spent: list[float]) -> None:
 
     InferenceSession.__init__ = clocked(InferenceSession.__init__)
     InferenceSession.run = clocked(InferenceSession.run)
+    InferenceSession.__del__ = clocked(lambda session: vars(session).clear())
+
+
+def wants_more(times: list[float], least: int, most: int) -> bool:
+    return len(times) < most and (len(times) < least or sum(times) < PATIENCE)
 
 
 def main(task: Task) -> None:
     call, runs, in_runtime = TOOLS[task.tool](task), [], []
     if task.verify:
         _clock_onnxruntime(in_runtime)
-    while len(runs) < task.repeats and sum(seconds for seconds, _ in runs) < task.patience:
+    open(task.record, "w").close()  # its date tells how long a call that is stopped had run
+    while wants_more([seconds for seconds, _ in runs], task.least_runs, task.repeats):
         if runs:
             for entry in os.scandir(os.path.dirname(task.target)):
                 if entry.is_file():

@@ -153,6 +153,7 @@ def imported_by(*words):
 
 def test_slow_imports_stay_off_the_common_paths():
     assert "numpy" not in imported_by("--help")
+    assert not {"shapewright.rewrites", "shapewright.verification"} & set(imported_by("infer", "baked.onnx"))
     assert not {"onnx", "onnxruntime"} & set(
         imported_by("reshape", "baked.onnx", "--batch", "--no-verify", "-o", "o.onnx")
     )
