@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support import floats, model
+from support import floats, model, ops, run
 
 import shapewright as sw
 
@@ -59,3 +59,14 @@ def test_a_notebook_shows_the_summary_with_names_as_text():
 def test_what_is_no_model_is_an_error_of_ours(source):
     with pytest.raises(sw.ShapewrightError):
         sw.infer(source)
+
+
+def test_asking_for_the_sizes_that_a_file_has_resolves_its_shape_arithmetic():
+    proto = model("(float[2,3] x) => (float[2,3] y) { s = Shape(x)  r = Relu(x)  y = Reshape(r, s) }")
+    assert ops(sw.reshape(proto, "2,3")) == ["Relu"]
+
+
+def test_simplifying_keeps_a_guard_against_an_empty_input():
+    traced = sw.trace(lambda x: x * 2 if len(x) else x + 1, floats(3), inputs={"x": ["n"]})
+    with pytest.raises(Exception, match="shapewright requires"):
+        run(sw.simplify(traced), x=floats(0))

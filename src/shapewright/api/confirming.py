@@ -9,12 +9,12 @@ from functools import cached_property
 from itertools import islice, product
 from typing import TYPE_CHECKING
 
-from ..dims import Condition
 from ..errors import Mismatch, Refusal, UsageError
 from ..graph import Model
-from ..inference import Shapes
-from ..retargeting import Decision, Freed, Policy, Request, Unclear, free
+from ..inference import Inference, Shapes
+from ..retargeting import Decision, Freed, Policy, Request, Unclear
 from .sources import Progress, Source, sizes_of, subject
+from .workpiece import Workpiece
 
 if TYPE_CHECKING:
     from ..verification import Sample, Subject, Verification
@@ -59,35 +59,42 @@ class Evidence:
         moved = {name: size for name, size in witness.items() if size != request.hints.get(name, size)}
         return Policy(self.assume, moved, tables=tables)
 
-    def against_reference(self, result: Subject) -> Verification:
-        from ..verification import Verification, check_equal
+    def _equal(self, oracle: Subject, result: Subject, kind: str = "") -> Verification:
+        from ..verification import check_equal
 
-        if self._second is None:
-            return Verification()
-        found = check_equal(self._second, result, sample=self.sample, progress=self.progress)
-        kind = "equal to the reference"
-        return replace(found, checks=tuple([check._replace(kind=kind) for check in found.checks]))
+        found = check_equal(oracle, result, sample=self.sample, progress=self.progress)
+        return replace(
+            found, checks=tuple([check._replace(kind=kind or check.kind) for check in found.checks])
+        )
 
     def against_oracles(self, result: Subject) -> Verification:
-        from ..verification import check_sample
+        from ..verification import Verification, check_sample
 
-        found = self.against_reference(result)
+        found = (
+            self._equal(self._second, result, "equal to the reference") if self._second else Verification()
+        )
         return found + check_sample(result, self.sample, progress=self.progress) if self.sample else found
+
+    def against_source(self, inference: Inference, request: Request) -> Verification:
+        result = _subject(inference)
+        return self._equal(subject(self.source, request.wanted), result) + self.against_oracles(result)
+
+    def against_freed(self, pinned: Inference, freed: Freed) -> Verification:
+        return self._equal(_subject(freed.inference), _subject(pinned), "pinned, equal to the freed model")
 
 
 def freed_and_checked(
-    fresh: Callable[[], Model], request: Request, kept: list[Condition], evidence: Evidence
+    work: Workpiece, request: Request, evidence: Evidence
 ) -> tuple[Freed, Verification | None]:
     """Takes the first reading of the guesses that the runs bear out."""
-    unused = [fresh()]
-    policy = evidence.policy(request, unused[0])
-    first = free(lambda: unused.pop() if unused else fresh(), request, policy, kept)
+    policy = evidence.policy(request, work.look())
+    first = work.free(request, policy)
     try:
         return first, _checked(first, request, evidence, policy)
     except Mismatch:
         for other in _other_readings(first, policy):
             with suppress(Refusal):
-                freed = free(fresh, request, other, kept)
+                freed = work.free(request, other)
                 return freed, _checked(freed, request, evidence, other)
         raise
 
@@ -105,10 +112,10 @@ def _checked(freed: Freed, request: Request, evidence: Evidence, policy: Policy)
     return verification
 
 
-def _subject(freed: Freed) -> Subject:
+def _subject(inference: Inference) -> Subject:
     from ..verification import Subject
 
-    return Subject(freed.inference.model, freed.inference)
+    return Subject(inference.model, inference)
 
 
 def _confirm(freed: Freed, settled: Callable[[Decision], bool]) -> None:
@@ -127,7 +134,7 @@ def _other_readings(freed: Freed, policy: Policy) -> Iterator[Policy]:
 
 def _by_oracles(freed: Freed, evidence: Evidence, policy: Policy) -> Verification:
     try:
-        verification = evidence.against_oracles(_subject(freed))
+        verification = evidence.against_oracles(_subject(freed.inference))
     except Mismatch as error:
         if policy.witness:
             error.hint = (
@@ -143,7 +150,7 @@ def _by_itself(freed: Freed, request: Request, evidence: Evidence, policy: Polic
     """Against the original alone: at the baked sizes, row by row, and by padding or a prefix."""
     from ..verification import Verification, check_equal, check_padding, check_prefix, check_rows, check_runs
 
-    original, result = subject(evidence.source, request.baked), _subject(freed)
+    original, result = subject(evidence.source, request.baked), _subject(freed.inference)
     sample, progress = evidence.sample, evidence.progress
     found = Verification()
     if evidence.verify and freed.rows:

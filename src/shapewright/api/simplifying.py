@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from .. import rewrites
-from ..dims import Condition, Dim, Shape
+from ..dims import Condition, Shape
 from ..graph import Model, paused_gc
 from ..inference import Inference, NodeError, declare, infer
 from .inferring import unknown_op_notes
@@ -55,12 +55,13 @@ def simplify(
     return Result(inference, report)
 
 
-def promised(model: Model, values: Mapping[str, Dim] | None = None) -> list[Condition]:
+def promised(model: Model) -> list[Condition]:
     """The conditions outside which a file of ours must go on failing. Its guards are taken out."""
-    guarded = rewrites.CONDITIONS_KEY in model.metadata or rewrites.has_guards(model)
-    conditions = infer(model).conditions() if guarded else []
+    if rewrites.CONDITIONS_KEY not in model.metadata and not rewrites.has_guards(model):
+        return []
+    inference = infer(model)
     rewrites.lift_guards(model)
-    return [condition.substituted(values or {}) for condition in conditions]
+    return inference.conditions() + rewrites.against_emptiness(inference.facts.conditions.values())
 
 
 def simplified(
@@ -70,8 +71,8 @@ def simplified(
     # Given symbolic shapes, onnxruntime makes fusions that are slower on the CPU.
     model.states_symbols = False
     if kept:
-        rewrites.place_guards(inference, kept)
-    if kept or rewrites.CONDITIONS_KEY in model.metadata:
+        rewrites.place_guards(inference, kept, rewrites.against_emptiness(kept))
+    if rewrites.CONDITIONS_KEY in model.metadata:
         rewrites.record_conditions(model, inference.conditions())
     declare(model, inference.facts.opaque)
     return inference

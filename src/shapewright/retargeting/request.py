@@ -75,6 +75,8 @@ class Reader:
         request = Request(wanted, dict(wanted))
         baked = self._baked_dims(request, substituted(self._current, hidden))
         request.hints = _hints(baked)
+        # Asking for the numbers that the file has already is a pin too.
+        request.pins |= not names_in(wanted)
         self._choose_batches(request, marked)
         return request
 

@@ -2,7 +2,15 @@
 
 from .branches import branch_nodes, inline_branch
 from .builder import Builder
-from .guards import CONDITIONS_KEY, credit_guards, has_guards, lift_guards, place_guards, record_conditions
+from .guards import (
+    CONDITIONS_KEY,
+    against_emptiness,
+    credit_guards,
+    has_guards,
+    lift_guards,
+    place_guards,
+    record_conditions,
+)
 from .legacy import repair_legacy
 from .opsets import NeedsOpset, upgraded
 from .pipeline import simplify
@@ -11,6 +19,7 @@ __all__ = [
     "CONDITIONS_KEY",
     "Builder",
     "NeedsOpset",
+    "against_emptiness",
     "branch_nodes",
     "credit_guards",
     "has_guards",

@@ -72,6 +72,11 @@ def place_guards(
     inference.model.tidy()
 
 
+def against_emptiness(conditions: Iterable[Condition]) -> list[Condition]:
+    """Those that a guard asks for and only a size of 0 breaks. A list of conditions leaves them out."""
+    return [condition for condition in conditions if GUARD in condition.node and not shortest([condition])]
+
+
 def credit_guards(inference: Inference, wanted: Sequence[Condition]) -> None:
     """Names the node that asked for each condition, where inference has found only its guard."""
     conditions = inference.facts.conditions

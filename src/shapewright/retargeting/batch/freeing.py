@@ -42,7 +42,7 @@ def free_batch(
     probe = Probe(inference, guards=guards)
     inference.facts.order.setdefault(name, len(inference.facts.order))
     inference.facts.narrow(batch, low=1)
-    rewrite = Rewrite(inference, plan, batch, probe)
+    rewrite = Rewrite(plan, batch, probe)
     outputs = {port.name: plan.places[port] for port in graph.ports if port in plan.places}
     totals = [port.name for port, value in zip(graph.ports, graph.outputs) if value in rewrite.totals]
     model.tidy()

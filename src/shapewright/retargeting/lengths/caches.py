@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from ...dims import Dim, symbols_of
+from ...dims import Dim, product, symbols_of
 from ...graph import Node, Value, dtypes
 from ...rewrites import Builder
 from . import laws
@@ -39,7 +39,9 @@ def review_positions(survey: Survey) -> None:
         survey.ledger.moved_by(*use.dims) & symbols_of(*caches) and _is_bias(use.value)
         for use in survey.constants
     )
-    if not (angles or len(indices) > 1 or counted or biased):
+    added = (x for node in graph.walk() if node.op != "MatMul" for x in node.inputs if x and x not in live)
+    could_hold = any(x.info.dtype in dtypes.FLOATS and product(x.info.shape or ()) != 1 for x in added)
+    if could_hold and not (angles or len(indices) > 1 or counted or biased):
         node = next(iter(caches.values()))
         unclear = f"appends to a cache, but the position after `{next(iter(caches))}` is no input: a constant may hold it"
         survey.ledger.guess("cache", node, unclear, ["keeps every constant at every position"], *caches)
