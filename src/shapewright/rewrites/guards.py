@@ -29,6 +29,7 @@ def _violation(facts: Facts, relation: Relation) -> Dim:
 def _unenforced(inference: Inference, wanted: Iterable[Condition]) -> list[Condition]:
     own = inference.conditions()
     enforced = set(map(str, own))
+    wanted = [condition for condition in wanted if str(condition) not in enforced]
     return [
         condition
         for condition in shortest(wanted)

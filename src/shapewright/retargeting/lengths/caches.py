@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from functools import partial
 
-import numpy as np
-
 from ...dims import Dim, product, symbols_of
 from ...graph import Node, Value, dtypes
 from ...rewrites import Builder
@@ -91,7 +89,7 @@ def _is_bias(value: Value) -> bool:
 def _follow_index(survey: Survey, node: Node, caches: list[Dim]) -> bool:
     """A constant row of a table, whose number is a length."""
     array = survey.probe.array(node.input(1))
-    if array is None or not array.size or len(np.unique(array)) > 1:
+    if array is None or not array.size or len(laws.distinct(array)) > 1:
         return False
     index, hint = int(array.flat[0]), survey.equations.hint
     options = [dim + index - hint(dim) for dim in caches if 0 <= index - hint(dim) <= _LARGEST_OFFSET]

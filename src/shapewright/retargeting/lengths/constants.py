@@ -166,7 +166,7 @@ class _Rebuild:
         moving = np.broadcast_to(stride != 0, found.base.shape)
         first = np.broadcast_to(found.base / np.where(stride == 0, 1, stride), moving.shape)[moving]
         flat = array.dtype.kind in "iu" and any(
-            s in self._survey.lookalikes for s in np.unique(stride).tolist()
+            s in self._survey.lookalikes for s in laws.distinct(stride).tolist()
         )
         if flat or (len(axes) > 1 and any((step != stride)[step != 0].any() for step in found.steps)):
             return None
@@ -208,7 +208,7 @@ class _Rebuild:
         flat = np.moveaxis(table, axis, 0).reshape(table.shape[axis], -1)
         edges = np.flatnonzero((flat[1:] != flat[:-1]).any(1)) - (height - 1.5)
         if not is_mask and width & (width - 1):  # ALiBi's slopes are powers of two
-            self._review_values(np.unique(np.abs(table))[:_FEW], (columns,))
+            self._review_values(laws.distinct(np.abs(table))[:_FEW], (columns,))
         at_top = is_mask and (np.abs(edges) < 1).any() and not (np.abs(edges - (width - height)) < 2).any()
         shift = 0 if at_top else (width - height) - (columns - rows)
         limits = {rows: height, columns: width}

@@ -143,7 +143,7 @@ def _require_plain(survey: Survey, node: Node, array: Array | None, whole: Dim) 
     size = survey.equations.hint(whole)
     if array is None or not survey.moves(whole) or not array.size:
         return
-    values = np.unique(array)
+    values = laws.distinct(array)
     runs = len(values) > 1 and values[0] <= 1 and len(set(np.diff(values).tolist())) == 1
     if not runs and not set(values.tolist()) <= {0, -1}:
         raise survey.ledger.refusal(node, f"addresses fixed positions of an axis of {size}", whole)

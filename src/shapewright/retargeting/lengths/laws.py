@@ -17,6 +17,12 @@ def _same(a: Array, b: Array) -> bool:
     return bool(np.all((a == b) | ((a != a) & (b != b))))
 
 
+def distinct(array: Array) -> Array:
+    """Sorted. `np.unique` would import `numpy.ma`, which takes longer than freeing a small model."""
+    ordered = np.sort(array, axis=None)
+    return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+
+
 def _part(array: Array, axis: int, start: int | None, stop: int | None) -> Array:
     return array[(slice(None),) * axis + (slice(start, stop),)]
 
@@ -87,7 +93,7 @@ def diagonals(array: Array, axis: int) -> Array | None:
 
 
 def is_mask(array: Array) -> bool:
-    return len(np.unique(array)) <= _MAX_MASK_VALUES
+    return len(distinct(array)) <= _MAX_MASK_VALUES
 
 
 class Waves(NamedTuple):
@@ -118,14 +124,14 @@ def waves_along(array: Array, axis: int) -> Waves | None:
     # Whole turns over the baked length mark a window or a Fourier basis, which depends on the length.
     turns = [fastest * span / (math.pi / 2) for span in (size, size - 1)]
     is_basis = any(abs(turn - round(turn)) < 1e-4 for turn in turns)
-    return Waves(frequency, phase) if len(np.unique(frequency.round(6))) > 1 and not is_basis else None
+    return Waves(frequency, phase) if len(distinct(frequency.round(6))) > 1 and not is_basis else None
 
 
 def _frequencies(numbers: Array, axis: int, phase: Array) -> Array:
     """Each wave's angle at ever later positions, with the number of whole turns told by the last estimate."""
     size = numbers.shape[axis]
     frequency = np.arcsin(_part(numbers, axis, 1, 2)) * np.where(phase, -1, 1) + phase
-    for position in range(2, size) if size < 8 else np.unique(np.geomspace(2, size - 1, 24).astype(int)):
+    for position in range(2, size) if size < 8 else distinct(np.geomspace(2, size - 1, 24).astype(int)):
         expected = position * frequency + phase
         plain = np.arcsin(_part(numbers, axis, position, position + 1))
         angles = np.stack(
