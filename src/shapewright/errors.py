@@ -10,9 +10,7 @@ class ShapewrightError(Exception):
 
     exit_status = 1
 
-    def __init__(
-        self, message: str, *, hint: str = "", node: str = "", details: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, message: str, *, hint: str = "", node: str = "", details: Sequence[str] = ()) -> None:
         super().__init__(message)
         self.message = message
         self.hint = hint

@@ -38,7 +38,7 @@ def test_what_was_not_changed_is_kept():
 
 def test_a_shape_that_can_be_overridden_is_frozen_and_a_weight_is_not():
     proto = model(
-        "(float[1,2,3] x, int64[2] to, float[6] gain) => (float[1,6] y) { r = Reshape(x, to)  y = Mul(r, gain) }",
+        "(float[1,2,3] x, int64[2] to, float[6] gain) => (y) { r = Reshape(x, to)  y = Mul(r, gain) }",
         to=np.array([1, 6]),
         gain=floats(6),
     )

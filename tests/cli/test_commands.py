@@ -13,7 +13,8 @@ from shapewright.cli import main
 
 BAKED = "(float[1,2,3] x) => (float[1,6] y) <int64[2] to = {1,6}> { y = Reshape(x, to) }"
 HALVES = """(float[1,1,h] x) => (y) <float[3] twice = {1,1,2}> {
-    p = MaxPool<kernel_shape=[2], strides=[2]>(x)  u = Resize(p, , twice)  [join] y = Concat<axis=1>(u, x) }"""
+    p = MaxPool<kernel_shape=[2], strides=[2]>(x)  u = Resize(p, , twice)
+    [join] y = Concat<axis=1>(u, x) }"""
 
 
 @pytest.fixture(autouse=True)
@@ -145,7 +146,9 @@ def test_a_name_cannot_steer_the_terminal(capsys):
 
 
 def imported_by(*words):
-    code = "import sys; from shapewright.cli import main\ntry: main(sys.argv[1:])\nfinally: print(*sys.modules, file=sys.stderr)"
+    code = """import sys; from shapewright.cli import main
+try: main(sys.argv[1:])
+finally: print(*sys.modules, file=sys.stderr)"""
     return subprocess.run(
         [sys.executable, "-c", code, *words], capture_output=True, text=True, check=True
     ).stderr.split()

@@ -34,5 +34,6 @@ def sinusoid(n):
     return np.stack([np.sin(angles), np.cos(angles)], -1).reshape(n, 4).astype(np.float32)
 
 
-ATTEND = "t = Transpose<perm=[0,2,1]>({0})  s = MatMul({0}, t)  m = Add(s, mask)  p = Softmax(m)  y = MatMul(p, {0})"
+ATTEND = """t = Transpose<perm=[0,2,1]>({0})  s = MatMul({0}, t)  m = Add(s, mask)
+    p = Softmax(m)  y = MatMul(p, {0})"""
 TABLE = floats(64, 4, seed=5)

@@ -276,7 +276,8 @@ def test_an_old_opset_is_raised_only_when_new_nodes_need_it():
 
 
 def test_verify_compares_a_freed_batch_row_by_row():
-    text = "(float[{},4,6] x) => (y) <int64[2] to = {{{}}}> {{ t = Transpose<perm=[{}]>(x)  y = Reshape(t, to) }}"
+    text = """(float[{},4,6] x) => (y) <int64[2] to = {{{}}}>
+        {{ t = Transpose<perm=[{}]>(x)  y = Reshape(t, to) }}"""
     original = model(text.format(1, "1,24", "1,0,2"))
     assert any(
         "row by row" in check.kind
@@ -306,8 +307,10 @@ def test_a_sequence_that_a_loop_fills_is_built_for_each_row():
     original = model(
         """(float[1,4,3] x) => (y) <int64 n = {4}, bool yes = {1}> {
             empty = SequenceEmpty()
-            all = Loop(n, yes, empty) <body = b (int64 i, bool go, seq(float) old) => (bool on, seq(float) new) {
-                on = Identity(go)  step = Gather<axis=1>(x, i)  r = Relu(step)  new = SequenceInsert(old, r) }>
+            all = Loop(n, yes, empty) <body = b (int64 i, bool go, seq(float) old) =>
+                (bool on, seq(float) new) {
+                on = Identity(go)  step = Gather<axis=1>(x, i)  r = Relu(step)
+                new = SequenceInsert(old, r) }>
             y = ConcatFromSequence<axis=1, new_axis=1>(all) }"""
     )
     assert_rowwise(original, {"x": floats(3, 4, 3)})

@@ -98,7 +98,8 @@ FORCED_IMAGES = {
         back=lambda h, w: ints(1, 2, h, w),
     ),
     "patches": image(
-        "a = Reshape(x, split)  b = Transpose<perm=[0,2,4,1,3,5]>(a)  c = Reshape(b, flat)  y = MatMul(c, weight)",
+        """a = Reshape(x, split)  b = Transpose<perm=[0,2,4,1,3,5]>(a)
+           c = Reshape(b, flat)  y = MatMul(c, weight)""",
         split=lambda h, w: ints(1, 2, h // 2, 2, w // 2, 2),
         flat=lambda h, w: ints(1, h * w // 4, 8),
         weight=floats(8, 3),

@@ -29,7 +29,8 @@ def infer(model: Source, inputs: Inputs | None = None) -> Result:
 
 def unknown_op_notes(inference: Inference) -> list[str]:
     return [
-        f"no rule for the op {op} ({nodes[0]}{f' and {len(nodes) - 1} more' * (len(nodes) > 1)}), so its sizes are unknown"
+        f"no rule for the op {op}, so the sizes after {nodes[0]} are unknown"
+        + f", as after {len(nodes) - 1} more such nodes" * (len(nodes) > 1)
         for op, nodes in inference.unknown_ops.items()
     ]
 

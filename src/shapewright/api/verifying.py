@@ -22,7 +22,7 @@ def verify(
     sample: SampleSource | None = None,
     progress: Progress = None,
 ) -> Report:
-    """Raises Mismatch unless `b` gives the results of `a`. A batch that only `b` frees is checked row by row."""
+    """Raises Mismatch unless `b` gives the results of `a`. A batch that `b` frees is checked by row."""
     first, second = subject(a), subject(b)
     samples = read_sample(sample, first.model)
     asked = asked_dims(dims, dict.fromkeys(names_in(first.shapes) + names_in(second.shapes)))

@@ -151,7 +151,7 @@ def _shape(name: str, spelled: Any, current: Shape | None, names: Collection[str
     shape = tuple([read_dim(entry, names) for entry in spelled])
     if current is not None and len(shape) != len(current):
         raise UsageError(
-            f'the input "{name}" has {len(current)} dims, {format_shape(current)}, but {len(shape)} are given',
+            f'the input "{name}" has {len(current)} dims, {format_shape(current)}, not {len(shape)}',
             hint="give every dim; a number fixes it, a name or ? frees it",
         )
     return shape

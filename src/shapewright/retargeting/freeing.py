@@ -129,7 +129,7 @@ def _require_free(freed: Freed, request: Request) -> None:
                 details=why[:3],
                 hint=f'if the {size} in "{others[0]}" is the same dim, give that input its new shape too'
                 if others
-                else "its weights, or its graph, fit only that size; export the model again at the size you need",
+                else "it fits only that size; export the model again at the size you need",
             )
 
 

@@ -1,4 +1,4 @@
-"""What a request means for each input dim: which are baked, which of those are a batch, and what is pinned."""
+"""What a request means for each input dim: which are baked, which are a batch, and what is pinned."""
 
 from __future__ import annotations
 
@@ -201,8 +201,9 @@ def _hints(baked: list[tuple[Dim, int, str]]) -> dict[str, int]:
         ready = next((item for item in pending if len(_missing(item[0], hints)) < 2), None)
         dim, size, key = ready or pending[0]
         if ready is None:
+            names = " and ".join(_missing(dim, hints))
             raise UsageError(
-                f'the fixed size {size} of "{key}" does not tell the values of {" and ".join(_missing(dim, hints))}',
+                f'the fixed size {size} of "{key}" does not tell the values of {names}',
                 hint="give each of those names a dim of its own in some input",
             )
         pending.remove(ready)

@@ -17,7 +17,7 @@ from .places import offset, places_at, size_at
 
 
 def steps_between_rows(probe: Probe, node: Node, value: Value, place: Place, baked: int) -> Array | None:
-    """By how much each row of `value` exceeds the one before. None if they are alike; refuses if irregular."""
+    """By how much each row of `value` exceeds the one before. None if alike; refuses if irregular."""
     array = probe.array(value)
     if array is None:
         if _is_repeated(probe, value, place, baked):

@@ -40,8 +40,8 @@ def review_positions(survey: Survey) -> None:
     added = (x for node in graph.walk() if node.op != "MatMul" for x in node.inputs if x and x not in live)
     could_hold = any(x.info.dtype in dtypes.FLOATS and product(x.info.shape or ()) != 1 for x in added)
     if could_hold and not (angles or len(indices) > 1 or counted or biased):
-        node = next(iter(caches.values()))
-        unclear = f"appends to a cache, but the position after `{next(iter(caches))}` is no input: a constant may hold it"
+        past, node = next(iter(caches.items()))
+        unclear = f"appends to a cache, but the position after `{past}` is no input: a constant may hold it"
         survey.ledger.guess("cache", node, unclear, ["keeps every constant at every position"], *caches)
 
 

@@ -261,7 +261,7 @@ class _Rebuild:
 
 
 def _table_readings(array: Array, axis: int, dim: Dim) -> tuple[str, str, dict[str, partial[Value]]]:
-    """For a constant that varies along one axis by no sure law: its kind, what is unclear, and the readings."""
+    """For a constant that follows no sure law along `axis`: its kind, what is unclear, and the readings."""
     line, size = laws.steps_along(array, [axis]), array.shape[axis]
     starts = {"first": 0, "last": size - dim, "middle": (size - dim) // 2}
     # An axis of 2n - 1 holds relative positions, around 0.

@@ -60,7 +60,7 @@ def stepped(line: Steps, axes: Mapping[int, Dim], start: Dim, dtype: np.dtype[An
 def spanned(
     line: Steps, axis: int, dim: Dim, baked: int, fence: int, dtype: np.dtype[Any], build: Builder
 ) -> Value:
-    """The same span in `dim - fence` steps. Without a fence, an offset within the first step shrinks with it."""
+    """The same span in `dim - fence` steps. Without a fence, an offset of half a step shrinks with it."""
     step = line.steps[0]
     offset = (
         0.5 if not fence and np.allclose((2 * line.base / np.where(step, step, 1)) % 2, step != 0) else 0.0
@@ -75,7 +75,7 @@ def spanned(
 def banded(
     table: Array, line: Steps | None, axis: int, rows: Dim, columns: Dim, zero: Dim, build: Builder
 ) -> Value:
-    """Entry `zero + column - row` of `table`, which goes on as a `line`, or else with its outermost values."""
+    """Entry `zero + column - row` of `table`, which goes on as a `line`, or with its outermost values."""
     rank = table.ndim + 1 if line else axis + 2
     index = build.op("Sub", _along(build, zero, columns, axis + 1, rank), _along(build, 0, rows, axis, rank))
     if line is not None:

@@ -93,7 +93,7 @@ class _Editor:
             build.keep(node)
 
     def _cross_check(self, build: Builder, node: Node) -> None:
-        """An edit rests on the survey's sizes, which may miss a clamp that bites only far from the baked ones."""
+        """An edit rests on the survey's sizes, which may miss a clamp that bites only far away."""
         survey, known = self._survey, build.facts.order.keys()
         for value in node.inputs:
             if value is not None and value in survey.infos:

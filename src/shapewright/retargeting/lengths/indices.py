@@ -68,7 +68,7 @@ def _tie_frames(survey: Survey, node: Node, whole: Dim, dims: Shape) -> None:
 
 
 def _holds_literals(survey: Survey, indices: Value) -> bool:
-    """Whether a number in the file ends up among the indices. Those computed from a Shape follow by themselves."""
+    """Whether a number in the file ends up among the indices. Those from a Shape follow by themselves."""
     pending, seen = [indices], {indices}
     while pending:
         value = pending.pop()

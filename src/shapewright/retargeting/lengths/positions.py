@@ -154,7 +154,7 @@ class _Axis:
         equations.equate(dim, list(readings.values())[chosen])
 
     def up_to_baked(self) -> Dim:
-        """The n of `[:n]` or `[-n:]` where it is the baked size: the whole axis, or a limit that was not reached."""
+        """The n of `[:n]` or `[-n:]` that is the baked size: the whole axis, or an unreached limit."""
         survey, end = self._survey, self._equations.unknown(self.size)
 
         def settle() -> None:

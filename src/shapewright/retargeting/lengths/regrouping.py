@@ -155,7 +155,9 @@ class _Cutter:
         survey.review(partial(_require_whole_parts, survey, node, whole, (outer, inner)))
 
         def guess() -> None:
-            unclear = f"splits an axis of {first * second} into {first} by {second}, and either could be the fixed one"
+            unclear = (
+                f"splits an axis of {first * second} into {first} by {second}, of which either may be fixed"
+            )
             readings = [f"keeps the {second} fixed", f"keeps the {first} fixed"]
             chosen = (
                 survey.ledger.guess("split", node, unclear, readings, whole) if survey.moves(whole) else 0
