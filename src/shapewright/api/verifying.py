@@ -40,7 +40,9 @@ def verify(
     if not verification.checks:
         reasons = verification.skipped or verification.notes
         raise Refusal(
-            "the models could not be compared", details=reasons, hint="give real inputs with --sample"
+            "the models could not be compared",
+            details=reasons,
+            hint="the first model must run here; if made-up inputs do not suit it, give --sample",
         )
     return Report(
         "verify", *ports(second.model.graph, signature(first.model.graph), rows), verification=verification
