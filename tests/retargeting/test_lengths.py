@@ -459,3 +459,21 @@ def test_a_mask_that_two_equal_lengths_shared_is_copied_for_each():
 def test_constants_that_hold_an_image_size_are_refused(export, cause):
     with pytest.raises(sw.Refusal, match=cause):
         sw.reshape(export(6, 10), IMAGE)
+
+
+def adaptive_average(x, bins):
+    for axis in 2, 3:
+        n = x.shape[axis]
+        parts = [x.take(range(b * n // bins, -(-(b + 1) * n // bins)), axis) for b in range(bins)]
+        x = np.stack([part.mean(axis) for part in parts], axis)
+    return x
+
+
+@pytest.mark.parametrize("baked, options", [(3, {}), (12, {"assume": True})])
+def test_an_adaptive_pool_keeps_its_bins(baked, options):
+    weight, step = floats(18, 2), baked // 3
+    pool = f"p = AveragePool<kernel_shape=[{step},{step}], strides=[{step},{step}]>(x)"
+    original = image(pool + " f = Flatten(p)  y = MatMul(f, weight)", weight=weight)(baked, baked)
+    x = floats(1, 2, 7, 11)
+    expected = adaptive_average(x, 3).reshape(1, 18) @ weight
+    assert_allclose(run(sw.reshape(original, IMAGE, **options), x=x)[0], expected, rtol=1e-4, atol=1e-5)

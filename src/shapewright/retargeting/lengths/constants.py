@@ -175,7 +175,7 @@ class _Rebuild:
             starts = self._starts(float(first[0]), next(iter(axes.values())), array.shape[next(iter(axes))])
         elif first.min() < -1 or first.max() > 2:
             return None
-        self._survey.counting.add(self._value)
+        self._survey.counting.setdefault(self._value, []).extend(axes.values())
         chosen = 0
         if len(starts) > 1:
             unclear = f"takes {self._name}, which counts from {first[0]:g}, and that may depend on a length"

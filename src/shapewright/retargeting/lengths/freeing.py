@@ -11,7 +11,7 @@ from ...graph import Graph, Info, Node, Unknown
 from ...inference import Inference, NodeError, start, taken_branch
 from ...rewrites import Builder, NeedsOpset, branch_nodes
 from ..decisions import Decision, Policy
-from . import indices, makers, nested, positions, regrouping, resizing, windows  # noqa: F401 (they fill HANDLERS)
+from . import indices, makers, nested, pools, positions, regrouping, resizing, windows  # noqa: F401 (they fill HANDLERS)
 from .caches import review_positions
 from .constants import open_axes, plan_rebuilds
 from .outputs import review_outputs

@@ -249,6 +249,8 @@ class _Review:
                 self._survey.ledger.guess("fixed number", node, unclear, ["keeps both numbers"], a, b)
 
     def _decide(self, node: Node, slot: int, found: list[Match]) -> None:
+        axes = {dim for value in node.inputs if value for dim in self._coordinates.get(value, ())}
+        found = [match for match in found if match.dim in axes] or found
         match = found[0]
         array = self._survey.probe.array(node.input(slot))
         if array is None or array.size > 1:

@@ -42,11 +42,9 @@ def _near(node: Node, neighbours: Callable[[Node], list[Node]], reach: int = _NE
 
 def summed(survey: Survey, node: Node) -> list[Dim]:
     """The sizes that this node, and those close before and after it, add up over."""
-    return [
-        dim
-        for other in (node, *_near(node, _before), *_near(node, _after))
-        for dim in added_up(survey, other)
-    ]
+    # A scale before a Softmax is a temperature.
+    later = [other for other in _near(node, _after) if other.op != "Softmax"]
+    return [dim for other in (node, *_near(node, _before), *later) for dim in added_up(survey, other)]
 
 
 def head_sizes(survey: Survey, node: Node) -> list[Dim]:
@@ -99,7 +97,7 @@ def coordinates(survey: Survey) -> dict[Value, tuple[Dim, ...]]:
         ]
         return tuple({equations.resolve(factor): None for factor in factors if survey.moves(factor)})
 
-    found = {use.value: sizes(*use.dims) for use in survey.constants if use.value in survey.counting}
+    found = {value: sizes(*dims) for value, dims in survey.counting.items()}
     for node in survey.baked.model.graph.walk():
         if node.op in _INDEXING and len(node.outputs) > _INDEXING[node.op]:
             found[node.outputs[_INDEXING[node.op]]] = sizes(*survey.info(node.input(0)).shape or ())

@@ -94,8 +94,8 @@ class Survey:
         self.infos: dict[Value, Info] = {}
         """For the values that may differ from the baked ones."""
         self.constants: list[ConstantUse] = []
-        self.counting: set[Value] = set()
-        """The constants that hold positions."""
+        self.counting: dict[Value, list[Dim]] = {}
+        """The constants that hold positions, with the sizes of the axes that they count along."""
         self.rolls: dict[Node, Dim] = {}
         """For the Concat of a roll by half, where it cuts."""
         self.resized: list[tuple[Dim, Dim]] = []

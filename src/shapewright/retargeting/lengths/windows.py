@@ -1,4 +1,4 @@
-"""Pads, convolutions and pools, whose numbers may have been worked out from the baked size."""
+"""Pads and convolutions, whose padding may have been worked out from the baked size."""
 
 from __future__ import annotations
 
@@ -6,19 +6,17 @@ from functools import partial
 
 from ...dims import Dim, equal
 from ...graph import Info, Node, Unknown
-from ...ops import RULES, Op
+from ...ops import Op
 from ...ops.joining import padding
 from ...ops.windows import CONVOLUTIONS, POOLS, Window, is_channels_last, windows
 from ...rewrites import Builder
 from .survey import Survey, handles
 
-_WHOLE = {"AveragePool": ("GlobalAveragePool", "ReduceMean"), "MaxPool": ("GlobalMaxPool", "ReduceMax")}
-_FEW_BINS = 8
 _BLOCK = 8
 """Inputs are commonly padded to a multiple of this."""
 
 
-def _spatial(op: Op) -> tuple[Dim, ...]:
+def spatial(op: Op) -> tuple[Dim, ...]:
     dims = op.input(0).dims
     return dims[1:-1] if is_channels_last(op) else dims[2:]
 
@@ -45,7 +43,7 @@ def conv_transpose(survey: Survey, op: Op) -> Info | None:
     """An output shape that is the input's times the stride is padding in disguise."""
     if not op.has("output_shape"):
         return None
-    sizes, axes, hint = _spatial(op), windows(op), survey.equations.hint
+    sizes, axes, hint = spatial(op), windows(op), survey.equations.hint
     wanted = op.ints("output_shape")[-len(axes) :]
     if any(hint(size) * window.stride != out for size, window, out in zip(sizes, axes, wanted)):
         raise Unknown
@@ -62,86 +60,9 @@ def conv_transpose(survey: Survey, op: Op) -> Info | None:
 
 @handles(*CONVOLUTIONS)
 def convolution(survey: Survey, op: Op) -> None:
-    for size, window in zip(_spatial(op), windows(op)):
+    for size, window in zip(spatial(op), windows(op)):
         if window.stride > 1 and (window.before != window.after or _may_be_same(survey, size, window)):
             survey.review(partial(_keep_remainder, survey, op.node, size, window.stride))
-
-
-@handles(*POOLS)
-def pool(survey: Survey, op: Op) -> list[Info] | None:
-    convolution(survey, op)
-    sizes, axes, hint = _spatial(op), windows(op), survey.equations.hint
-    plain = [not (w.before or w.after or w.same) and w.dilation == 1 for w in axes]
-    whole = [ok and w.kernel == hint(size) > 1 for ok, w, size in zip(plain, axes, sizes)]
-    # An adaptive pool is exported with a stride of 1 or of its window, and 2 by 2 is an ordinary one.
-    strides = any(spans and (w.stride not in (1, w.kernel) or w.stride == 2) for spans, w in zip(whole, axes))
-    if any(whole) and (strides or _is_used_as_window(survey, op.node)):
-        whole = [False] * len(axes)
-    for size, window, ok, spans in zip(sizes, axes, plain, whole):
-        if (
-            ok
-            and not spans
-            and (op.name != "AveragePool" or window.kernel != 1 or set(op.ints("kernel_shape")) == {1})
-        ):
-            survey.review(partial(_review_bins, survey, op.node, size, window, any(whole)))
-    if not any(whole):
-        return None
-    spanned = [size for size, spans in zip(sizes, whole) if spans]
-    if op.name not in _WHOLE or any(value.uses for value in op.node.outputs[1:]):
-        survey.give_up(op.node, [Info(0, tuple(spanned))])
-        return None
-
-    def check() -> None:
-        if survey.moves(*spanned):
-            survey.ledger.note("forced", op.node, "spans the whole map, and goes on doing so", *spanned)
-            survey.edits[op.node].append(partial(_span, op.node, whole, axes))
-
-    survey.review(check)
-    first, *_ = RULES[op.name](op, *op.inputs)
-    assert isinstance(first, Info)
-    return [
-        first.with_shape(*first.dims[:2], *[1 if spans else d for d, spans in zip(first.dims[2:], whole)])
-    ]
-
-
-def _is_used_as_window(survey: Survey, node: Node) -> bool:
-    """Whether the same pool also slides over a larger map, as the last of a stack of 2 by 2 pools does."""
-    return any(
-        other.op == node.op
-        and other.attrs == node.attrs
-        and (other.input(0).info.shape or ())[2:] != (node.input(0).info.shape or ())[2:]
-        for other in survey.baked.model.graph.nodes
-    )
-
-
-def _span(node: Node, whole: list[bool], axes: list[Window], build: Builder) -> None:
-    everywhere, along = _WHOLE[node.op]
-    node.set_outputs(node.outputs[:1])
-    if all(whole):
-        node.op, node.attrs = everywhere, {}
-        return
-    reduced = tuple([axis + 2 for axis, spans in enumerate(whole) if spans])
-    node.set_input(0, build.op(along, node.input(0), axes=reduced))
-    build.set(
-        node,
-        kernel_shape=tuple([1 if spans else window.kernel for spans, window in zip(whole, axes)]),
-        strides=tuple([1 if spans else window.stride for spans, window in zip(whole, axes)]),
-    )
-
-
-def _review_bins(survey: Survey, node: Node, dim: Dim, window: Window, spans_another: bool) -> None:
-    """An adaptive pool is exported as the window that gives its few bins at the baked size."""
-    size, kernel = survey.equations.hint(dim), survey.equations.hint(window.kernel)
-    bins = (size - kernel) // window.stride + 1
-    if bins < 1 or window.stride != size // bins or kernel != size - (bins - 1) * window.stride:
-        return
-    if "Max" in node.op:
-        looks_adaptive = kernel > 3 and bins <= kernel
-    else:
-        looks_adaptive = kernel == 1 or (bins <= _FEW_BINS and (kernel > 2 or bins < 4))
-    if (looks_adaptive or (spans_another and kernel > 1 and bins <= _FEW_BINS)) and survey.moves(dim):
-        unclear = f"pools {size} to {bins}, which may be a fixed window of {kernel} or a fixed number of bins"
-        survey.ledger.guess("pool", node, unclear, [f"keeps the window of {kernel}"], dim)
 
 
 @handles("Pad")
