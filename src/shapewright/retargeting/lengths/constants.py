@@ -162,7 +162,7 @@ class _Rebuild:
             return None
         if self._node in self._survey.explained:
             return partial(formulas.stepped, found, axes, 0, array.dtype)
-        stride = sum(found.steps)
+        stride = np.sum(found.steps, axis=0)
         moving = np.broadcast_to(stride != 0, found.base.shape)
         first = np.broadcast_to(found.base / np.where(stride == 0, 1, stride), moving.shape)[moving]
         flat = array.dtype.kind in "iu" and any(

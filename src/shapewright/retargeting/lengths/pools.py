@@ -34,13 +34,15 @@ def pool(survey: Survey, op: Op) -> list[Info] | None:
         return None
     results = RULES[op.name](op, *op.inputs)
     dims = list((results if isinstance(results, Info) else results[0]).dims)
+    # In a pyramid, several pools read one map.
+    hinted = any(whole) or sum("AveragePool" in user.op for user in node.input(0).uses) > 2
     idle = all(window.kernel == 1 for window in axes)
     for axis, size, window, ok, spans in zip(
         range(2 - is_channels_last(op), len(dims)), sizes, axes, plain, whole
     ):
         if spans:
             dims[axis] = 1
-        elif ok and (idle or window.kernel != 1) and _looks_adaptive(node, hint(size), window, any(whole)):
+        elif ok and (idle or window.kernel != 1) and _looks_adaptive(node, hint(size), window, hinted):
             dims[axis] = _binned(survey, node, axis, size, dims[axis], window)
 
     def check() -> None:
@@ -62,12 +64,12 @@ def _is_used_as_window(survey: Survey, node: Node) -> bool:
     )
 
 
-def _looks_adaptive(node: Node, size: int, window: Window, spans_another: bool) -> bool:
+def _looks_adaptive(node: Node, size: int, window: Window, hinted: bool) -> bool:
     kernel = window.kernel if isinstance(window.kernel, int) else 0
     bins = (size - kernel) // window.stride + 1
     if bins < 1 or window.stride != size // bins or kernel != size - (bins - 1) * window.stride:
         return False
-    if spans_another and bins <= _FEW_BINS:
+    if hinted and bins <= _FEW_BINS:
         return True
     if "Max" in node.op:
         return kernel > 3 and bins <= kernel
