@@ -167,8 +167,15 @@ class Timer:
             alarm.cancel()
         seconds, peak = time.perf_counter() - start, usage.ru_maxrss * _RSS_UNIT
         if child.returncode and seconds >= limit:
-            call = stopped_at - self._record.stat().st_mtime if self._record.exists() else 0.0
-            raise _Stopped(Timing(max(call, 0.0), limit, peak, is_cut_off=True))
+            raise _Stopped(Timing(self._call_until(stopped_at), limit, peak, is_cut_off=True))
         if child.returncode:
             raise _Stopped(Timing(failure="fails"))
         return Timing(command=seconds, peak=peak)
+
+    def _call_until(self, stopped_at: float) -> float:
+        """How long the call of a stopped script had run."""
+        if not self._record.exists():
+            return 0.0
+        if self._record.stat().st_size:  # the call had ended, and the script was on its way out
+            return self._with_record(Timing()).call
+        return max(stopped_at - self._record.stat().st_mtime, 0.0)
