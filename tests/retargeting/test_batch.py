@@ -244,6 +244,21 @@ def test_a_batch_that_is_named_but_baked_inside_is_freed(target, baked):
     assert_rowwise(original, {"x": floats(4, 4, 6)}, baked)
 
 
+def test_named_rows_that_are_written_into_one_baked_buffer_are_kept_apart():
+    original = model(
+        """(float[batch,1,4] x) => (y) {
+            top, at = MaxPool<kernel_shape=[2], strides=[2]>(x)  own = Mod(at, four)
+            index = Reshape(own, column)  values = Reshape(top, flat)
+            filled = ScatterND(zeros, index, values)  y = Reshape(filled, back) }""",
+        four=np.int64(4),
+        column=np.array([-1, 1]),
+        flat=np.array([-1]),
+        zeros=np.zeros(4, np.float32),
+        back=np.array([1, 1, 4]),
+    )
+    assert_rowwise(original, {"x": floats(3, 1, 4)})
+
+
 def test_pinning_a_named_batch_that_is_baked_inside_frees_it_first():
     original = model("(float[batch,4,6] x) => (y) <int64[3] to = {1,-1,3}> { y = Reshape(x, to) }")
     assert_rowwise(original, {"x": floats(4, 4, 6)}, batch=4)

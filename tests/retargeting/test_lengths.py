@@ -172,6 +172,9 @@ BOUNDED = {
     "a sliding window": sequence(ATTEND.format("x"), mask=lambda n: causal(n, 4)),
     "a distance bias": sequence(ATTEND.format("x"), mask=lambda n: np.float32(np.arange(n) - np.c_[:n]) / 8),
     "a sinusoid": sequence("y = Add(x, table)", table=sinusoid),
+    "rotary angles": sequence(
+        "c = Cos(angles)  y = Mul(x, c)", angles=lambda n: np.float32(np.c_[:n] * [1, 0.1, 0.01, 0.001])
+    ),
     "a slice to the baked length": sequence(
         "y = Slice(x, zero, end, one)", zero=ints(0), one=ints(1), end=ints
     ),
@@ -249,6 +252,7 @@ TRAPS = {
     "the first half": cut(lambda n: 0, lambda n: n // 2),
     "the first six": cut(lambda n: 0, lambda n: 6),
     "the last three": cut(lambda n: n - 3, lambda n: n),
+    "the last quarter": cut(lambda n: -(n // 4), lambda n: n),
     "the last position": sequence("y = Gather<axis=1>(x, at)", at=lambda n: np.int64(n - 1)),
     "the middle position": sequence("y = Gather<axis=1>(x, at)", at=lambda n: np.int64(n // 2)),
     "a mean as a sum": sequence("s = ReduceSum(x, one)  y = Div(s, n)", one=ints(1), n=np.float32),
@@ -299,6 +303,102 @@ def test_a_second_export_picks_the_right_reading(name):
     )
     assert_equal_to_export(result, TRAPS[name], 6)
     assert "guess" not in [decision.grade for decision in result.report.decisions]
+
+
+def operated(op, number):
+    return sequence(f"y = {op}(x, number)", number=lambda n: np.float32(number(n)))
+
+
+def summed(op, number, terms="x"):
+    return sequence(
+        f"z = Greater(x, zero)  votes = Cast<to=1>(z)  s = ReduceSum({terms}, one)  y = {op}(s, number)",
+        zero=np.float32(0),
+        one=ints(1),
+        number=lambda n: np.float32(number(n)),
+    )
+
+
+def rolled(by):
+    return sequence("y = Gather<axis=1>(x, at)", at=lambda n: (np.arange(n) + by(n)) % n)
+
+
+def stepped(by):
+    return sequence(
+        "y = Slice(x, zero, end, one, by)",
+        zero=ints(0),
+        end=ints(2**62),
+        one=ints(1),
+        by=lambda n: ints(by(n)),
+    )
+
+
+def padded(by):
+    return sequence("y = Pad(x, pads)", pads=lambda n: ints(0, by(n), 0, 0, by(n), 0))
+
+
+def pooled(op, window, stride):
+    return lambda n: sequence(
+        f"t = Transpose<perm=[0,2,1]>(x)  y = {op}<kernel_shape=[{window(n)}], strides=[{stride(n)}]>(t)"
+    )(n)
+
+
+DERIVED = {
+    "Bessel's correction": scaled(lambda n: n / (n - 1)),
+    "a binary logarithm": scaled(np.log2),
+    "a logarithm to the trained length": scaled(lambda n: np.log(n) / np.log(512)),
+    "the norm of a DCT": scaled(lambda n: (2 / n) ** 0.5),
+    "label smoothing": operated("Add", lambda n: 0.1 / n),
+    "the number of elements": operated("Div", lambda n: 4 * n),
+    "a geometric mean": operated("Pow", lambda n: 1 / n),
+    "a length penalty": summed("Div", lambda n: ((5 + n) / 6) ** 0.6),
+    "a vote": summed("Greater", lambda n: 0.4 * n, "votes"),
+    "a roll by a quarter": rolled(lambda n: n // 4),
+    "eight evenly spaced frames": stepped(lambda n: n // 8),
+    "padding by a quarter": padded(lambda n: n // 4),
+    "a moving maximum over half": pooled("MaxPool", lambda n: n // 2, lambda n: 1),
+    "six maxima": pooled("MaxPool", lambda n: n // 6, lambda n: n // 6),
+    "a spread to twice the length": sequence(
+        "m = ReduceMax(x, one)  y = Expand(m, to)", one=ints(1), to=lambda n: ints(1, 2 * n, 4)
+    ),
+}
+CONSTANT = {
+    "a typed scale": scaled(lambda n: 0.3),
+    "the root of two": scaled(lambda n: 0.5**0.5),
+    "a learned scale": scaled(lambda n: 0.7310586),
+    "pixels": operated("Div", lambda n: 255),
+    "a cube": operated("Pow", lambda n: 3),
+    "the last two": cut(lambda n: -2, lambda n: n),
+    "a roll by two": rolled(lambda n: 2),
+    "every other frame": stepped(lambda n: 2),
+    "padding by two": padded(lambda n: 2),
+    "the chomp of a causal convolution": sequence(
+        """t = Transpose<perm=[0,2,1]>(x)  c = Conv<dilations=[3], pads=[6,6]>(t, weight)
+           y = Slice(c, zero, end, two)""",
+        weight=floats(4, 4, 3),
+        zero=ints(0),
+        end=ints(-6),
+        two=ints(2),
+    ),
+}
+
+
+@pytest.mark.parametrize("baked", [24, 48])
+@pytest.mark.parametrize("name", DERIVED)
+def test_a_number_that_was_derived_from_the_length_is_refused(name, baked):
+    with pytest.raises(sw.Refusal, match="--assume"):
+        sw.reshape(DERIVED[name](baked), SEQ)
+
+
+@pytest.mark.parametrize("name", CONSTANT)
+def test_an_ordinary_constant_is_kept(name):
+    assert_equal_to_export(sw.reshape(CONSTANT[name](24), SEQ), CONSTANT[name], 17)
+
+
+def test_learned_scalars_are_not_taken_for_formulas():
+    scales = {f"s{i}": np.float32(s) for i, s in enumerate(np.random.default_rng(0).lognormal(0, 0.3, 200))}
+    body = "".join(f"v{i + 1} = Mul(v{i}, s{i})  " for i in range(200))
+    export = image(f"v0 = Identity(x)  {body} y = Identity(v200)", **scales)
+    assert_equal_to_export(sw.reshape(export(24, 40), IMAGE), export, 5, 6)
 
 
 def test_a_sample_with_outputs_settles_a_guess():
@@ -439,6 +539,11 @@ def test_a_mask_that_two_equal_lengths_shared_is_copied_for_each():
         (
             image("y = Identity(anchors)", anchors=lambda h, w: floats(h, w)),
             "is a constant that holds the size 6",
+        ),
+        (image("y = Div(x, diagonal)", diagonal=lambda h, w: np.float32(np.hypot(h, w))), "hypot"),
+        (
+            image("p = GlobalAveragePool(x)  y = Mul(p, area)", area=lambda h, w: np.float32(h * w)),
+            "uses the number 60",
         ),
         (image("y = GridSample(x, grid)", grid=lambda h, w: floats(1, h, w, 2)), "may be"),
         (image("y = Mul(x, weights)", weights=lambda h, w: np.full((h, w), 1 / w, np.float32)), "holds 1/10"),

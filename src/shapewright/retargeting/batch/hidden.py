@@ -67,6 +67,15 @@ def _swallows(node: Node, name: str) -> bool:
     return any(product(after[:index]) == product(before[:axis]) for index in ones)
 
 
+def _overwrites(node: Node, name: str) -> bool:
+    """Whether every row is written into one buffer that has no room for rows."""
+    if node.op not in ("ScatterND", "ScatterElements") or node.attrs.get("reduction", "none") != "none":
+        return False
+    buffer, updates = (symbols_of(*node.input(slot).info.shape or ()) for slot in (0, 2))
+    is_fed = node.input(0).producer is None and node.input(0).const is None
+    return name in updates - buffer and not is_fed
+
+
 def hidden_batch(
     inference: Inference,
     fresh: Callable[[], Model],
@@ -109,6 +118,8 @@ def hidden_batch(
         return 1
     probe = next((rows for rows in _PROBES if rows in allowed), allowed.low)
     node = trouble(probe)
+    if node is not None and sure and not _holds_a_size(node):
+        node = next((other for other in inference.model.graph.walk() if _overwrites(other, name)), node)
     if node is None or not (_lead(node) == 1 or (sure and _holds_a_size(node))):
         return None
     literals = [size for size in _constant_target(node) if isinstance(size, int) and size > 1 and sure]

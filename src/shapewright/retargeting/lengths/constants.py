@@ -235,13 +235,17 @@ class _Rebuild:
 
     def _waves(self, array: Array, axes: dict[int, Dim]) -> Maker | None:
         (axis, dim), *others = axes.items()
-        waves = None if others else laws.waves_along(array, axis)
+        # TorchScript folds a rotary table only as far as its angles.
+        angles = laws.steps_along(array, [axis]) if self._node.op in ("Sin", "Cos") else None
+        waves = None if others else laws.waves_along(array if angles is None else np.sin(array), axis)
         if waves is None:
             return None
         unclear = f"takes {self._name}, a sinusoid that may be rescaled at greater lengths"
-        if self._ledger.may_extend("sinusoid", self._node, unclear, {dim: array.shape[axis]}):
-            return partial(formulas.waved, waves, axis, dim, array.dtype)
-        return partial(formulas.cut, array, {axis: (0, dim)})
+        if not self._ledger.may_extend("sinusoid", self._node, unclear, {dim: array.shape[axis]}):
+            return partial(formulas.cut, array, {axis: (0, dim)})
+        if angles is not None:
+            return partial(formulas.stepped, angles, axes, 0, array.dtype)
+        return partial(formulas.waved, waves, axis, dim, array.dtype)
 
     def _by_cutting(self, array: Array, dims: Shape) -> Maker:
         array, axes = self._varying(array, dims)

@@ -20,11 +20,10 @@ def untied(survey: Survey, node: Node, size: int, what: str) -> Dim:
 
 def settle_untied(survey: Survey, node: Node, dim: Dim, what: str) -> None:
     size = survey.equations.hint(dim)
-    # As in a decoder that is fed all but the last position.
-    shorter = [
-        symbol(name) - 1 for name, baked in survey.ledger.lengths.items() if baked - 1 == size > _SMALL
-    ]
-    options: list[Dim] = [*survey.lookalikes.get(size, ())[:3], *shorter, size]
+    # As in a decoder that is fed all but the last position, or one that doubles the length.
+    near = [dim for n in map(symbol, survey.ledger.lengths) for dim in (n - 1, n + 1, 2 * n, n // 2)]
+    derived = [dim for dim in near if survey.equations.hint(dim) == size > _SMALL]
+    options: list[Dim] = [*dict.fromkeys([*survey.lookalikes.get(size, ())[:3], *derived]), size]
     chosen = 0
     if len(options) > 1:
         unclear = f"{what} {size}, which may be `{options[0]}` or a constant"

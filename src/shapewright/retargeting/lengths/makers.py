@@ -9,6 +9,7 @@ from ...graph import Info, dtypes
 from ...ops import RULES, Op
 from ...rewrites import Builder
 from .leftovers import review_literals, untied
+from .shares import doubt_share
 from .survey import Stage, Survey, handles
 
 _SMALL_START = 2
@@ -155,6 +156,8 @@ def trilu(survey: Survey, op: Op) -> None:
             readings = [f"takes the diagonal for `{options[0]}`", "keeps the diagonal"]
             if not survey.ledger.guess("diagonal", node, unclear, readings, options[0]):
                 survey.edits[node].append(lambda build: node.set_input(1, build.scalar(options[0])))
+        elif node.input(0) in survey.roles.data:  # on a constant, it is a sliding window
+            doubt_share(survey, node, abs(offset), columns, "has the diagonal")
 
     survey.review(check)
 

@@ -11,11 +11,13 @@ from ...graph import Info, Node
 from ...ops import RULES, Op
 from ...ops.windows import POOLS, Window, is_channels_last, windows
 from ...rewrites import Builder
+from .shares import doubt_share
 from .survey import Stage, Survey, handles
 from .windows import convolution, spatial
 
 _WHOLE = {"AveragePool": ("GlobalAveragePool", "ReduceMean"), "MaxPool": ("GlobalMaxPool", "ReduceMax")}
 _FEW_BINS = 8
+_USUAL_WINDOW = 3
 
 
 @handles(*POOLS)
@@ -44,6 +46,8 @@ def pool(survey: Survey, op: Op) -> list[Info] | None:
             dims[axis] = 1
         elif ok and (idle or window.kernel != 1) and _looks_adaptive(node, hint(size), window, hinted):
             dims[axis] = _binned(survey, node, axis, size, dims[axis], window)
+        elif ok and window.stride == 1 and hint(window.kernel) > _USUAL_WINDOW:
+            survey.review(partial(doubt_share, survey, node, hint(window.kernel), size, "pools a window of"))
 
     def check() -> None:
         if survey.moves(*spanned):
@@ -72,7 +76,7 @@ def _looks_adaptive(node: Node, size: int, window: Window, hinted: bool) -> bool
     if hinted and bins <= _FEW_BINS:
         return True
     if "Max" in node.op:
-        return kernel > 3 and bins <= kernel
+        return kernel > _USUAL_WINDOW and bins <= max(kernel, _FEW_BINS)
     return (kernel == 1 and size > 1) or (bins <= _FEW_BINS and (kernel > 2 or bins < 4))
 
 

@@ -10,9 +10,11 @@ from ...graph import Info, Node
 from ...ops import Op
 from ...ops.slicing import ENDLESS, cut
 from ...rewrites import Builder
+from .shares import doubt_share, may_be_share
 from .survey import Stage, Survey, handles, set_entries
 
 _SMALL_OFFSET = 2
+_FEW_SAMPLES = 16
 
 
 def anchored(survey: Survey, whole: Dim, position: int) -> Dim | None:
@@ -49,12 +51,21 @@ def rolled_by(survey: Survey, node: Node, whole: Dim, position: int, fixed: Dim)
     """Where a roll cuts its axis. A cut in the middle may be that of an fftshift."""
     size = survey.equations.hint(whole)
     if abs(2 * position - size) > 1 or not survey.moves(whole):
+        review_shift(survey, node, whole, position)
         return fixed
     halves = {"rolls by half, rounded up": (whole + 1) // 2, "rolls by half, rounded down": whole // 2}
     readings = {text: dim for text, dim in halves.items() if survey.equations.hint(dim) == position}
     readings["keeps the roll"] = fixed
     unclear = f"rolls an axis of {size} at {position}, which may be fixed or half of it"
     return list(readings.values())[survey.ledger.guess("roll", node, unclear, list(readings), whole)]
+
+
+def review_shift(survey: Survey, node: Node, whole: Dim, position: int) -> None:
+    """A roll by a third or a quarter may turn a panorama."""
+    size = survey.equations.hint(whole)
+    shift = min(position, size - position)
+    if size in (3 * shift, 4 * shift):
+        doubt_share(survey, node, shift, whole, "rolls by")
 
 
 def _is_plain(dim: Dim) -> bool:
@@ -104,6 +115,7 @@ class _Axis:
         survey, whole, size = self._survey, self.whole, self.size
         fixed = position if 2 * position <= size else whole - (size - position)
         if abs(2 * position - size) > 1:
+            survey.review(partial(review_shift, survey, self._node, whole, position))
             return fixed
         join = next(iter(self._node.output.uses))
         if join not in survey.rolls:
@@ -135,8 +147,10 @@ class _Axis:
                 )
             unclear = f"cuts a table at {index}, which may depend on a length"
         elif index < 0 and not alike and abs(size / 2 + index) >= 1:
-            readings = {"": self.whole + index}
-            unclear = ""
+            readings = {"counts the position from the end": self.whole + index}
+            if self._may_be_share(-index):
+                readings["keeps the same share of the axis"] = self.whole - _share(self.whole, size, -index)
+            unclear = f"cuts an axis of {size} at {index}, which may be fixed or a share"
         else:
             unclear = f"cuts an axis of {size} at {index}, which may be fixed, from the end, or a share"
             others = list(readings_of(survey, self.whole, position).items())
@@ -152,6 +166,11 @@ class _Axis:
                 "position", self._node, unclear, list(readings), self.whole, count, *alike
             )
         equations.equate(dim, list(readings.values())[chosen])
+
+    def _may_be_share(self, count: int) -> bool:
+        whole = self._equations.resolve(self.whole)
+        takes_back_padding = whole - count in self._survey.lookalikes.get(self.size - count, ())
+        return not takes_back_padding and may_be_share(self._survey, self._node, count, whole)
 
     def up_to_baked(self) -> Dim:
         """The n of `[:n]` or `[-n:]` that is the baked size: the whole axis, or an unreached limit."""
@@ -230,6 +249,8 @@ def _sliced(survey: Survey, node: Node, index: int, whole: Dim, given: tuple[Dim
                 continue
             if resolve(dim - (whole if literal < 0 else 0)) != literal:
                 written[name] = resolve(dim)
+        if axis.size // step <= _FEW_SAMPLES:
+            doubt_share(survey, node, step, whole, "steps by")
         for name, dim in written.items():
             if not isinstance(resolve(dim - whole), int):
                 survey.ledger.guard(node, at_most(0, dim) if name == "starts" else at_most(dim, whole))

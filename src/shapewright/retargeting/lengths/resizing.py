@@ -86,7 +86,7 @@ def _settle_resize(survey: Survey, op: Op, target: Dim) -> None:
     scaled = source * ratio.numerator // ratio.denominator
     if same is not None and len(sources) > 1:
         equations.equate(target, same)
-    elif new > old and (alike or (ratio.denominator == 1 and not is_input)):
+    elif new > old and (alike or (ratio.denominator == 1 and not is_input and (shares or ratio == 2))):
         equations.equate(target, alike[0] if alike else scaled)
         if not alike and shares and not ledger.policy.assume:
             ledger.guard(node, equal(scaled, shares[0]))

@@ -15,17 +15,25 @@ from ...graph import Node, Value, dtypes
 from ...ops.elementwise import COMPARISONS
 from ...rewrites import Builder
 from .roles import reached_from
-from .surroundings import SUMS, added_up, coordinates, head_sizes, is_centred, is_sampled, summed
+from .surroundings import (
+    AVERAGING,
+    SUMS,
+    coordinates,
+    head_sizes,
+    is_centred,
+    is_sampled,
+    summed,
+)
 from .survey import Survey
+from .suspects import SCALING, doubt_number, review_pair, review_single
 
-_SCALING = frozenset(["Mul", "Div"])
 _SHIFTING = frozenset(["Add", "Sub", "Mod", "Min", "Max", "Clip", *COMPARISONS])
-_REVIEWED = _SCALING | _SHIFTING | {"RoiAlign", "MaxRoiPool", "Concat", "Where"}
-_COUNTED = frozenset(["ReduceSum", "MatMul", "Gemm", "Einsum"])
+_REVIEWED = SCALING | _SHIFTING | {"RoiAlign", "MaxRoiPool", "Concat", "Where", "Pow"}
 _ATTRIBUTES = {"Gemm": ["alpha"], "FusedMatMul": ["alpha"], "Clip": ["min", "max"]}
 _SMALLEST_HALVED = 8
 _EVERYDAY = frozenset([0, 0.5, 1, 2])
 _FEW = 8
+_USUAL_POWER = 4
 _FUNCTIONS: dict[str, Callable[[float], float]] = {
     "Sqrt": math.sqrt,
     "Log": math.log,
@@ -56,6 +64,8 @@ _WHOLE = [Form("{}")]
 _ENDS = [*_WHOLE, Form("{} - 1", shift=-1)]
 _HALVES = [Form("{}/2", factor=0.5), Form("({} - 1)/2", shift=-1, factor=0.5)]
 _LINEAR = _ENDS + _inverses(_ENDS)
+_NEAR_END = [Form(f"{{}} - {gap}", shift=-gap) for gap in (2, 3)]
+_TWICE = [Form("2*{}", factor=2)]
 _WITH_TOKEN = [Form("{} + 1", shift=1)]
 _NORMALISING = _LINEAR + _HALVES + _inverses(_HALVES)
 _LOGS = [Form("log({})", ("Log",))]
@@ -114,10 +124,10 @@ class _Review:
             others = numbers - {match.number for match in found}
             if found and all(round(n) in self._sizes or round(1 / n, 3) in self._sizes for n in others):
                 self._decide(node, slot, found)
-            elif len(numbers) == 1 and node.op in _SCALING:
-                self._count(node, *numbers)
+            elif len(numbers) == 1:
+                review_single(self._survey, node, value, numbers.pop(), self._lengths)
             elif len(numbers) == 2 and value.info.dtype in dtypes.FLOATS:
-                self._pair(node, *sorted(numbers))
+                review_pair(self._survey, node, *sorted(numbers))
 
     def attributes(self, node: Node) -> None:
         numbers = {abs(node.attrs.get(name, 1)) for name in _ATTRIBUTES[node.op_type]} - _EVERYDAY
@@ -141,10 +151,7 @@ class _Review:
 
     def _doubt(self, node: Node, matches: Iterator[Match]) -> None:
         if match := next(matches, None):
-            unclear = f"uses the number {match.number:.6g}, which may be `{match.text}` or a constant"
-            self._survey.ledger.guess(
-                "fixed number", node, unclear, [f"keeps the {match.number:.6g}"], match.dim
-            )
+            doubt_number(self._survey, node, match.number, match.text, match.dim)
 
     def _numbers(self, value: Value) -> set[float]:
         info = value.info
@@ -169,16 +176,24 @@ class _Review:
 
     def _matches(self, node: Node, numbers: set[float]) -> Iterator[Match]:
         fitting = partial(self._fitting, node, numbers)
+        if node.op == "Pow":  # as in a geometric mean
+            long = [dim for dim in self._lengths if self._hint(dim) > _USUAL_POWER]
+            yield from fitting(_WHOLE + _inverses(_WHOLE), long if node.input(0) in self._reached else [])
+            return
+        axes = [dim for value in node.inputs if value for dim in self._coordinates.get(value, ())]
+        if node.op in ("Clip", "Min"):
+            yield from fitting(_NEAR_END, axes)
         if self._reached.isdisjoint(node.inputs):  # as when a share of the length is fed
             yield from fitting(_WHOLE, self._lengths)
             return
         if node.input(0).info.dtype in dtypes.INTEGERS and node.op not in ("Concat", "Where"):
-            yield from fitting(_WHOLE, self._inner)
-            if node.op not in _SCALING and not self._survey.roles.data.isdisjoint(node.inputs):
+            # An export that reads a map's size from its shape has no need to bake it beside that.
+            is_read = any(x and symbols_of(*self._survey.info(x).data or ()) for x in node.inputs)
+            yield from fitting(_WHOLE, self._lengths if is_read and node.op == "Sub" else self._inner)
+            if node.op not in SCALING and not self._survey.roles.data.isdisjoint(node.inputs):
                 yield from fitting(_ENDS, self._lengths)
             return
-        axes = [dim for value in node.inputs if value for dim in self._coordinates.get(value, ())]
-        if node.op not in _SCALING:
+        if node.op not in SCALING:
             yield from fitting(
                 _ENDS if node.op in ("Clip", "Min", "Sub", "RoiAlign") else _WHOLE, self._lengths
             )
@@ -189,7 +204,7 @@ class _Review:
         if node.op == "Mul":  # a grid is multiplied by its stride, which may equal its size
             strides = {self._hint(length) / self._hint(dim) for length in self._lengths for dim in axes}
             fitting = partial(self._fitting, node, numbers - strides)
-        yield from fitting(_LINEAR + _WITH_TOKEN * (node.op == "Div"), axes)
+        yield from fitting(_LINEAR + (_WITH_TOKEN + _TWICE) * (node.op == "Div"), axes)
         if any(fitting(_NORMALISING, self._inner)):
             own = [self._survey.equations.resolve(dim) for dim in self._survey.info(node.output).shape or ()]
             if is_sampled(node) or (axes and is_centred(node)):
@@ -198,7 +213,9 @@ class _Review:
 
     def _scalings(self, node: Node, numbers: set[float]) -> Iterator[Match]:
         survey, resolve = self._survey, self._survey.equations.resolve
-        after_sum = any(value and value.producer and value.producer.op in SUMS for value in node.inputs)
+        after_sum = any(
+            value and value.producer and value.producer.op in SUMS | AVERAGING for value in node.inputs
+        )
         if not after_sum and not any(
             self._fitting(node, numbers, _LINEAR + _CURVED + _WITH_TOKEN, self._lengths + self._inner)
         ):
@@ -221,32 +238,6 @@ class _Review:
         # On an image, a whole root such as 16 of 256 is a stride.
         left -= {n for n in left if n % 1 == 0 and len(lengths) > 1}
         yield from self._fitting(node, left, _CURVED, lengths)
-
-    def _count(self, node: Node, number: float) -> None:
-        """A sum over a length that is at once divided by a large whole number is some kind of mean."""
-        source = node.input(0).producer
-        count = added_up(self._survey, source)[-1:] if source and source.op in _COUNTED else []
-        divisor = number if node.op == "Div" else 1 / number
-        if (
-            self._survey.moves(*count)
-            and math.isclose(divisor, round(divisor), rel_tol=1e-6)
-            and (
-                not round(divisor) % self._hint(count[0])
-                or (source and source.op == "ReduceSum" and divisor > self._hint(count[0]) / 3)
-            )
-            and round(divisor) > 2
-        ):
-            unclear = f"divides a sum of {self._hint(count[0])} values by {divisor:.6g}, which may count them"
-            self._survey.ledger.guess("count", node, unclear, [f"keeps the {divisor:.6g}"], *count)
-
-    def _pair(self, node: Node, small: float, large: float) -> None:
-        """Two numbers that differ as the height and the width do, or have their ratio."""
-        for a, b in pairwise(map(symbol, self._survey.ledger.lengths)):
-            short, long = sorted(map(self._hint, (a, b)))
-            alike = math.isclose(large * short, small * long, rel_tol=1e-5) or large - small == long - short
-            if alike and long % max(short, 1):
-                unclear = f"uses {small:.6g} and {large:.6g}, which may follow `{a}` and `{b}`"
-                self._survey.ledger.guess("fixed number", node, unclear, ["keeps both numbers"], a, b)
 
     def _decide(self, node: Node, slot: int, found: list[Match]) -> None:
         axes = {dim for value in node.inputs if value for dim in self._coordinates.get(value, ())}

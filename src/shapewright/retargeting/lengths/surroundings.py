@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 from ...dims import Dim, product
 from ...graph import Node, Value
-from ...ops.elementwise import POINTWISE
+from ...ops.elementwise import COMPARISONS, POINTWISE
 from ...ops.layout import REGROUPING
 from .survey import Survey
 
 SUMS = frozenset(["ReduceSum", "ReduceMean", "ReduceSumSquare", "ReduceL1", "ReduceL2", "ReduceLogSumExp"])
 _PRODUCTS = frozenset(["MatMul", "Gemm", "Einsum", "com.microsoft.FusedMatMul"])
-_AVERAGING = frozenset(["Softmax", "GlobalAveragePool", "AveragePool"])
+AVERAGING = frozenset(["Softmax", "GlobalAveragePool", "AveragePool"])
 _MOVING = REGROUPING | {"Transpose", "Expand", "Tile", "Concat", "Slice", "Split", "Cast", "Identity"}
 _PASSING = POINTWISE | _MOVING
 _LINEAR = _MOVING | SUMS | {"Add", "Sub", "Mul", "Div", "Mod", "Neg", "Floor", "Clip", "Min", "Max", "Where"}
@@ -55,7 +55,7 @@ def head_sizes(survey: Survey, node: Node) -> list[Dim]:
 
 def added_up(survey: Survey, node: Node) -> list[Dim]:
     """The sizes that `node` adds up over; of several, their product comes last."""
-    if node.op not in SUMS and node.op not in _PRODUCTS and node.op not in _AVERAGING:
+    if node.op not in SUMS and node.op not in _PRODUCTS and node.op not in AVERAGING:
         return []
     before, after = (list(survey.info(value).shape or ()) for value in (node.input(0), node.output))
     if node.op == "Softmax":
@@ -66,6 +66,11 @@ def added_up(survey: Survey, node: Node) -> list[Dim]:
         if dim in before:
             before.remove(dim)
     return [*before, product(before)] if len(before) > 1 else before
+
+
+def counted(node: Node) -> bool:
+    """Whether it adds up the results of a comparison."""
+    return node.op == "ReduceSum" and any(other.op in COMPARISONS for other in _near(node, _before))
 
 
 def is_centred(node: Node) -> bool:

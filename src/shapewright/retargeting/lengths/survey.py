@@ -14,6 +14,7 @@ from ...graph import Graph, Info, Node, Unknown, Value
 from ...inference import Inference
 from ...ops import RULES, Op
 from ...ops.elementwise import POINTWISE
+from ...ops.windows import CONVOLUTIONS, windows
 from ...rewrites import Builder
 from ..batch.regions import SHAPE_READERS
 from ..decisions import Policy
@@ -244,7 +245,8 @@ class Survey:
                         continue
                     settle()
                     progress = True
-            self.__dict__.pop("lookalikes", None)
+            for name in "lookalikes", "fixed_sizes":
+                self.__dict__.pop(name, None)
         for dim, node in self.equations.frozen:
             if len(self.ledger.moved_by(dim)) > 1:
                 raise self.ledger.refusal(
@@ -266,6 +268,24 @@ class Survey:
             if self.moves(dim) and not self.equations.is_open(dim) and size >= _SMALLEST_TELLING:
                 found[size].append(dim)
         return dict(found)
+
+    @cached_property
+    def fixed_sizes(self) -> set[int]:
+        """The sizes of the axes that stay as they are, on tensors that have one that moves."""
+        shapes = {info.shape or () for info in self.infos.values()}
+        dims = {self.equations.resolve(dim) for shape in shapes for dim in shape}
+        return {dim for dim in dims if isinstance(dim, int)}
+
+    @cached_property
+    def window_sizes(self) -> set[int]:
+        """How far the model's convolutions reach, and by how much its maps are strided."""
+        hint, found = self.equations.hint, set()
+        for node in self.baked.model.graph.walk():
+            if node.op in CONVOLUTIONS and node.output in self.infos:
+                found |= {hint(window.reach) for window in windows(self.baked.call(node))}
+                maps = [hint(dim) for dim in self.info(node.output).dims if self.moves(dim)]
+                found |= {length // size for length in self.ledger.lengths.values() for size in maps if size}
+        return found
 
     def edit_if(self, node: Node, dims: Sequence[Dim], edit: Edit) -> None:
         """`edit` is made if any of `dims` turns out to move."""

@@ -10,6 +10,7 @@ from ...ops import Op
 from ...ops.joining import padding
 from ...ops.windows import CONVOLUTIONS, POOLS, Window, is_channels_last, windows
 from ...rewrites import Builder
+from .shares import doubt_share
 from .survey import Survey, handles
 
 _BLOCK = 8
@@ -86,6 +87,8 @@ def _review_pad(survey: Survey, node: Node, dim: Dim, axis: int, before: int, af
     elif (before != after and (before, after) != (1, 0)) or before in survey.lookalikes or fills:
         unclear = f"pads by {before} and {after}, which may be fixed or fill up to a size"
         survey.ledger.guess("pad", node, unclear, ["keeps the padding"], dim)
+    else:
+        doubt_share(survey, node, before, dim, "pads by")
 
 
 def _window_along(survey: Survey, node: Node, axis: int) -> Window | None:
