@@ -144,6 +144,20 @@ def test_a_failure_in_mid_write_changes_nothing(tmp_path, data, failure, seen):
     assert names(tmp_path) == before and factor(path) == 1
 
 
+@pytest.mark.parametrize("data", [None, "m.onnx.data"])
+def test_a_file_whose_space_is_reserved_has_the_same_bytes(tmp_path, monkeypatch, data):
+    loaded = edited(write(tmp_path / "m.onnx", data))
+
+    def saved(folder):
+        folder.mkdir()
+        save(loaded, folder / "m.onnx")
+        return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+    plain = saved(tmp_path / "plain")
+    monkeypatch.setattr("shapewright.graph.atomic._LARGE_FILE", 1)
+    assert saved(tmp_path / "reserved") == plain
+
+
 DIES = """
 import os, sys
 from shapewright.graph import load, save

@@ -99,7 +99,9 @@ class Facts(Bounds):
             return kept
 
         kept = winners(dims)
-        return kept[0] if len(kept) == 1 else combine(kind, winners(flattened(kind, kept)))
+        if len(kept) > 1 and (flat := flattened(kind, kept)) != kept:
+            kept = winners(flat)
+        return kept[0] if len(kept) == 1 else combine(kind, kept)
 
     def broadcast(self, *dims: Dim) -> Dim:
         """The size that compatible `dims` broadcast to. It requires nothing."""

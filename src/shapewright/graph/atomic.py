@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from ..errors import UsageError
 from . import wire
 from .sources import readers_of
 
+_LARGE_FILE = 1 << 25
 _HINTS = {
     errno.ENOENT: "create the folder first",
     errno.ENOSPC: "free some space, or save to another disk; the old files are untouched",
@@ -41,7 +42,7 @@ def scratch_path(folder: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def draft(pieces: Iterable[wire.Piece], target: Path, *, durable: bool = False) -> Iterator[Path]:
+def draft(pieces: Sequence[wire.Piece], target: Path, *, durable: bool = False) -> Iterator[Path]:
     """A complete file beside `target`, with its permissions if it exists. `durable` waits for the disk."""
     try:
         mode = stat.S_IMODE(target.stat().st_mode)
@@ -53,6 +54,7 @@ def draft(pieces: Iterable[wire.Piece], target: Path, *, durable: bool = False) 
 
     with scratch_path(target.parent) as path:
         with open(path, "xb", opener=create) as stream:
+            _reserve(stream.fileno(), wire.size_of(pieces))
             stream.writelines(wire.stream(pieces))
             if durable:
                 stream.flush()
@@ -61,6 +63,13 @@ def draft(pieces: Iterable[wire.Piece], target: Path, *, durable: bool = False) 
             with suppress(PermissionError):  # some file systems have no modes
                 path.chmod(mode)
         yield path
+
+
+def _reserve(descriptor: int, size: int) -> None:
+    """A large file is written faster into space that was allotted at once."""
+    if size >= _LARGE_FILE and hasattr(os, "posix_fallocate"):
+        with suppress(OSError):  # the writes report a full disk
+            os.posix_fallocate(descriptor, 0, size)
 
 
 def publish(finished: Path, target: Path) -> None:
