@@ -401,6 +401,35 @@ def test_learned_scalars_are_not_taken_for_formulas():
     assert_equal_to_export(sw.reshape(export(24, 40), IMAGE), export, 5, 6)
 
 
+def test_the_smallest_double_is_an_ordinary_constant():
+    tiny, x = np.finfo(np.float64).tiny, floats(1, 9).astype(np.float64)
+    original = model("(double[1,6] x) => (y) { y = Max(x, tiny) }", tiny=tiny)
+    assert_allclose(run(sw.reshape(original, "1,n"), x=x)[0], np.maximum(x, tiny))
+
+
+def test_a_learned_scale_is_kept_beside_a_cache_that_was_exported_empty():
+    original = model(
+        "(float[1,5] x, float[1,0] cache) => (y) { all = Concat<axis=1>(cache, x)  y = Mul(all, by) }",
+        by=np.float32(0.7310586),
+    )
+    x, cache = floats(1, 3), floats(1, 4, seed=1)
+    result = sw.reshape(original, "x:1,n cache:1,past", assume=True)
+    assert_allclose(run(result, x=x, cache=cache)[0], np.c_[cache, x] * 0.7310586, rtol=1e-5)
+
+
+def test_an_offset_from_a_size_that_is_read_may_equal_an_inner_map():
+    export = sequence(
+        """half = Slice(x, zero, end, one, two)  size = Shape<start=1, end=2>(x)  edge = Sub(size, window)
+           at = Cast<to=1>(edge)  y = Add(half, at)""",
+        zero=ints(0),
+        end=ints(2**62),
+        one=ints(1),
+        two=ints(2),
+        window=ints(7),
+    )
+    assert_equal_to_export(sw.reshape(export(14), SEQ), export, 20)
+
+
 def test_a_sample_with_outputs_settles_a_guess():
     export, x = TRAPS["a mean as a sum"], floats(1, 7, 4)
     result = sw.reshape(export(12), SEQ, sample={"x": x, "y": x.mean(1, keepdims=True)})

@@ -165,10 +165,8 @@ def _pooled(op: Op, size: Dim, window: Window) -> Dim:
         if stride == 1 or facts.lower(slack) >= 0:
             return slack // stride + 1
         # onnxruntime's division truncates, so a window that hangs over the end can still count.
-        counts = facts.lower(slack) > -stride
-        return facts.max(
-            slack // stride + 1, 1 if counts else facts.min((slack + stride - 1) // stride + 1, 1)
-        )
+        hanging = 1 if facts.lower(slack) > -stride else facts.min((slack + stride - 1) // stride + 1, 1)
+        return facts.max(slack // stride + 1, hanging)
 
     pooled = _through_max(op, size, count)
     op.at_most(0, pooled, "a padded axis that reaches the kernel")

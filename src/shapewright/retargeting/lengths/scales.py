@@ -15,15 +15,7 @@ from ...graph import Node, Value, dtypes
 from ...ops.elementwise import COMPARISONS
 from ...rewrites import Builder
 from .roles import reached_from
-from .surroundings import (
-    AVERAGING,
-    SUMS,
-    coordinates,
-    head_sizes,
-    is_centred,
-    is_sampled,
-    summed,
-)
+from .surroundings import AVERAGING, SUMS, coordinates, head_sizes, is_centred, is_sampled, summed
 from .survey import Survey
 from .suspects import SCALING, doubt_number, review_pair, review_single
 

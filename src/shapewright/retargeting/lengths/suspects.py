@@ -8,13 +8,12 @@ from itertools import pairwise
 from ...dims import Dim, product, symbol
 from ...graph import Node, Value, dtypes
 from ...ops.elementwise import COMPARISONS
-from .coincidences import formula_for, formula_of_two, is_familiar
+from .coincidences import WHITE, formula_for, formula_of_two, is_familiar
 from .surroundings import added_up, counted
 from .survey import Survey
 
 SCALING = frozenset(["Mul", "Div"])
 _COUNTED = frozenset(["ReduceSum", "MatMul", "Gemm", "Einsum"])
-_WHITE = 255
 
 
 def doubt_number(survey: Survey, node: Node, number: float, formula: str, *dims: Dim) -> None:
@@ -31,7 +30,7 @@ def review_single(survey: Survey, node: Node, operand: Value, number: float, len
     own = [survey.equations.resolve(dim) for dim in survey.info(node.output).shape or ()]
     if is_odd:
         _review_formulas(survey, node, number, lengths, own)
-    elif node.op == "Div" and number % _WHITE and survey.moves(*own):
+    elif node.op == "Div" and number % WHITE and survey.moves(*own):
         elements = product(own)
         if survey.equations.hint(elements) == number:
             doubt_number(survey, node, number, str(elements), elements)
