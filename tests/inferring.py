@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 from support import model, run
 
-from shapewright import graph, inference
+from shapewright import graph, inference, onnx_file
 from shapewright.dims import evaluate, format_shape, symbols_of
 
 
@@ -14,7 +14,7 @@ class Inferred:
         self.proto = model(text, **options)
         for output in self.proto.graph.output:
             output.type.tensor_type.ClearField("shape")
-        self.model = graph.load(self.proto)
+        self.model = onnx_file.load(self.proto)
         self.inference = inference.infer(self.model)
         self.values = {value.name: value for node in self.model.graph.walk() for value in node.outputs}
         self.conditions = [str(condition) for condition in self.inference.conditions()]

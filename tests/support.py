@@ -38,7 +38,7 @@ def ops(source):
 
 def subject(source, **options):
     """An inferred model for verification, from a proto or from the arguments of `model`."""
-    from shapewright import graph, inference, verification
+    from shapewright import inference, onnx_file, verification
 
-    loaded = graph.load(model(source, **options) if isinstance(source, str) else source)
+    loaded = onnx_file.load(model(source, **options) if isinstance(source, str) else source)
     return verification.Subject(loaded, inference.infer(loaded))

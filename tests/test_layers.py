@@ -4,7 +4,8 @@ import ast
 from pathlib import Path
 
 SOURCE = Path(__file__).parents[1] / "src" / "shapewright"
-LAYERS = "errors dims dialects graph ops inference rewrites retargeting,tracing verification report api cli"
+LAYERS = """errors dims dialects graph onnx_file ops inference builder simplifier verification
+    retargeting,tracing deployment decoders,tflite report explanation api cli"""
 LEVELS = {name: level for level, names in enumerate(LAYERS.split()) for name in names.split(",")}
 
 

@@ -16,10 +16,10 @@ if TYPE_CHECKING:
     from .api.simplifying import simplify
     from .api.tracing import trace
     from .api.verifying import verify
+    from .explanation import Explanation
     from .graph import Info
     from .ops import Lane, lane_rule, shape_rule
     from .report import Report
-    from .report.explain import Explanation
 
 __version__ = "0.1.0"
 __all__ = [
@@ -48,7 +48,7 @@ __all__ = [
 
 _HOMES = {
     "explain": ".api.explaining",
-    "Explanation": ".report.explain",
+    "Explanation": ".explanation",
     "infer": ".api.inferring",
     "reshape": ".api.reshaping",
     "simplify": ".api.simplifying",

@@ -156,7 +156,9 @@ finally: print(*sys.modules, file=sys.stderr)"""
 
 def test_slow_imports_stay_off_the_common_paths():
     assert "numpy" not in imported_by("--help")
-    assert not {"shapewright.rewrites", "shapewright.verification"} & set(imported_by("infer", "baked.onnx"))
+    assert not {"shapewright.simplifier", "shapewright.verification"} & set(
+        imported_by("infer", "baked.onnx")
+    )
     assert not {"onnx", "onnxruntime"} & set(
         imported_by("reshape", "baked.onnx", "--batch", "--no-verify", "-o", "o.onnx")
     )

@@ -12,7 +12,7 @@ from op_cases import extra_cases
 from support import floats, model
 
 import shapewright
-from shapewright import InvalidModel, ShapewrightError, graph, inference, ops
+from shapewright import InvalidModel, ShapewrightError, inference, onnx_file, ops
 from shapewright.dims import format_shape
 
 CUSTOM = """(float[n, 4] x) => (float[n, 4] y, float[n, 4] z) <float[7, 7] h> {
@@ -85,7 +85,7 @@ def test_an_unranked_input_keeps_what_the_op_fixes():
 
 
 def declared(text, **options):
-    loaded = graph.load(model(text, **options))
+    loaded = onnx_file.load(model(text, **options))
     inference.declare(loaded, inference.infer(loaded).facts.opaque)
     values = (*loaded.graph.inputs, *loaded.graph.ports)
     return {value.name: format_shape(value.declared.dims) for value in values}
@@ -148,9 +148,9 @@ def test_a_damaged_node_gives_a_result_or_one_of_our_errors():
     chooser, refused = random.Random(0), 0
     for case in (*node_cases(), *extra_cases() * 4):
         try:
-            loaded = graph.load(damaged(case.model, chooser))
+            loaded = onnx_file.load(damaged(case.model, chooser))
             inference.declare(loaded, inference.infer(loaded).facts.opaque)
-            graph.to_proto(loaded)
+            onnx_file.to_proto(loaded)
         except ShapewrightError:
             refused += 1
     assert refused > 500

@@ -6,7 +6,7 @@ import pytest
 from onnx_cases import node_cases, with_constants
 from op_cases import extra_cases
 
-from shapewright import ShapewrightError, graph, inference
+from shapewright import ShapewrightError, inference, onnx_file
 from shapewright.dims import evaluate, symbol, symbols_of
 from shapewright.ops import MAX_DATA, RULES
 
@@ -40,7 +40,7 @@ def worst(verdicts):
 
 
 def judged(case, is_constant, symbolic):
-    model = graph.load(with_constants(case, is_constant))
+    model = onnx_file.load(with_constants(case, is_constant))
     shapes, sizes = {}, {}
     for value in model.graph.feeds:
         array = case.feeds[value.name]

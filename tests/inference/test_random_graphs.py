@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 from onnx import helper
 
-from shapewright import ShapeError, graph, inference
+from shapewright import ShapeError, inference, onnx_file
 from shapewright.dims import evaluate, symbols_of
 
 END = 2**63 - 1
@@ -168,7 +168,7 @@ def joins_an_empty_tensor(proto, arrays):
 def disagreement(seed):
     maker = Maker(seed)
     proto = maker.model()
-    model = graph.load(proto)
+    model = onnx_file.load(proto)
     try:
         inferred = inference.infer(model)
         conditions = inferred.conditions()

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from op_cases import extra_cases, node
 
-from shapewright import graph, inference
+from shapewright import inference, onnx_file
 from shapewright.dims import Expr
 from shapewright.ops import MULTIPLY_ADDS
 
 
 def counted(case):
-    model = graph.load(case.model)
+    model = onnx_file.load(case.model)
     op = inference.infer(model).call(model.graph.nodes[0])
     return MULTIPLY_ADDS[op.name](op, *op.inputs)
 

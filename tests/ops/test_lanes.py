@@ -7,7 +7,7 @@ from onnx_cases import node_cases, with_constants
 from op_cases import extra_cases
 from support import floats, model, run
 
-from shapewright import graph, inference
+from shapewright import graph, inference, onnx_file
 from shapewright.graph import Unknown
 from shapewright.ops import LANES, PARAMS, is_random
 
@@ -74,7 +74,7 @@ def faults(case):
     settings = {node.input[p.index] for p in PARAMS.get(name, {}).values() if p.index < len(node.input)}
     settings |= set(node.input[1:2] if name == "Resize" else ())
     proto = with_constants(case, lambda name, _: name in settings)
-    loaded = graph.load(proto)
+    loaded = onnx_file.load(proto)
     op = inference.infer(loaded).call(loaded.graph.nodes[0])
     feeds = {value.name: case.feeds[value.name] for value in loaded.graph.feeds}
     for value in proto.graph.input:
@@ -152,7 +152,7 @@ def test_lanes_lead_through_a_sequence(axis, stack):
         fewer = SequenceErase(parts)
         y = ConcatFromSequence<axis=1, new_axis={stack}>(fewer)
     }}""")
-    loaded = graph.load(proto)
+    loaded = onnx_file.load(proto)
     inferred = inference.infer(loaded)
     places = {place: place for place in range(3)}
     for op in map(inferred.call, loaded.graph.nodes):

@@ -3,7 +3,7 @@ import pytest
 from support import floats, subject
 
 from shapewright.errors import Mismatch
-from shapewright.retargeting import Place, Rows
+from shapewright.inference import Place, Rows
 from shapewright.verification import check_rows, load_sample
 
 

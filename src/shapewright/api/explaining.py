@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from ..graph import Model, inline_functions, paused_gc
+from ..explanation import Explanation, Options, explanation
+from ..graph import Model
 from ..inference import Inputs
-from ..report.explain import Explanation, Options, explanation
+from ..onnx_file import inline_functions, paused_gc
 from ..retargeting import Freed, Policy, Request
+from ..retargeting.model_source import ModelSource
 from .inferring import unknown_op_notes
 from .sources import Progress, Source, inferred, opened
-from .workpiece import Workpiece
 
 _UNSAVED = "model.onnx"
 """Stands in commands for a model that is not a file."""
@@ -43,6 +44,6 @@ def _attempt(model: Model, progress: Progress, options: Options) -> tuple[Reques
     """Does what `reshape` does, up to its first run."""
     if progress:
         progress("trying " + " ".join(options.words()))
-    work = Workpiece(model.copy(), model.copy, options.inputs)
+    work = ModelSource(model.copy(), model.copy, options.inputs)
     request = work.request(options.batch, options.dims, thorough=False)
     return request, work.free(request, Policy(options.assume)) if request.hints else None

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ..dims import symbols_of
-from ..graph import paused_gc
 from ..inference import Inference, Inputs, asked_shapes, declare, input_shapes, wanted_shapes
+from ..onnx_file import paused_gc
 from .result import Result
 from .sources import Source, inferred, opened
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from .. import graph
+from .. import onnx_file
 from ..dims import Condition, Shape
 from ..inference import Inference
 
@@ -26,11 +26,11 @@ class Result:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model. The file is replaced whole or not at all."""
-        with graph.paused_gc():
-            graph.save(self._model, path)
+        with onnx_file.paused_gc():
+            onnx_file.save(self._model, path)
 
     def to_proto(self) -> onnx.ModelProto:
-        return graph.to_proto(self._model)
+        return onnx_file.to_proto(self._model)
 
     @cached_property
     def conditions(self) -> list[Condition]:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from .. import rewrites
-from ..dims import Condition, Shape
-from ..graph import Model, paused_gc
-from ..inference import Inference, NodeError, declare, infer
+from ..builder import promised
+from ..graph import Model
+from ..inference import NodeError, explained
+from ..onnx_file import paused_gc
+from ..simplifier import simplified
 from .inferring import unknown_op_notes
 from .result import Result
-from .sources import Progress, SampleSource, Source, explained, opened, read_sample, subject
+from .sources import Progress, SampleSource, Source, opened, read_sample, subject
 
 if TYPE_CHECKING:
     from ..report import Report
@@ -30,7 +30,7 @@ def simplify(
         try:
             inference = simplified(own, promised(own))
         except NodeError as error:
-            raise explained(error, model, None) from None
+            raise explained(error, opened(model), None) from None
     verification = None
     if verify:
         from ..verification import Subject, check_equal, check_sample
@@ -53,29 +53,6 @@ def simplify(
         )
 
     return Result(inference, report)
-
-
-def promised(model: Model) -> list[Condition]:
-    """The conditions outside which a file of ours must go on failing. Its guards are taken out."""
-    if rewrites.CONDITIONS_KEY not in model.metadata and not rewrites.has_guards(model):
-        return []
-    inference = infer(model)
-    rewrites.lift_guards(model)
-    return inference.conditions() + rewrites.against_emptiness(inference.facts.conditions.values())
-
-
-def simplified(
-    model: Model, kept: list[Condition], shapes: Mapping[str, Shape | None] | None = None
-) -> Inference:
-    inference = rewrites.simplify(model, shapes)
-    # Given symbolic shapes, onnxruntime makes fusions that are slower on the CPU.
-    model.states_symbols = False
-    if kept:
-        rewrites.place_guards(inference, kept, rewrites.against_emptiness(kept))
-    if rewrites.CONDITIONS_KEY in model.metadata:
-        rewrites.record_conditions(model, inference.conditions())
-    declare(model, inference.facts.opaque)
-    return inference
 
 
 def op_counts(model: Model) -> Counter[str]:

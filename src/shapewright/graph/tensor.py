@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from . import dtypes, wire
-from .sources import excerpt
+from .spans import excerpt
 
 Array: TypeAlias = "np.ndarray[Any, Any]"
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import TypeAlias
 
-from .sources import Blob, Span, excerpt
+from .spans import Blob, Span, excerpt
 
 LARGE = 4096
 """A field of this many bytes stays in its file."""

@@ -1,10 +1,12 @@
 """Shapes, the values of shape tensors, and the conditions that a model puts on its input dims."""
 
 from . import loops
+from .blame import explained, size_refusal, sizes_of
 from .branching import taken_branch
 from .engine import Inference
 from .failures import NodeError
 from .requests import Shapes, names_in, substituted, wanted_shapes
+from .rows import Place, Rows
 from .run import allowed_sizes, infer, start
 from .signature import declaration, declare, input_shapes, unnamed_dim
 from .specs import Inputs, asked_shapes
@@ -13,15 +15,20 @@ __all__ = [
     "Inference",
     "Inputs",
     "NodeError",
+    "Place",
+    "Rows",
     "Shapes",
     "allowed_sizes",
     "asked_shapes",
     "declaration",
     "declare",
+    "explained",
     "infer",
     "input_shapes",
     "loops",
     "names_in",
+    "size_refusal",
+    "sizes_of",
     "start",
     "substituted",
     "taken_branch",

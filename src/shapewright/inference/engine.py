@@ -7,7 +7,8 @@ from contextlib import suppress
 
 from ..dims import Condition, Dim, Expr, Facts
 from ..errors import ShapeError, TooComplex
-from ..graph import UNKNOWN, Graph, Info, Model, Node, Tensor, Unknown, Value, instantiate, is_call
+from ..graph import UNKNOWN, Graph, Info, Model, Node, Tensor, Unknown, Value
+from ..onnx_file import instantiate, is_call
 from ..ops import RULES, SAME_TYPE, Malformed, Op, info_of
 from .conditions import of_inputs, shortest
 from .failures import NodeError, check_results, malformed

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from ..dims import Expr, format_shape
 from ..errors import InvalidModel, ShapeError
-from ..graph import Info, Node, node_proto
+from ..graph import Info, Node
+from ..onnx_file import node_proto
 from ..ops import Malformed, Op
 from .fallbacks import schema_of
 

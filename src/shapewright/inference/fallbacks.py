@@ -8,7 +8,8 @@ import numpy as np
 
 from ..dims import Dim
 from ..errors import ShapeError
-from ..graph import UNKNOWN, Declared, Info, Model, Tensor, declared_type, dtypes, node_proto
+from ..graph import UNKNOWN, Declared, Info, Model, Tensor, dtypes
+from ..onnx_file import declared_type, node_proto
 from ..ops import Op, info_of
 
 if TYPE_CHECKING:

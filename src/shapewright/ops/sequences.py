@@ -10,7 +10,8 @@ from functools import reduce
 
 from ..dims import Dim, Expr
 from ..errors import ShapeError
-from ..graph import Info, declared_type, dtypes
+from ..graph import Info, dtypes
+from ..onnx_file import declared_type
 from .call import MAX_DATA, Op
 from .joining import concat
 from .lanes import NEW, Lane, along, setting

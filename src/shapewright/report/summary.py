@@ -11,7 +11,8 @@ from ..graph import Declared, Graph, dtypes
 from .text import printable, section, table
 
 if TYPE_CHECKING:
-    from ..retargeting import Decision, Rows
+    from ..inference import Rows
+    from ..retargeting import Decision
     from ..verification import Verification
 
 Spelled = tuple[int | str, ...] | None

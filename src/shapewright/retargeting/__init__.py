@@ -1,22 +1,23 @@
-"""Gives a model other input shapes: frees its batch and its lengths."""
+"""Gives a model other input shapes: frees its batch and its lengths, and pins them."""
 
 from .comparing import rows_between
+from .confirm import Evidence
 from .decisions import Decision, Policy, Unclear
 from .freeing import Freed, free
-from .preparing import prepare
-from .request import Reader, Request
-from .rows import Place, Rows
+from .model_source import ModelSource
+from .request import Request
+from .resize import Resized, resize
 
 __all__ = [
     "Decision",
+    "Evidence",
     "Freed",
-    "Place",
+    "ModelSource",
     "Policy",
-    "Reader",
     "Request",
-    "Rows",
+    "Resized",
     "Unclear",
     "free",
-    "prepare",
+    "resize",
     "rows_between",
 ]

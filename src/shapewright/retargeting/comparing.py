@@ -5,10 +5,10 @@ from __future__ import annotations
 from ..dims import Expr
 from ..errors import Refusal
 from ..inference import Inference, infer, input_shapes
+from ..inference.rows import Place, Rows
 from .batch import batch_axes, is_length_name
 from .batch.plan import Plan
 from .preparing import expose, prepare
-from .rows import Place, Rows
 
 
 def rows_between(baked: Inference, freed: Inference) -> list[Rows]:

@@ -6,16 +6,16 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from ..builder import NeedsOpset, credit_guards, place_guards, record_conditions, repair_legacy, upgraded
 from ..dims import Condition, Relation, at_most, symbol
 from ..errors import Refusal
 from ..graph import Model, Node
 from ..inference import Inference, NodeError, Shapes, allowed_sizes, declare, infer, substituted
-from ..rewrites import NeedsOpset, credit_guards, place_guards, record_conditions, repair_legacy, upgraded
+from ..inference.rows import Rows
 from .batch import Stuck, free_batch, varies_by_row
 from .decisions import Decision, Policy
 from .preparing import expose
 from .request import Request
-from .rows import Rows
 
 
 @dataclass

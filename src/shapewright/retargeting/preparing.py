@@ -6,10 +6,11 @@ from collections.abc import Collection
 
 import numpy as np
 
-from ..graph import Graph, Model, Node, dtypes, inline_functions
+from ..builder import Builder, branch_nodes
+from ..graph import Graph, Model, Node, dtypes
 from ..inference import Inference, taken_branch
+from ..onnx_file import inline_functions
 from ..ops import PARAMS
-from ..rewrites import Builder, branch_nodes
 
 _DRAWS = frozenset(["RandomNormal", "RandomUniform"])
 

@@ -7,11 +7,11 @@ from itertools import zip_longest
 
 import numpy as np
 
+from ..builder.evaluation import evaluate as evaluate_node
 from ..dims import Condition, Dim, Expr, evaluate, example_sizes, product
 from ..graph import Array, Node, Tensor, Value, dtypes
 from ..inference import Inference, NodeError
 from ..ops import RANDOM, RULES
-from ..rewrites.evaluation import evaluate as evaluate_node
 
 _MAX_ELEMENTS = 1 << 26
 _UNKNOWN_SIZE = 3

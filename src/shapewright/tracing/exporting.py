@@ -6,13 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from ..builder import place_guards, record_conditions
 from ..dims import Shape, simplified, symbols_of
 from ..errors import ShapewrightError, UsageError
-from ..graph import Array, Declared, Graph, Model, Value, paused_gc
+from ..graph import Array, Declared, Graph, Model, Value
 from ..inference import Inference, declare
 from ..inference.conditions import of_inputs
 from ..inference.specs import Inputs
-from ..rewrites import place_guards, record_conditions, simplify
+from ..onnx_file import paused_gc
+from ..simplifier import simplify
 from . import functions  # noqa: F401 (fills the table of functions)
 from .arrays import Traced
 from .interception import intercepting

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..builder import NeedsOpset
 from ..graph import Value, dtypes
 from ..graph.dtypes import (
     BOOL,
@@ -19,7 +20,6 @@ from ..graph.dtypes import (
     UINT32,
     UINT64,
 )
-from ..rewrites import NeedsOpset
 from .tape import build, untraceable
 
 _COMMON = frozenset([FLOAT16, FLOAT, DOUBLE, INT32, INT64])

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from ..builder import Builder
 from ..dims import Condition, Dim, Relation, Shape, at_most, equal, evaluate, symbols_of, unequal
 from ..errors import Refusal, ShapeError
 from ..graph import Array, Model, Value, dtypes
 from ..inference import start
-from ..rewrites import Builder
 from .places import Place, calling_place
 
 _NUMBERED = (dtypes.INTEGERS | dtypes.FLOATS | {dtypes.BOOL}) - {dtypes.BFLOAT16}

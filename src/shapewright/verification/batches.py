@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from ..dims import Dim
-from ..retargeting import Rows
+from ..inference import Rows
 from .differences import Pair, paired
 from .inputs import Maker
 from .judging import against_original

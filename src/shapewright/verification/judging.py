@@ -7,15 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from ..errors import Mismatch
-from .differences import (
-    Difference,
-    Noise,
-    Unlike,
-    is_telling,
-    require_alike,
-    tensors,
-    tolerance_of,
-)
+from .differences import Difference, Noise, Unlike, is_telling, require_alike, tensors, tolerance_of
 from .noise import has_fixable_draws, has_other_draws, rerunners, without_draws
 from .records import CannotCheck, Check, Outputs, Progress, Subject, Verification, at_sizes
 from .sessions import REFERENCE, RunFailure, Session

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..dims import format_shape
 from ..graph import Array
-from ..retargeting import Rows
+from ..inference import Rows
 from .differences import Pair, Unlike, require_alike
 from .sizes import size_at
 

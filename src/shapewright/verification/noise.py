@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import Array, Model, Node, Tensor, Value, dtypes, inline_functions
+from ..graph import Array, Model, Node, Tensor, Value, dtypes
+from ..onnx_file import inline_functions
 from .records import Feeds, Outputs, Subject
 from .sessions import REFERENCE, RunFailure, Session
 

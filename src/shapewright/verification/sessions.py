@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import Model, dtypes, runnable
+from ..graph import Model, dtypes
+from ..onnx_file import runnable
 from .records import Feeds, Outputs
 
 REFERENCE = "onnx's reference evaluator"

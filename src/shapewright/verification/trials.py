@@ -8,11 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..graph import Array
-from .differences import (
-    Pair,
-    is_inexact,
-    tensors,
-)
+from .differences import Pair, is_inexact, tensors
 from .records import CannotCheck, Feeds, Outputs, Progress, Sizes, Subject, at_sizes
 from .sessions import RunFailure, Session
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ...dims import Shape, format_shape
 from ...errors import Refusal
 from ...graph import Node, Value
-from ..rows import Place
+from ...inference.rows import Place
 from .modes import Mode
 from .places import move_cost
 

@@ -6,13 +6,12 @@ import re
 from collections.abc import Mapping
 
 from ...dims import Dim, Expr, Shape
-from ...graph import Model, Value
+from ...graph import Model, Value, reads
 from ...inference import Inference, infer
-from ..rows import Place
+from ...inference.rows import Place
 from .choosing import Stuck
 from .hidden import HOLD_SIZES
 from .plan import Plan
-from .regions import reads
 
 _BATCH = re.compile(r"batch|bsz|^(bs|b|nb)(_?size)?(_?\d+)?$", re.IGNORECASE)
 _LENGTH = re.compile(

@@ -10,8 +10,8 @@ from ...dims import Condition, multiple, substitute, symbol
 from ...graph import Node
 from ...inference import Inference, allowed_sizes
 from ...inference.mapping import map_dims
+from ...inference.rows import Place, Rows
 from ..probing import Probe
-from ..rows import Place, Rows
 from .plan import Plan
 from .rewrite import Rewrite
 

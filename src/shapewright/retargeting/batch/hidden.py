@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
+from ...builder import NeedsOpset
 from ...dims import Shape, product, symbol, symbols_of
 from ...errors import Refusal
 from ...graph import Model, Node, Scalar, dtypes
 from ...inference import Inference, NodeError, allowed_sizes, infer, substituted
-from ...rewrites import NeedsOpset
 from .choosing import Stuck
 from .freeing import free_batch
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from ...graph import Array, Node, Value
 from ...inference import Inference
+from ...inference.rows import Place
 from ...ops import RANDOM
 from ...ops.layout import REGROUPING
 from ..probing import Probe
-from ..rows import Place
 from .choosing import Stuck
 from .drift import compact
 from .modes import covering_lanes

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from ...builder import Builder, NeedsOpset
 from ...dims import Dim
 from ...graph import Declared, Graph, Info, Node, Value, clone_node, dtypes
 from ...inference import declaration
-from ...rewrites import Builder, NeedsOpset
 
 _LOOP_OPSET = 11
 

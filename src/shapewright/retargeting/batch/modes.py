@@ -8,10 +8,10 @@ from typing import Literal, NamedTuple
 from ...dims import Dim, Shape, divide_exactly, symbols_of
 from ...errors import ShapeError
 from ...graph import Info, Unknown
+from ...inference.rows import Place
 from ...ops import LANES, Lane, Op
 from ...ops.layout import REGROUPING
 from ...ops.slicing import cuts
-from ..rows import Place
 from .places import NEW_PLACE, fronts, inner_size, offset, places_at, size_at
 
 EXPAND_COST = 3

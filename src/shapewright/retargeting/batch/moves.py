@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from ...builder import Builder
 from ...dims import Dim, Shape, divide_exactly, product
 from ...graph import Value
-from ...rewrites import Builder
-from ..rows import Place
+from ...inference.rows import Place
 from .places import NEW_PLACE, batched_shape, inner_size, offset, padded
 
 

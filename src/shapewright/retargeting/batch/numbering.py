@@ -6,8 +6,8 @@ import numpy as np
 
 from ...dims import Dim, Shape
 from ...graph import Array, Value, dtypes
+from ...inference.rows import Place
 from ...ops import Op
-from ..rows import Place
 from .choosing import Stuck
 from .modes import Mode
 from .operands import Operands

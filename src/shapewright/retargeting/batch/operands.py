@@ -6,11 +6,11 @@ from collections import ChainMap
 from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
 
+from ...builder import Builder
 from ...dims import Dim, Shape
 from ...graph import Array, Graph, Info, Node, Value
-from ...rewrites import Builder
+from ...inference.rows import Place
 from ..probing import Probe
-from ..rows import Place
 from .choosing import Stuck
 from .likeness import steps_between_rows
 from .moves import Mover

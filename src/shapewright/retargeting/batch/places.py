@@ -6,8 +6,8 @@ import math
 from functools import lru_cache
 
 from ...dims import Dim, Shape, divide_exactly, product
+from ...inference.rows import Place
 from ...ops import NEW
-from ..rows import Place
 
 RESHAPE_COST = 1
 TRANSPOSE_COST = 100

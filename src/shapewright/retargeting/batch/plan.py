@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 from ...dims import symbols_of
-from ...graph import Graph, Node, Value
+from ...graph import Graph, Node, Value, reads
 from ...inference import Inference
-from ..rows import Place
+from ...inference.rows import Place
 from .choosing import Step, Stuck, choose, movable
 from .modes import EXPAND_COST, Mode, modes_of
 from .places import NEW_PLACE, TRANSPOSE_COST, fronts, inner_size
-from .regions import REGION, SHAPE_READERS, outline, reads, varies
+from .regions import REGION, SHAPE_READERS, outline, varies
 
 _NOISE = frozenset(["RandomNormalLike", "RandomUniformLike", "Bernoulli"])
 

@@ -5,17 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from ...dims import symbols_of
-from ...graph import Graph, Node, Value
+from ...graph import Graph, Node, Value, reads
 from ...inference import Inference
 from .modes import may_carry
 
 REGION = "<rows>"
 SHAPE_READERS = frozenset(["Shape", "Size"])
-
-
-def reads(node: Node) -> list[Value]:
-    inner = [value for graph in node.graphs.values() for value in graph.captures()]
-    return [value for value in (*node.inputs, *inner) if value is not None]
 
 
 def outline(

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from operator import eq
 
+from ...builder import Builder
 from ...dims import Dim, Expr, product
 from ...graph import Array, Graph, Node, Value
-from ...rewrites import Builder
 from ..probing import Probe
 from . import drift
 from .choosing import Stuck

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from ...builder import Builder
 from ...dims import Dim, Shape
 from ...graph import NO_ATTRS, Info, Node
 from ...ops import RULES, Op
 from ...ops.slicing import cuts
-from ...rewrites import Builder
 from .modes import Mode
 from .moves import Mover
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from functools import partial
 
+from ...builder import Builder
 from ...dims import Dim, product, symbols_of
 from ...graph import Node, Value, dtypes
-from ...rewrites import Builder
 from . import laws
 from .roles import reached_from
 from .surroundings import is_attended

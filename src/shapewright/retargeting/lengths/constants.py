@@ -8,9 +8,9 @@ from itertools import accumulate
 
 import numpy as np
 
+from ...builder import Builder
 from ...dims import Dim, Expr, Shape, at_most, evaluate, product, symbol
 from ...graph import Array, Tensor, Value, dtypes
-from ...rewrites import Builder
 from . import formulas, laws
 from .leftovers import settle_untied
 from .surroundings import masks_attention

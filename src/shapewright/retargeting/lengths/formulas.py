@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ...builder import Builder
 from ...dims import Dim
 from ...graph import Array, Value, dtypes
-from ...rewrites import Builder
 from .laws import Steps, Waves
 
 

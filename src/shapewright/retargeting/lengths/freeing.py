@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ...builder import Builder, NeedsOpset, branch_nodes
 from ...dims import Condition, Expr, Shape, at_most, equal, symbol, symbols_of
 from ...errors import Refusal
 from ...graph import Graph, Info, Node, Unknown
 from ...inference import Inference, NodeError, start, taken_branch
-from ...rewrites import Builder, NeedsOpset, branch_nodes
 from ..decisions import Decision, Policy
 from . import indices, makers, nested, pools, positions, regrouping, resizing, windows  # noqa: F401 (they fill HANDLERS)
 from .caches import review_positions

@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
+from ...builder import Builder
 from ...dims import Dim, Shape
 from ...graph import Array, Info, Node, Value
 from ...ops import Op
-from ...rewrites import Builder
 from . import laws
 from .positions import anchored, readings_of, rolled_by
 from .roles import is_setting

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from ...builder import Builder
 from ...dims import Dim, Expr
 from ...graph import Info, dtypes
 from ...ops import RULES, Op
-from ...rewrites import Builder
 from .leftovers import review_literals, untied
 from .shares import doubt_share
 from .survey import Stage, Survey, handles

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from functools import partial
 
+from ...builder import Builder
 from ...dims import Dim, Expr
 from ...graph import Info, Node, Unknown, Value
 from ...inference import taken_branch
 from ...ops import Op
 from ...ops.slicing import ENDLESS
-from ...rewrites import Builder
 from .leftovers import untied
 from .roles import reached_from
 from .survey import Stage, Survey, handles

@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
+from ...builder import Builder
 from ...dims import Dim, equal
 from ...graph import Info, Node
 from ...ops import RULES, Op
 from ...ops.windows import POOLS, Window, is_channels_last, windows
-from ...rewrites import Builder
 from .shares import doubt_share
 from .survey import Stage, Survey, handles
 from .windows import convolution, spatial

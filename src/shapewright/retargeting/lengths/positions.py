@@ -5,11 +5,11 @@ from __future__ import annotations
 from functools import partial
 from itertools import accumulate, pairwise
 
+from ...builder import Builder
 from ...dims import Dim, Expr, at_most
 from ...graph import Info, Node
 from ...ops import Op
 from ...ops.slicing import ENDLESS, cut
-from ...rewrites import Builder
 from .shares import doubt_share, may_be_share
 from .survey import Stage, Survey, handles, set_entries
 

@@ -6,12 +6,12 @@ from collections import deque
 from collections.abc import Sequence
 from functools import lru_cache, partial
 
+from ...builder import Builder
 from ...dialects import resolve_onnx
 from ...dims import Dim, Expr, Facts, Shape, divide_exactly, multiple, product
 from ...errors import ShapeError
 from ...graph import Info, Node
 from ...ops import RULES, Op
-from ...rewrites import Builder
 from .leftovers import review_literals
 from .survey import Stage, Survey, handles, set_entries
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from fractions import Fraction
 from functools import partial
 
+from ...builder import Builder, NeedsOpset
 from ...dims import Dim, equal, symbol
 from ...graph import Info, Unknown, dtypes
 from ...ops import Op
 from ...ops.resampling import RESIZES, resize_scales, resize_sizes
-from ...rewrites import Builder, NeedsOpset
 from .leftovers import settle_untied, untied
 from .survey import Stage, Survey, handles
 

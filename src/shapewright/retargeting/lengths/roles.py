@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from ...graph import Graph, Node, Value
+from ...graph import Graph, Node, Value, reads
 from ...ops import PARAMS, RULES
 from ...ops.elementwise import POINTWISE
 from ...ops.layout import REGROUPING
 from ...ops.windows import CONVOLUTIONS
-from ..batch.regions import SHAPE_READERS, reads
+from ..batch.regions import SHAPE_READERS
 
 _MOVING = REGROUPING | {"Transpose", "Expand", "Tile", "Slice", "Split", "Pad", "Trilu", "CumSum", "Resize"}
 _ALL_INPUTS = {

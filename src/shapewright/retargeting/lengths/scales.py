@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...builder import Builder
 from ...dims import Dim, equal, product, symbol, symbols_of
 from ...graph import Node, Value, dtypes
 from ...ops.elementwise import COMPARISONS
-from ...rewrites import Builder
 from .roles import reached_from
 from .surroundings import AVERAGING, SUMS, coordinates, head_sizes, is_centred, is_sampled, summed
 from .survey import Survey

@@ -8,6 +8,7 @@ from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
+from ...builder import Builder
 from ...dims import Dim, Expr, Shape, equal, example_sizes, symbol, symbols_of
 from ...errors import ShapeError
 from ...graph import Graph, Info, Node, Unknown, Value
@@ -15,7 +16,6 @@ from ...inference import Inference
 from ...ops import RULES, Op
 from ...ops.elementwise import POINTWISE
 from ...ops.windows import CONVOLUTIONS, windows
-from ...rewrites import Builder
 from ..batch.regions import SHAPE_READERS
 from ..decisions import Policy
 from ..probing import Probe

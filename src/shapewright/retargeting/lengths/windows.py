@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from functools import partial
 
+from ...builder import Builder
 from ...dims import Dim, equal
 from ...graph import Info, Node, Unknown
 from ...ops import Op
 from ...ops.joining import padding
 from ...ops.windows import CONVOLUTIONS, POOLS, Window, is_channels_last, windows
-from ...rewrites import Builder
 from .shares import doubt_share
 from .survey import Survey, handles
 

@@ -5,9 +5,9 @@ Sigmoid is not among them: onnxruntime's loses the small results that `1 / (1 + 
 
 from __future__ import annotations
 
+from ...builder.editing import made_by
 from ...graph import Value, dtypes
 from ...ops.reductions import reduced_axes
-from ...rewrites.editing import made_by
 from ..tape import build, tape
 
 

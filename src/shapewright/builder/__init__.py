@@ -1,0 +1,33 @@
+"""What all producers of graphs share: the builder, its emitter of dims, and guards."""
+
+from .branches import branch_nodes
+from .builder import Builder
+from .guards import (
+    CONDITIONS_KEY,
+    against_emptiness,
+    credit_guards,
+    has_guards,
+    lift_guards,
+    place_guards,
+    record_conditions,
+)
+from .legacy import repair_legacy
+from .opsets import NeedsOpset, upgraded
+from .promises import carried, promised
+
+__all__ = [
+    "CONDITIONS_KEY",
+    "Builder",
+    "NeedsOpset",
+    "against_emptiness",
+    "branch_nodes",
+    "carried",
+    "credit_guards",
+    "has_guards",
+    "lift_guards",
+    "place_guards",
+    "promised",
+    "record_conditions",
+    "repair_legacy",
+    "upgraded",
+]

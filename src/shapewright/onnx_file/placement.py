@@ -1,0 +1,78 @@
+"""Which tensors go into a data file, and where in it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ..graph import dtypes, wire
+from ..graph.spans import SourceFile, Span
+from ..graph.tensor import Tensor
+from . import schema
+from .stored import EXTERNAL, StoredTensor
+
+_SMALLEST_MOVED = 1024
+"""Smaller tensors stay inline, where shape inference can read them."""
+_PAGE, _CACHE_LINE = 4096, 64
+
+
+class Placement:
+    """Keeps every tensor in the model."""
+
+    moves_inline_tensors = False
+
+    def place(self, tensor: Tensor) -> bytes | None:
+        """The fields that say where the elements are, or None if they are inline."""
+        return None
+
+
+class InDataFile(Placement):
+    """External tensors stay external. `pieces` collects the content of the data file `name`."""
+
+    def __init__(self, name: str, *, moves_new: bool, moves_all: bool) -> None:
+        self.pieces: list[wire.Piece] = []
+        self.moves_inline_tensors = moves_all
+        self._name, self._moves_new, self._size = name, moves_new, 0
+        self._offsets: dict[object, int] = {}
+
+    def place(self, tensor: Tensor) -> bytes | None:
+        span = _external_span(tensor)
+        if span is None and not self._moves(tensor):
+            return None
+        key = tensor if span is None else (span.source, span.offset, span.size)
+        if key not in self._offsets:
+            padding = -self._size % (_PAGE if tensor.nbytes >= 16 * _PAGE else _CACHE_LINE)
+            self.pieces += bytes(padding), tensor.content()
+            self._offsets[key] = self._size + padding
+            self._size += padding + tensor.nbytes
+        return _reference(self._name, self._offsets[key], tensor.nbytes)
+
+    def _moves(self, tensor: Tensor) -> bool:
+        wanted = self.moves_inline_tensors or (self._moves_new and not isinstance(tensor, StoredTensor))
+        return wanted and tensor.dtype != dtypes.STRING and tensor.nbytes >= _SMALLEST_MOVED
+
+
+class InPlace(Placement):
+    """For a model written into `folder`: external tensors are left in the files that hold them there."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def place(self, tensor: Tensor) -> bytes | None:
+        span = _external_span(tensor)
+        if span is None or not isinstance(span.source, SourceFile):
+            return None
+        path = span.source.path.resolve()
+        if not path.is_relative_to(self._folder) or not span.source.is_unchanged():
+            return None
+        return _reference(path.relative_to(self._folder).as_posix(), span.offset, span.size)
+
+
+def _external_span(tensor: Tensor) -> Span | None:
+    if isinstance(tensor, StoredTensor) and tensor.is_external and isinstance(tensor.payload, Span):
+        return tensor.payload
+    return None
+
+
+def _reference(location: str, offset: int, size: int) -> bytes:
+    entries = {"location": location, "offset": str(offset), "length": str(size)}
+    return b"".join(schema.entry(13, *entry) for entry in entries.items()) + wire.integer(14, EXTERNAL)

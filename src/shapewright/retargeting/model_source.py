@@ -1,0 +1,53 @@
+"""Gives a fresh copy of a model for each attempt to change its shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ..builder import carried, promised
+from ..dims import Condition
+from ..graph import Model
+from ..inference import Inputs, asked_shapes, input_shapes
+from .decisions import Policy
+from .freeing import Freed, free
+from .preparing import prepare
+from .request import Reader, Request
+
+
+class ModelSource:
+    """Passes edit a model in place, so each attempt takes a new one. `model` serves the first."""
+
+    def __init__(self, model: Model, reopen: Callable[[], Model], inputs: Inputs | None) -> None:
+        self.reopen, self._inputs = reopen, inputs
+        self.named = input_shapes(model)
+        self._asked = asked_shapes(inputs, self.named)
+        self._unused = [self._prepared(model)]
+
+    def _prepared(self, model: Model) -> Model:
+        self._promised = promised(model)
+        self.frozen = prepare(model, self._asked)
+        return model
+
+    def _new(self) -> Model:
+        return self._prepared(self.reopen())
+
+    def look(self) -> Model:
+        """The model that `take` will give, to be read only."""
+        self._unused = self._unused or [self._new()]
+        return self._unused[0]
+
+    def take(self) -> Model:
+        return self._unused.pop() if self._unused else self._new()
+
+    def request(
+        self, batch: bool | int | str | None, dims: Mapping[str, Any] | Sequence[str] | None, thorough: bool
+    ) -> Request:
+        return Reader(self.look(), self._new).read(self._inputs, batch, dims, thorough)
+
+    def kept(self, request: Request) -> list[Condition]:
+        """What the file promised, in the names of the request."""
+        return carried(self._promised, self.named, request.freed)
+
+    def free(self, request: Request, policy: Policy) -> Freed:
+        return free(self.take, request, policy, self.kept(request))

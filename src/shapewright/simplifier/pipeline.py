@@ -1,0 +1,107 @@
+"""`simplify`: resolve, discard the shape arithmetic, rewrite, and emit the sizes afresh."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from ..builder import CONDITIONS_KEY, against_emptiness, place_guards, record_conditions
+from ..builder.builder import Builder
+from ..builder.constants import pool_constants, sort_constants
+from ..builder.dim_formulas import recipes
+from ..builder.editing import is_live
+from ..dims import Condition, Shape
+from ..graph import Graph, Model, Node
+from ..inference import Inference, declare, start, taken_branch
+from ..inference.conditions import implied
+from ..onnx_file import inline_functions, paused_gc
+from . import rules  # noqa: F401 (fills the table of rewrites)
+from .draft import Draft
+from .driver import Driver
+from .folding import Folder
+from .lowering import lower
+from .resolving import resolve, runnable
+from .sharing import Twins
+
+_MAX_ROUNDS = 8
+
+
+def simplified(
+    model: Model, kept: list[Condition], shapes: Mapping[str, Shape | None] | None = None
+) -> Inference:
+    inference = simplify(model, shapes)
+    # Given symbolic shapes, onnxruntime makes fusions that are slower on the CPU.
+    model.states_symbols = False
+    if kept:
+        place_guards(inference, kept, against_emptiness(kept))
+    if CONDITIONS_KEY in model.metadata:
+        record_conditions(model, inference.conditions())
+    declare(model, inference.facts.opaque)
+    return inference
+
+
+def simplify(model: Model, shapes: Mapping[str, Shape | None] | None = None) -> Inference:
+    """Edits `model` in place. With `shapes` for its inputs, the result need only be right for those."""
+    with paused_gc():
+        inline_functions(model)
+        folder = Folder(0)
+        for _ in range(_MAX_ROUNDS):
+            folder = Folder(folder.spent)
+            inference, reveals_more = _round(model, shapes, folder)
+            if not reveals_more:
+                break
+    return inference
+
+
+def _round(model: Model, shapes: Mapping[str, Shape | None] | None, folder: Folder) -> tuple[Inference, bool]:
+    """Returns also whether another round may find more, which is rare."""
+    graph, driver = model.graph, Driver(folder.tensors)
+    model.tidy()  # what a dead node needs of the sizes must not count as known
+    pool_constants(model)
+    inference = start(model, shapes)
+    resolve(Builder(inference, graph), folder, Twins())
+    if any(len(condition.options) > 1 for condition in inference.facts.conditions.values()):
+        for relation in implied(inference.facts):
+            inference.facts.assume(relation)
+    inference.settle(graph)
+
+    folded, old_ways = folder.worth_storing(graph), recipes(graph.nodes, inference.facts)
+    # A subgraph's results were inferred before its constants were computed.
+    folds_inside = bool(folded and folded.keys() - {value for node in graph.nodes for value in node.outputs})
+    draft = Draft(inference, graph)
+    draft.share_constants()
+    draft.detach(folded, set())
+    _drop_dead(graph)
+    changed = driver.run(draft)
+    _drop_dead(graph)
+
+    graph.initializers = [value for value in graph.initializers if value.uses]
+    model.free_unused_names()
+    build = Builder(inference, graph)
+    build.share_constants()
+    build.recall(old_ways)
+    lower(build)
+    model.tidy()
+    sort_constants(graph)
+    decided = any(node.op == "If" and taken_branch(node) for node in _reached(build, graph))
+    return inference, (changed and driver.reveals_more) or folds_inside or decided or folder.stopped_short
+
+
+def _reached(build: Builder, graph: Graph) -> Iterator[Node]:
+    """The nodes that hold subgraphs, wherever inference went."""
+    for node in graph.nodes:
+        if node.graphs:
+            yield node
+            for inner in runnable(build, node.graphs.values()):
+                yield from _reached(build, inner)
+
+
+def _drop_dead(graph: Graph) -> None:
+    for node in reversed(graph.take_nodes()):
+        if is_live(node):
+            graph.nodes.append(node)
+            for inner in node.graphs.values():
+                _drop_dead(inner)
+        else:
+            node.unlink()
+            node.outputs = ()  # with no cycle left, its memory is free at once
+    graph.nodes.reverse()

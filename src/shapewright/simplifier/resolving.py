@@ -1,0 +1,42 @@
+"""The first pass: inference, with the edits that let it see further."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ..builder.branches import branch_nodes
+from ..builder.builder import Builder
+from ..builder.legacy import flatten_operands
+from ..graph import Graph
+from ..inference import taken_branch
+from .folding import Folder
+from .sharing import Twins
+
+
+def resolve(build: Builder, folder: Folder, twins: Twins) -> None:
+    """Infers each node, computes constants, and dissolves decided Ifs."""
+    inference, graph = build.inference, build.graph
+    waiting = graph.take_nodes()[::-1]
+    while waiting:
+        node = waiting.pop()
+        if node.op == "If" and (branch := taken_branch(node)):
+            waiting += branch_nodes(build, node, branch)[::-1]
+            continue
+        if node.op == "Gemm":
+            flatten_operands(build, node)
+        # Before inference, which would name a size that depends on data anew for each of the two.
+        if twin := twins.earlier(node):
+            for old, new in zip(node.outputs, twin.outputs):
+                old.replace_with(new)
+            node.unlink()
+            continue
+        graph.nodes.append(node)
+        inference.node(node)
+        folder.fold(inference, node)
+        for subgraph in runnable(build, node.graphs.values()) if node.graphs else ():
+            resolve(build.inside(subgraph), folder, Twins(twins))
+
+
+def runnable(build: Builder, graphs: Iterable[Graph]) -> list[Graph]:
+    """The subgraphs that inference went into. The others are left as they are."""
+    return [graph for graph in graphs if graph in build.inference.scopes]

@@ -1,0 +1,220 @@
+"""Normalizations and activations that exporters spell out, where the model's opset has them as one op."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ...builder.constants import dense
+from ...builder.editing import made_by, orders, private
+from ...builder.emitter import is_static
+from ...graph import Node, Value, dtypes
+from ...ops.reductions import reduced_axes
+from ..draft import Draft
+from ..driver import rewrite
+
+_TOLERANCE = 1e-6
+_MAX_FACTORS = 4
+_MAX_GAIN = 1 << 14
+
+
+def _number(value: Value | None, rank: int) -> float | None:
+    """The value of a float constant that has one element, and adds no axis to a tensor of `rank`."""
+    tensor = dense(value)
+    if tensor is None or tensor.size != 1 or tensor.dtype != dtypes.FLOAT or len(tensor.shape) > rank:
+        return None
+    return float(tensor.array().item())
+
+
+def _is(number: float | None, wanted: float) -> bool:
+    return number is not None and math.isclose(number, wanted, rel_tol=_TOLERANCE)
+
+
+def _shifted(value: Value) -> tuple[Value, float] | None:
+    """The `x` and `k` of a private `x + k`."""
+    add = private(value, "Add")
+    for x, other in orders(add) if add else ():
+        if (number := _number(other, x.info.rank)) is not None:
+            return x, number
+    return None
+
+
+def _factors(node: Node, depth: int = _MAX_FACTORS) -> tuple[list[Value], float]:
+    """A tree of private Muls, and Divs by numbers, as its tensors and one number."""
+    tensors, number, rank = list[Value](), 1.0, node.output.info.rank
+    for index, value in enumerate(map(node.input, (0, 1))):
+        divides = index == 1 and node.op == "Div"
+        constant, inner = (
+            _number(value, min(rank, node.input(1 - index).info.rank)),
+            private(value, "Mul", "Div"),
+        )
+        if constant:
+            number *= 1 / constant if divides else constant
+        elif divides:
+            return [node.output], 1.0
+        elif inner and depth:
+            more, factor = _factors(inner, depth - 1)
+            tensors, number = tensors + more, number * factor
+        else:
+            tensors.append(value)
+    return tensors, number
+
+
+def _product(value: Value) -> tuple[list[Value], float]:
+    node = private(value, "Mul", "Div")
+    return _factors(node) if node else ([value], 1.0)
+
+
+def _gates(node: Node) -> Iterator[tuple[Value, Value, float]]:
+    """Each reading of `node` as `x * gate * number`."""
+    tensors, number = _factors(node) if node.output.info.dtype == dtypes.FLOAT else ([], 0)
+    if len(tensors) == 2:
+        yield tensors[0], tensors[1], number
+        yield tensors[1], tensors[0], number
+
+
+def _as_gelu(node: Node) -> tuple[Value, dict[str, str]] | None:
+    for x, gate, number in _gates(node):
+        shifted = _shifted(gate) if _is(number, 0.5) else None
+        curve = private(shifted[0], "Erf", "Tanh") if shifted and shifted[1] == 1 else None
+        if curve is None:
+            continue
+        tensors, slope = _product(curve.input(0))
+        if curve.op == "Erf" and tensors == [x] and _is(slope, math.sqrt(0.5)):
+            return x, {}
+        is_tanh = curve.op == "Tanh" and len(tensors) == 1 and _is(slope, math.sqrt(2 / math.pi))
+        if is_tanh and _is_cubic(tensors[0], x):
+            return x, {"approximate": "tanh"}
+    return None
+
+
+def ends_gelu(node: Node) -> bool:
+    """Runtimes fuse a Gelu that is spelled out, so its last factor must stay where it is."""
+    return node.op in ("Mul", "Div") and _as_gelu(node) is not None
+
+
+@rewrite("Mul", "Div", after=["Mul", "Div", "Add"])
+def gelu(build: Draft, node: Node) -> Value | None:
+    """x/2 * (1 + erf(x/√2)) == Gelu(x), and likewise its approximation by tanh."""
+    found = _as_gelu(node) if build.model.opset >= 20 else None
+    return found and build.op("Gelu", found[0], **found[1])
+
+
+def _is_cubic(value: Value, x: Value) -> bool:
+    """Whether `value` is `x + 0.044715 * x**3`."""
+    add = private(value, "Add")
+    for first, second in orders(add) if add else ():
+        tensors, number = _product(second)
+        is_cube = tensors == [x] * 3 or (len(tensors) == 1 and _base(tensors[0], 3) is x)
+        if first is x and is_cube and _is(number, 0.044715):
+            return True
+    return False
+
+
+def _base(value: Value, exponent: int) -> Value | None:
+    """The `x` of a private `x ** exponent`."""
+    node = private(value, "Pow", "Mul")
+    if node is None or node.op == "Mul":
+        return node.input(0) if node and exponent == 2 and node.inputs[0] is node.inputs[1] else None
+    power = dense(node.input(1))
+    is_scalar = power is not None and power.size == 1 and len(power.shape) <= node.input(0).info.rank
+    return node.input(0) if power and is_scalar and power.array().item() == exponent else None
+
+
+def _ramp(build: Draft, value: Value) -> tuple[Value, float, float] | None:
+    """The `x`, `shift` and `top` of a private `clip(x + shift, 0, top)`."""
+    clip = private(value, "Clip")
+    shifted = _shifted(clip.input(0)) if clip else None
+    if clip is None or shifted is None:
+        return None
+    op = build.inference.call(clip)
+    low, top = op.entries("min"), op.entries("max")
+    return (*shifted, top[0]) if low == (0,) and top and isinstance(top[0], float) and top[0] > 0 else None
+
+
+@rewrite("Mul", "Div", after=["Mul", "Div", "Clip"])
+def hard_sigmoid(build: Draft, node: Node) -> Value | None:
+    """clip(x + 3, 0, 6) / 6 == HardSigmoid(x), also as one factor of a product."""
+    if node.output.info.dtype != dtypes.FLOAT:
+        return None
+    tensors, number = _factors(node)
+    for gate in tensors if len(tensors) <= 2 else ():
+        ramp = _ramp(build, gate)
+        if ramp and _is(number, 1 / ramp[2]) and tensors.count(gate) == 1:
+            x, shift, top = ramp
+            result = build.op("HardSigmoid", x, alpha=1 / top, beta=shift / top)
+            others = [tensor for tensor in tensors if tensor is not gate]
+            return build.op("Mul", others[0], result) if others else result
+    return None
+
+
+@rewrite("Mul", after=["HardSigmoid"])
+def hard_swish(build: Draft, node: Node) -> Value | None:
+    """x * HardSigmoid(x, 1/6, 1/2) == HardSwish(x)"""
+    for x, other in orders(node) if build.model.opset >= 14 else ():
+        gate = private(other, "HardSigmoid")
+        if gate is None or gate.input(0) is not x or x.info.dtype != dtypes.FLOAT:
+            continue
+        if _is(gate.attrs.get("alpha"), 1 / 6) and _is(gate.attrs.get("beta", 0.5), 0.5):
+            return build.op("HardSwish", x)
+    return None
+
+
+def _mean_of(build: Draft, value: Value) -> tuple[Value, int] | None:
+    """The `x` of a mean over its last axes that keeps them, and the first of those axes."""
+    node = made_by(value, "ReduceMean")
+    if node is None or not node.attrs.get("keepdims", 1):
+        return None
+    rank = node.input(0).info.rank
+    axes = reduced_axes(build.inference.call(node), rank)
+    return (node.input(0), axes[0]) if axes and axes == list(range(axes[0], rank)) else None
+
+
+@rewrite("Div", after=["Sqrt"])
+def normalization(build: Draft, node: Node) -> Value | None:
+    """d / sqrt(mean(d²) + ε) == RMSNormalization(d), which is LayerNormalization(x) if d == x - mean(x)."""
+    d, root = node.input(0), private(node.input(1), "Sqrt")
+    shifted = _shifted(root.input(0)) if root and build.model.opset >= 17 else None
+    mean = _mean_of(build, shifted[0]) if shifted and len(shifted[0].uses) == 1 else None
+    if shifted is None or mean is None or _base(mean[0], 2) is not d:
+        return None
+    axis, centring = mean[1], made_by(d, "Sub")
+    shape: Any = d.info.dims[axis:]
+    if not is_static(shape) or not 0 < math.prod(shape) <= _MAX_GAIN:
+        return None
+    gain, settings = np.ones(shape, np.float32), {"axis": axis - d.info.rank, "epsilon": shifted[1]}
+    if centring and _mean_of(build, centring.input(1)) == (centring.input(0), axis):
+        return build.op("LayerNormalization", centring.input(0), gain, **settings)
+    return build.op("RMSNormalization", d, gain, **settings) if build.model.opset >= 23 else None
+
+
+@rewrite("Mul", "Add", after=["LayerNormalization", "RMSNormalization"])
+def gain_in_normalization(build: Draft, node: Node) -> Value | None:
+    """LayerNormalization(x, 1) * gain + bias == LayerNormalization(x, gain, bias)"""
+    for y, other in orders(node):
+        norm = private(y, "LayerNormalization", "RMSNormalization")
+        if norm is None or len(norm.outputs) > 1 or norm.optional_input(2) or other.const is None:
+            continue
+        shape = norm.input(1).info.dims
+        if other.info.rank > y.info.rank or other.info.dims != (1,) * (other.info.rank - len(shape)) + shape:
+            continue
+        if node.op == "Mul" and build.fill(norm.input(1)) == 1:
+            return build.like(norm, norm.input(0), build.reshape(other, shape))
+        if node.op == "Add" and norm.op == "LayerNormalization":
+            return build.like(norm, norm.input(0), norm.input(1), build.reshape(other, shape))
+    return None
+
+
+@rewrite("Clip")
+def relu_in_clip(build: Draft, node: Node) -> Value | None:
+    """clip(relu(x), low, high) == clip(x, max(low, 0), high), and a Clip with no limits is nothing."""
+    op = build.inference.call(node)
+    if not op.has("min") and not op.has("max"):
+        return node.input(0)
+    relu, (low,) = private(node.input(0), "Relu"), op.entries("min", (0.0,))
+    if relu is None or not isinstance(low, float) or node.output.info.dtype != dtypes.FLOAT:
+        return None
+    return build.like(node, relu.input(0), min=max(low, 0.0))

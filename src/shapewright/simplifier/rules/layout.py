@@ -1,0 +1,242 @@
+"""Chains of Reshape, Flatten, Squeeze, Unsqueeze and Transpose."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from ...builder.editing import made_by, private
+from ...builder.emitter import is_static
+from ...dims import Shape, divide_exactly
+from ...graph import Node, Value, dtypes
+from ...ops.elementwise import ARITHMETIC, COMPARISONS, UNARY
+from ...ops.layout import REGROUPING
+from ...ops.reductions import REDUCTIONS, reduced_axes
+from ..draft import PLACEHOLDER, Draft
+from ..driver import rewrite
+from ..views import Step, spellings, view_of
+from .activations import ends_gelu
+
+LAYOUT = (*sorted(REGROUPING), "Transpose")
+
+_POINTWISE = frozenset([*UNARY, *ARITHMETIC, *COMPARISONS, "Cast", "Clip"])
+_REDUCING = (*REDUCTIONS, "ArgMax", "ArgMin")
+_MAX_CHAIN = 8
+_LOW_RANK = 4
+
+
+def perm_of(node: Node) -> tuple[int, ...]:
+    return tuple(node.attrs.get("perm") or range(node.input(0).info.rank)[::-1])
+
+
+def _step(node: Node) -> Step:
+    return Step(node.output.info.dims, perm_of(node) if node.op == "Transpose" else None)
+
+
+class _Cost(NamedTuple):
+    nodes: int
+    transposes: int
+    rank: int
+    """Of its largest Transpose."""
+
+
+def _cost(steps: Sequence[Step]) -> _Cost:
+    ranks = [len(step.perm) for step in steps if step.perm is not None]
+    # Runtimes match attention by its Reshape and Transpose of rank 4, so a pair is not lowered further.
+    floor = _LOW_RANK if len(steps) < 3 else 0
+    return _Cost(len(steps), len(ranks), max([floor, *ranks]))
+
+
+def _may_be_idle(source: Shape, step: Step) -> bool:
+    """Whether a step by itself may have a shorter form."""
+    return source == step.shape or (step.perm is not None and 1 in source)
+
+
+@lru_cache(maxsize=4096)
+def _shorter(shapes: tuple[Shape, ...], steps: tuple[Step, ...], dying: int) -> list[tuple[int, list[Step]]]:
+    """Better ways to the end of a chain whose last `dying` steps serve nothing else, each with its start."""
+    found = []
+    for start in range(len(steps)):
+        if start == len(steps) - 1 and not _may_be_idle(shapes[start], steps[start]):
+            break
+        view = view_of(shapes[start], steps[start:])
+        old = _cost(steps[max(start, len(steps) - dying) :])
+        for chain in spellings(shapes[start], view, steps[-1].shape) if view else ():
+            new = _cost(chain)
+            # At an equal cost, a chain that starts earlier may leave the shared steps without a use.
+            if new.transposes <= old.transposes and (
+                new < old or (new == old and start < len(steps) - dying)
+            ):
+                ends_alike = bool(chain) and (chain[-1].perm is None) == (steps[-1].perm is None)
+                found.append(((new.nodes - old.nodes, new[1:], not ends_alike, start), start, chain))
+    return [(start, chain) for _, start, chain in sorted(found, key=lambda option: option[0])]
+
+
+def _chain(last: Node) -> tuple[list[Node], int]:
+    """The layout nodes that lead to `last`, and how many at the end serve nothing else."""
+    chain, dying = [last], 1
+    while len(chain) < _MAX_CHAIN and (node := made_by(chain[-1].inputs[0], *LAYOUT)):
+        if node.input(0).info.shape is None or node.output.info.shape is None:
+            break
+        dying += dying == len(chain) and len(node.output.uses) == 1
+        chain.append(node)
+    return chain[::-1], dying
+
+
+def _options(chain: list[Node], dying: int) -> list[tuple[int, list[Step]]]:
+    return _shorter(tuple([node.input(0).info.dims for node in chain]), tuple(map(_step, chain)), dying)
+
+
+def _follow(build: Draft, x: Value, steps: Sequence[Step]) -> Value:
+    for shape, perm in steps:
+        x = build.reshape(x, shape) if perm is None else build.transpose(x, perm)
+    return x
+
+
+def _computed_targets(build: Draft, source: Shape, steps: Sequence[Step]) -> int | None:
+    """How many of the steps need sizes at run time. None if one cannot be written at all."""
+    count = 0
+    for shape, perm in steps:
+        if perm is None and not build.regrouping(source, shape).is_free:
+            if not build.can_reshape(source, shape):
+                return None
+            count += 1
+        source = shape
+    return count
+
+
+@rewrite(*LAYOUT)
+def collapse_chain(build: Draft, node: Node) -> Value | None:
+    """A chain is at most Reshape, Transpose, Reshape, where axes that move together are one axis."""
+    chain, dying = _chain(node)
+    if len(chain) == 1 and not _may_be_idle(node.input(0).info.dims, _step(node)):
+        return None
+    for start, steps in _options(chain, dying):
+        x, replaced = chain[start].input(0), chain[max(start, len(chain) - dying) :]
+        old_steps = list(map(_step, replaced))
+        computed = _computed_targets(build, x.info.dims, steps)
+        if computed is None:
+            continue
+        is_minor = computed and len(steps) == len(replaced) and _cost(old_steps).rank <= _LOW_RANK
+        if is_minor and computed > (_computed_targets(build, replaced[0].input(0).info.dims, old_steps) or 0):
+            continue
+        return _follow(build, x, steps)
+    return None
+
+
+@rewrite("Reshape")
+def name_the_target(build: Draft, node: Node) -> Value | None:
+    """A Reshape needs no target from data if the shape of its result is known without it."""
+    target = node.optional_input(1)
+    if target is None or target.const is not None or made_by(target, PLACEHOLDER):
+        return None
+    return build.reshape(node.input(0), node.output.info.dims)
+
+
+def _pointwise_operand(node: Node | None) -> Value | None:
+    """The one tensor that a pointwise node reads besides scalars, if nothing else reads its result."""
+    if node is None or node.op not in _POINTWISE or len(node.output.uses) != 1 or ends_gelu(node):
+        return None
+    tensors = {value for value in node.inputs if value is not None and value.info.shape != ()}
+    return tensors.pop() if len(tensors) == 1 else None
+
+
+@rewrite(*LAYOUT, after=_POINTWISE)
+def collapse_across_pointwise(build: Draft, node: Node) -> Value | None:
+    """g(f(h(x))) == f(g(h(x))) for layout ops g and h and a pointwise f, where g and h then shorten."""
+    between, x = list[tuple[Node, Value]](), node.input(0)
+    while len(between) < _MAX_CHAIN and x.producer and (operand := _pointwise_operand(x.producer)):
+        between.append((x.producer, operand))
+        x = operand
+    inner = private(x, *LAYOUT) if between else None
+    if inner is None:
+        return None
+    chain, dying = _chain(inner)
+    chain = [*chain[-dying:], node]
+    for start, steps in _options(chain, len(chain)):
+        x = chain[start].input(0)
+        is_shorter = start < dying and len(steps) < len(chain) - start
+        if (
+            is_shorter
+            and steps[-1:] != [Step(())]
+            and _computed_targets(build, x.info.dims, steps) is not None
+        ):
+            x = _follow(build, x, steps)
+            for step, operand in reversed(between):
+                x = build.like(step, *[x if value is operand else value for value in step.inputs])
+            return x
+    return None
+
+
+@rewrite(*REGROUPING, after=_REDUCING)
+def keep_reduced_axes(build: Draft, node: Node) -> Value | None:
+    """A reduction that is then given back its axes, or rid of them, can do that itself."""
+    reduction = private(node.input(0), *_REDUCING)
+    if reduction is None:
+        return None
+    dims, keeps = reduction.input(0).info.dims, not reduction.attrs.get("keepdims", 1)
+    axes = reduced_axes(build.inference.call(reduction), len(dims))
+    shape = tuple([1 if axis in axes else dim for axis, dim in enumerate(dims) if keeps or axis not in axes])
+    return build.like(reduction, keepdims=int(keeps)) if shape == node.output.info.dims else None
+
+
+@rewrite("Transpose", after=["Softmax", "LogSoftmax"])
+def softmax_in_place(build: Draft, node: Node) -> Value | None:
+    """Softmax between a Transpose and its inverse is a Softmax along another axis."""
+    softmax = private(node.input(0), "Softmax", "LogSoftmax")
+    inner = softmax and private(softmax.input(0), "Transpose")
+    if softmax is None or inner is None or build.model.opset < 13:
+        return None
+    perm = perm_of(inner)
+    if [perm[axis] for axis in perm_of(node)] != sorted(perm):
+        return None
+    return build.like(softmax, inner.input(0), axis=perm[softmax.attrs.get("axis", -1)])
+
+
+@rewrite(*ARITHMETIC, *COMPARISONS, "Concat", after=["Transpose"])
+def transpose_once(build: Draft, node: Node) -> Value | None:
+    """f(a.T, b.T) == f(a, b).T"""
+    if private(node.inputs[0], "Transpose") is None or len(set(node.inputs)) < 2:
+        return None
+    inners = [inner for value in node.inputs if (inner := private(value, "Transpose"))]
+    perm = perm_of(inners[0])
+    if len(inners) < len(node.inputs) or any(perm_of(inner) != perm for inner in inners):
+        return None
+    settings = {"axis": perm[node.attrs.get("axis", 1)]} if node.op == "Concat" else {}
+    return build.transpose(build.like(node, *[inner.input(0) for inner in inners], **settings), perm)
+
+
+@rewrite("Reshape", after=["Transpose"])
+def shuffle_pixels(build: Draft, node: Node) -> Value | None:
+    """DepthToSpace and SpaceToDepth are defined as these Reshape, Transpose, Reshape chains of rank 6."""
+    if node.output.info.rank != 4 or node.output.info.dtype != dtypes.FLOAT or build.model.opset < 11:
+        return None
+    chain, dying = _chain(node)
+    for start in range(len(chain) - dying, len(chain) - 1):
+        x, shape = chain[start].input(0), node.output.info.dims
+        if x.info.rank != 4 or not is_static([shape[1], x.info.dims[1]]) or shape[1] == x.info.dims[1]:
+            continue
+        view = view_of(x.info.dims, list(map(_step, chain[start:])))
+        for op, settings, definition in _shuffles(x.info.dims, shape):
+            if view is not None and view == view_of(x.info.dims, definition):
+                return build.op(op, x, **settings)
+    return None
+
+
+def _shuffles(source: Shape, shape: Shape) -> Iterator[tuple[str, dict[str, Any], list[Step]]]:
+    deep, wide = (source, shape) if divide_exactly(source[1], shape[1]) else (shape, source)
+    (n, depth, h, w), c = deep, wide[1]
+    block = math.isqrt(depth // c) if isinstance(depth, int) and isinstance(c, int) and c else 0
+    if wide != (n, c, h * block, w * block) or depth != c * block * block:
+        return
+    tiles = n, c, h, block, w, block
+    if source == wide:
+        yield "SpaceToDepth", {"blocksize": block}, [Step(tiles), Step(deep, (0, 3, 5, 1, 2, 4))]
+        return
+    for mode, split, perm in (
+        ("DCR", (n, block, block, c, h, w), (0, 3, 4, 1, 5, 2)),
+        ("CRD", (n, c, block, block, h, w), (0, 1, 4, 2, 5, 3)),
+    ):
+        yield "DepthToSpace", {"blocksize": block, "mode": mode}, [Step(split), Step(tiles, perm)]
