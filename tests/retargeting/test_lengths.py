@@ -567,7 +567,7 @@ def test_a_mask_that_two_equal_lengths_shared_is_copied_for_each():
     [
         (
             image("y = Identity(anchors)", anchors=lambda h, w: floats(h, w)),
-            "is a constant that holds the size 6",
+            "a constant that holds the size 6",
         ),
         (image("y = Div(x, diagonal)", diagonal=lambda h, w: np.float32(np.hypot(h, w))), "hypot"),
         (

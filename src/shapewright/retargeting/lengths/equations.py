@@ -23,7 +23,7 @@ class _Hints(dict[str, int]):
 
 class Equations:
     def __init__(self, hints: Mapping[str, int]) -> None:
-        self.hints = _Hints(hints)
+        self.baked_values = _Hints(hints)
         self.frozen: list[tuple[Dim, object]] = []
         """Dims that must keep their baked size, each with the `asker` of the time."""
         self.asker: object = None
@@ -40,12 +40,15 @@ class Equations:
         self._current: dict[Dim, Dim] = {}
         self._count = 0
 
-    def hint(self, dim: Dim) -> int:
-        return dim if isinstance(dim, int) else evaluate(dim, self.hints)
+    def baked_value(self, dim: Dim) -> int:
+        return dim if isinstance(dim, int) else evaluate(dim, self.baked_values)
+
+    hint = baked_value
+    hints = property(lambda self: self.baked_values)
 
     def _symbol(self, hint: int) -> Expr:
         self._count += 1
-        self.hints[name := f"#{self._count}"] = hint
+        self.baked_values[name := f"#{self._count}"] = hint
         return symbol(name)
 
     def unknown(self, hint: int) -> Expr:
@@ -121,7 +124,7 @@ class Equations:
             return value
         key = (table is self._parts, parts)
         if key not in self._groups:
-            group = self._groups[key] = self._symbol(self.hint(value))
+            group = self._groups[key] = self._symbol(self.baked_value(value))
             table[group], self._values[group.name] = parts, value
         return self._groups[key]
 
@@ -129,7 +132,7 @@ class Equations:
         """`dim` as an outer factor with the hint `first`, and an inner one."""
         if isinstance(dim, int):
             return first, dim // first
-        outer, inner = self.unknown(first), self.unknown(self.hint(dim) // first)
+        outer, inner = self.unknown(first), self.unknown(self.baked_value(dim) // first)
         self._wholes[outer, inner] = dim
         if dim.name in self._unknown:
             self._parts[dim] = (outer, inner)
@@ -143,7 +146,7 @@ class Equations:
         return all(factor in inners for factor in self.factors(a) if self.is_open(factor))
 
     def fix(self, dim: Dim) -> None:
-        self.equate(dim, self.hint(dim))
+        self.equate(dim, self.baked_value(dim))
 
     def equate(self, a: Dim, b: Dim) -> Dim:
         """Returns the more telling of the two."""
@@ -157,11 +160,11 @@ class Equations:
                 return other
         if isinstance(a, int) or isinstance(b, int):
             self._freeze(b if isinstance(a, int) else a)
-            return self.hint(a)
+            return self.baked_value(a)
         if self.is_open(a) or self.is_open(b):
             for parts in self.factors, self.pieces:
                 left, right = parts(a), parts(b)
-                if len(left) > 1 and list(map(self.hint, left)) == list(map(self.hint, right)):
+                if len(left) > 1 and list(map(self.baked_value, left)) == list(map(self.baked_value, right)):
                     for pair in zip(left, right):
                         self.equate(*pair)
                     return self.current(a)
@@ -175,7 +178,7 @@ class Equations:
         factors = self.factors(dim)
         for factor in factors:
             if self.is_open(factor):
-                self._solve(factor - self.hint(factor))
+                self._solve(factor - self.baked_value(factor))
             elif not isinstance(factor, int):
                 self.frozen.append((factor, self.asker))
 
@@ -202,7 +205,7 @@ class Equations:
             for atom in gap.terms[0][0]:
                 if not self.is_open(atom.expr):
                     self.frozen.append((atom.expr, self.asker))
-                self._solve(atom.expr - self.hint(atom.expr))
+                self._solve(atom.expr - self.baked_value(atom.expr))
             return
         for name in names:
             rest = substitute(gap, {name: 0})
@@ -212,10 +215,10 @@ class Equations:
             value = divide_exactly(-rest, weight)
             if value is None and len(names) == 1:
                 # As in `(h//4) * q == h`, where q is the 4 itself.
-                value = -rest // weight if isinstance(weight, int) else self.hints[name]
+                value = -rest // weight if isinstance(weight, int) else self.baked_values[name]
             if value is not None:
                 return self._assign(name, value)
         if len(gap.symbols) == 1:  # such as a convolution of an unknown size that must give a number
-            return self._assign(names[0], self.hints[names[0]])
+            return self._assign(names[0], self.baked_values[names[0]])
         for name in names:
             self._waiting[name].append((gap, self.asker))

@@ -17,7 +17,7 @@ from .constants import open_axes, plan_rebuilds
 from .outputs import review_outputs
 from .roles import reached_from
 from .scales import review_scales
-from .survey import Survey
+from .solver import SizeSolver
 from .unsharing import reshare, unshare
 
 
@@ -33,43 +33,49 @@ def free_lengths(
 ) -> FreedLengths:
     """Edits the model, inferred at its `baked` sizes, to take `shapes`. `lengths` are their baked values."""
     model = baked.model
-    survey, copies = Survey(baked, shapes, lengths, policy), set[Node]()
-    survey.walk(model.graph)
-    if survey.equations.coincidences and (copies := unshare(model)):
-        survey = Survey(baked, shapes, lengths, policy)
-        survey.walk(model.graph)
-    ledger = survey.ledger
+    solver, copies = SizeSolver(baked, shapes, lengths, policy), set[Node]()
+    solver.walk(model.graph)
+    if solver.equations.coincidences and (copies := unshare(model)):
+        solver = SizeSolver(baked, shapes, lengths, policy)
+        solver.walk(model.graph)
+    decisions = solver.decisions
     for name, size in lengths.items():
         if size < 2:
-            unclear = f"is {size} in the file, where masks and reshapes leave no trace of it"
-            ledger.guess(
-                "trace", f"`{name}`", unclear, ["follows the length as far as it can be seen"], symbol(name)
+            unclear = f"reads `{name}`, which is {size} in the file, and so leaves no trace"
+            decisions.guess(
+                "trace",
+                model.graph.nodes[0],
+                unclear,
+                ["follows the length as far as it can be seen"],
+                symbol(name),
             )
-    open_axes(survey)
-    survey.settle()
-    plan_rebuilds(survey)
-    review_scales(survey)
-    review_positions(survey)
-    review_outputs(survey)
+    open_axes(solver)
+    solver.settle()
+    plan_rebuilds(solver)
+    review_scales(solver)
+    review_positions(solver)
+    review_outputs(solver)
+    if policy.exports:
+        policy.exports.review(solver)
     branches = {
         node: branch for node in model.graph.walk() if node.op == "If" and (branch := taken_branch(node))
     }
-    filled = [at_most(1, symbol(name)) for name in lengths if name not in survey.may_be_empty]
-    inference = start(model, shapes, [*filled, *ledger.guards])
-    _Editor(survey, branches).graph(Builder(inference, model.graph))
+    filled = [at_most(1, symbol(name)) for name in lengths if name not in solver.may_be_empty]
+    inference = start(model, shapes, [*filled, *decisions.guards])
+    _Editor(solver, branches).graph(Builder(inference, model.graph))
     reshare(model.graph, copies)
     model.tidy()
     inference.settle(model.graph)
-    return FreedLengths(inference, ledger.decisions, list(ledger.guards.values()), list(survey.edits))
+    return FreedLengths(inference, decisions.made, list(decisions.guards.values()), list(solver.edits))
 
 
 class _Editor:
-    def __init__(self, survey: Survey, branches: Mapping[Node, Graph]) -> None:
-        self._survey, self._branches = survey, branches
-        self._reached = reached_from(survey.baked.model.graph, survey.inputs) if branches else set()
+    def __init__(self, solver: SizeSolver, branches: Mapping[Node, Graph]) -> None:
+        self._solver, self._branches = solver, branches
+        self._reached = reached_from(solver.baked.model.graph, solver.inputs) if branches else set()
 
     def graph(self, build: Builder) -> None:
-        edits, pending = self._survey.edits, build.graph.take_nodes()[::-1]
+        edits, pending = self._solver.edits, build.graph.take_nodes()[::-1]
         while pending:
             node = pending.pop()
             if node in self._branches:
@@ -85,40 +91,40 @@ class _Editor:
                 if isinstance(error, NeedsOpset | NodeError):
                     raise
                 why = "has sizes that depend on data, so they cannot be rewritten"
-                raise self._survey.ledger.refusal(
-                    node, why, *map(symbol, self._survey.ledger.lengths)
+                raise self._solver.decisions.refusal(
+                    node, why, *map(symbol, self._solver.decisions.lengths)
                 ) from None
             for inner in node.graphs.values():
                 self._body(build, inner)
             build.keep(node)
 
     def _cross_check(self, build: Builder, node: Node) -> None:
-        """An edit rests on the survey's sizes, which may miss a clamp that bites only far away."""
-        survey, known = self._survey, build.facts.order.keys()
+        """An edit rests on the solver's sizes, which may miss a clamp that bites only far away."""
+        solver, known = self._solver, build.facts.order.keys()
         for value in node.inputs:
-            if value is not None and value in survey.infos:
-                for real, solved in zip(value.info.shape or (), survey.infos[value].shape or ()):
-                    solved = survey.equations.resolve(solved)
+            if value is not None and value in solver.infos:
+                for real, solved in zip(value.info.shape or (), solver.infos[value].shape or ()):
+                    solved = solver.resolve(solved)
                     if (
                         real != solved
                         and symbols_of(real, solved) <= known
                         and not build.facts.eq(real, solved)
                     ):
-                        survey.ledger.guard(node, equal(real, solved))
+                        solver.decisions.guard(node, equal(real, solved))
 
     def _keep_branch(self, node: Node) -> None:
         """The other branch never ran at the baked size, so nothing is known of the numbers in it."""
-        (condition,), ledger = node.input(0).info.data or (None,), self._survey.ledger
+        (condition,), decisions = node.input(0).info.data or (None,), self._solver.decisions
         if isinstance(condition, Expr):
-            ledger.guard(node, equal(condition, int(self._branches[node] is node.graphs["then_branch"])))
+            decisions.guard(node, equal(condition, int(self._branches[node] is node.graphs["then_branch"])))
         elif condition is None and node.input(0) in self._reached:
-            raise ledger.refusal(node, "branches on the sizes in a way that cannot be followed")
+            raise decisions.refusal(node, "branches on the sizes in a way that cannot be followed")
 
     def _body(self, build: Builder, body: Graph) -> None:
-        survey, known = self._survey, build.facts.order.keys()
+        solver, known = self._solver, build.facts.order.keys()
         for value in body.inputs:
-            info = survey.info(value)
-            dims = info.shape and [survey.equations.resolve(dim) for dim in info.shape]
+            info = solver.info(value)
+            dims = info.shape and [solver.resolve(dim) for dim in info.shape]
             shape = dims and tuple(
                 [d if getattr(d, "symbols", set()) <= known else build.facts.fresh() for d in dims]
             )

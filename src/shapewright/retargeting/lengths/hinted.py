@@ -22,7 +22,7 @@ class HintedFacts(Facts):
         return (1 if atom.kind == "symbol" and atom.name not in self._may_be_empty else low), high
 
     def eq(self, a: Dim, b: Dim) -> bool:
-        return self.equations.hint(a) == self.equations.hint(b)
+        return self.equations.baked_value(a) == self.equations.baked_value(b)
 
     def require(self, *options: Relation, what: str = "") -> None:
         """Bounds on the lengths are kept, since they make later sizes short."""

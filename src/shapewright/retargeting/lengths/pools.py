@@ -12,7 +12,7 @@ from ...graph import Info, Node
 from ...ops import RULES, Op
 from ...ops.windows import POOLS, Window, is_channels_last, windows
 from .shares import doubt_share
-from .survey import Stage, Survey, handles
+from .solver import SizeSolver, Stage, handles
 from .windows import convolution, spatial
 
 _WHOLE = {"AveragePool": ("GlobalAveragePool", "ReduceMean"), "MaxPool": ("GlobalMaxPool", "ReduceMax")}
@@ -21,18 +21,18 @@ _USUAL_WINDOW = 3
 
 
 @handles(*POOLS)
-def pool(survey: Survey, op: Op) -> list[Info] | None:
-    convolution(survey, op)
-    node, sizes, axes, hint = op.node, spatial(op), windows(op), survey.equations.hint
+def pool(solver: SizeSolver, op: Op) -> list[Info] | None:
+    convolution(solver, op)
+    node, sizes, axes, hint = op.node, spatial(op), windows(op), solver.baked_value
     plain = [not (w.before or w.after or w.same) and w.dilation == 1 for w in axes]
     whole = [ok and w.kernel == hint(size) > 1 for ok, w, size in zip(plain, axes, sizes)]
     # An adaptive pool is exported with a stride of 1 or of its window, and 2 by 2 is an ordinary one.
     strides = any(spans and (w.stride not in (1, w.kernel) or w.stride == 2) for spans, w in zip(whole, axes))
-    if any(whole) and (strides or _is_used_as_window(survey, node)):
+    if any(whole) and (strides or _is_used_as_window(solver, node)):
         whole = [False] * len(axes)
     spanned = [size for size, spans in zip(sizes, whole) if spans]
     if spanned and (op.name not in _WHOLE or any(value.uses for value in node.outputs[1:])):
-        survey.give_up(node, [Info(0, tuple(spanned))])
+        solver.give_up(node, [Info(0, tuple(spanned))])
         return None
     results = RULES[op.name](op, *op.inputs)
     dims = list((results if isinstance(results, Info) else results[0]).dims)
@@ -45,26 +45,26 @@ def pool(survey: Survey, op: Op) -> list[Info] | None:
         if spans:
             dims[axis] = 1
         elif ok and (idle or window.kernel != 1) and _looks_adaptive(node, hint(size), window, hinted):
-            dims[axis] = _binned(survey, node, axis, size, dims[axis], window)
+            dims[axis] = _binned(solver, node, axis, size, dims[axis], window)
         elif ok and window.stride == 1 and hint(window.kernel) > _USUAL_WINDOW:
-            survey.review(partial(doubt_share, survey, node, hint(window.kernel), size, "pools a window of"))
+            solver.review(partial(doubt_share, solver, node, hint(window.kernel), size, "pools a window of"))
 
     def check() -> None:
-        if survey.moves(*spanned):
-            survey.ledger.note("forced", node, "spans the whole map, and goes on doing so", *spanned)
-            survey.edits[node].append(partial(_span, node, [a for a, spans in enumerate(whole, 2) if spans]))
+        if solver.varies(*spanned):
+            solver.decisions.note("forced", node, "spans the whole map, and goes on doing so", *spanned)
+            solver.edits[node].append(partial(_span, node, [a for a, spans in enumerate(whole, 2) if spans]))
 
-    survey.review(check)
+    solver.review(check)
     return [info.with_shape(*dims) for info in op.outputs]
 
 
-def _is_used_as_window(survey: Survey, node: Node) -> bool:
+def _is_used_as_window(solver: SizeSolver, node: Node) -> bool:
     """Whether the same pool also slides over a larger map, as the last of a stack of 2 by 2 pools does."""
     return any(
         other.op == node.op
         and other.attrs == node.attrs
         and (other.input(0).info.shape or ())[2:] != (node.input(0).info.shape or ())[2:]
-        for other in survey.baked.model.graph.nodes
+        for other in solver.baked.model.graph.nodes
     )
 
 
@@ -80,38 +80,38 @@ def _looks_adaptive(node: Node, size: int, window: Window, hinted: bool) -> bool
     return (kernel == 1 and size > 1) or (bins <= _FEW_BINS and (kernel > 2 or bins < 4))
 
 
-def _binned(survey: Survey, node: Node, axis: int, size: Dim, windowed: Dim, window: Window) -> Dim:
+def _binned(solver: SizeSolver, node: Node, axis: int, size: Dim, windowed: Dim, window: Window) -> Dim:
     """The output's size on an axis that has either a fixed window or a fixed number of bins."""
-    equations, ledger, bins = survey.equations, survey.ledger, survey.equations.hint(windowed)
+    equations, decisions, bins = solver.equations, solver.decisions, solver.baked_value(windowed)
     readings = {f"keeps the {bins} bins": bins, f"keeps the window of {window.kernel}": windowed}
     if node.op != "AveragePool":
         del readings[f"keeps the {bins} bins"]
     unclear = (
-        f"pools {equations.hint(size)} to {bins}, "
+        f"pools {equations.baked_value(size)} to {bins}, "
         f"which may be a fixed window of {window.kernel} or a fixed number of bins"
     )
     dim, guessed = equations.unknown(bins), []
 
     def guess(texts: list[str]) -> str:
         guessed.append(True)
-        return texts[ledger.guess("pool", node, unclear, texts, size) if survey.moves(size) else -1]
+        return texts[decisions.guess("pool", node, unclear, texts, size) if solver.varies(size) else -1]
 
     def check() -> None:
-        if not survey.moves(size):
+        if not solver.varies(size):
             return
-        if node.op != "AveragePool" or survey.moves(dim):
-            ledger.guard(node, equal(dim, windowed))
+        if node.op != "AveragePool" or solver.varies(dim):
+            decisions.guard(node, equal(dim, windowed))
             return
         if window.kernel == 1 and not guessed:  # nobody asks for a window of 1
-            ledger.note("forced", node, "keeps its number of bins", size)
+            decisions.note("forced", node, "keeps its number of bins", size)
         elif not guessed:
             guess(list(readings)[:1])
-        survey.edits[node].append(partial(_average_in_bins, node, axis, bins))
+        solver.edits[node].append(partial(_average_in_bins, node, axis, bins))
 
-    survey.default(
+    solver.default(
         Stage.POSITIONS, dim, lambda: equations.equate(dim, readings[guess(list(readings))]), (size,)
     )
-    survey.review(check)
+    solver.review(check)
     return dim
 
 

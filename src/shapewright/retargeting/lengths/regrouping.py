@@ -12,8 +12,9 @@ from ...dims import Dim, Expr, Facts, Shape, divide_exactly, multiple, product
 from ...errors import ShapeError
 from ...graph import Info, Node
 from ...ops import RULES, Op
+from .choices import Site
 from .leftovers import review_literals
-from .survey import Stage, Survey, handles, set_entries
+from .solver import SizeSolver, Stage, handles, set_entries
 
 
 @lru_cache(maxsize=1024)
@@ -22,19 +23,19 @@ def _resolved(shape: Shape, pattern: Shape, allowzero: bool) -> Shape:
 
 
 @handles("Reshape")
-def reshape(survey: Survey, op: Op) -> Info | None:
-    x, pattern, equations = op.input(0), op.sizes("shape"), survey.equations
+def reshape(solver: SizeSolver, op: Op) -> Info | None:
+    x, pattern, equations = op.input(0), op.sizes("shape"), solver.equations
     try:
         if x.shape is None or None in pattern:
             raise ShapeError("a size is unknown")
-        entries = tuple([equations.hint(entry or 0) for entry in pattern])
-        sizes = _resolved(tuple(map(equations.hint, x.shape)), entries, bool(op.attr("allowzero")))
+        entries = tuple([equations.baked_value(entry or 0) for entry in pattern])
+        sizes = _resolved(tuple(map(equations.baked_value, x.shape)), entries, bool(op.attr("allowzero")))
     except ShapeError:  # a size depends on data
-        review_literals(survey, op)
+        review_literals(solver, op)
         return None
     if 0 in sizes:
         return None
-    dims = _Cutter(survey, op.node, x.shape, entries).cut(list(map(equations.hint, sizes)))
+    dims = _Cutter(solver, op.node, x.shape, entries).cut(list(map(equations.baked_value, sizes)))
     literals: dict[int, Dim] = {}
     for axis, (dim, entry) in enumerate(zip(dims, pattern)):
         if isinstance(entry, Expr):
@@ -45,31 +46,34 @@ def reshape(survey: Survey, op: Op) -> Info | None:
             literals[axis] = dim
     if -1 in entries and equations.is_open(free := dims[entries.index(-1)]):
         for dim in filter(equations.is_open, literals.values()):
-            survey.default(Stage.MINUS_ONE, free, partial(_fix_beside, survey, dim, free))
+            solver.default(Stage.MINUS_ONE, free, partial(_fix_beside, solver, dim, free))
     if literals:
         # Beside sizes that now move, a -1 that stood for a number would hide that it is one.
         literals |= {axis: dims[axis] for axis, entry in enumerate(pattern) if entry == -1}
-        survey.review(lambda: _retarget(survey, op.node, entries, literals))
+        solver.sites.update(
+            {Site(op.node, "shape", a): dim for a, dim in literals.items() if entries[a] != -1}
+        )
+        solver.review(lambda: _retarget(solver, op.node, entries, literals))
     return x.regrouped(dims)
 
 
-def _require_whole_parts(survey: Survey, node: Node, whole: Dim, parts: tuple[Dim, Dim]) -> None:
+def _require_whole_parts(solver: SizeSolver, node: Node, whole: Dim, parts: tuple[Dim, Dim]) -> None:
     """A Reshape checks only the product of all its axes."""
-    for part in map(survey.equations.resolve, parts):
+    for part in map(solver.resolve, parts):
         if isinstance(part, int):
-            survey.ledger.guard(node, multiple(whole, part))
+            solver.decisions.guard(node, multiple(whole, part))
 
 
-def _fix_beside(survey: Survey, dim: Dim, free: Dim) -> None:
+def _fix_beside(solver: SizeSolver, dim: Dim, free: Dim) -> None:
     """A -1 marks the part that is free, so the parts that were split off it are fixed."""
-    if survey.equations.are_inner_parts(dim, free):
-        survey.equations.fix(dim)
+    if solver.equations.are_inner_parts(dim, free):
+        solver.equations.fix(dim)
 
 
-def _retarget(survey: Survey, node: Node, written: Sequence[int], literals: dict[int, Dim]) -> None:
-    entries = {axis: survey.equations.resolve(dim) for axis, dim in literals.items()}
+def _retarget(solver: SizeSolver, node: Node, written: Sequence[int], literals: dict[int, Dim]) -> None:
+    entries = {axis: solver.resolve(dim) for axis, dim in literals.items()}
     open_axis = next((axis for axis in entries if written[axis] == -1), None)
-    if not survey.moves(*[dim for axis, dim in entries.items() if axis != open_axis]):
+    if not solver.varies(*[dim for axis, dim in entries.items() if axis != open_axis]):
         return
     if open_axis is not None and not isinstance(entries[open_axis], int):
         del entries[open_axis]
@@ -87,17 +91,17 @@ def _retarget(survey: Survey, node: Node, written: Sequence[int], literals: dict
                 return build.set_target(node, [rest if size == -1 else size for size in pattern])
         return set_entries(build, node, "shape", entries)
 
-    survey.edits[node].append(edit)
+    solver.edits[node].append(edit)
 
 
 class _Cutter:
     """Cuts the input's factors where their running product meets that of the baked output."""
 
-    def __init__(self, survey: Survey, node: Node, shape: Shape, pattern: Sequence[int]) -> None:
-        self._survey, self._node, self._pattern = survey, node, pattern
-        self._equations, self._hint = survey.equations, survey.equations.hint
+    def __init__(self, solver: SizeSolver, node: Node, shape: Shape, pattern: Sequence[int]) -> None:
+        self._solver, self._node, self._pattern = solver, node, pattern
+        self._equations, self._hint = solver.equations, solver.baked_value
         self._factors: deque[Dim] = deque()
-        for factor in [factor for dim in shape for factor in survey.equations.factors(dim)]:
+        for factor in [factor for dim in shape for factor in solver.equations.factors(dim)]:
             last = self._factors[-1] if self._factors else None
             if isinstance(factor, int) and isinstance(last, int) and min(factor, last) > 1:
                 self._factors[-1] = last * factor
@@ -145,14 +149,14 @@ class _Cutter:
         return [self._equations.merged(taken)]
 
     def _open_split(self, whole: Dim, outer: Dim, inner: Dim, axis: int) -> None:
-        survey, node, equations = self._survey, self._node, self._equations
+        solver, node, equations = self._solver, self._node, self._equations
         if isinstance(whole, int):
             return
         # An inner -1 proves nothing: `view(b, t // 3, -1)` computes the outer part.
         if self._pattern[axis] == -1:
-            survey.default(Stage.MINUS_ONE, inner, partial(equations.fix, inner), after=(whole,))
+            solver.default(Stage.MINUS_ONE, inner, partial(equations.fix, inner), after=(whole,))
         first, second = self._hint(outer), self._hint(inner)
-        survey.review(partial(_require_whole_parts, survey, node, whole, (outer, inner)))
+        solver.review(partial(_require_whole_parts, solver, node, whole, (outer, inner)))
 
         def guess() -> None:
             unclear = (
@@ -160,11 +164,11 @@ class _Cutter:
             )
             readings = [f"keeps the {second} fixed", f"keeps the {first} fixed"]
             chosen = (
-                survey.ledger.guess("split", node, unclear, readings, whole) if survey.moves(whole) else 0
+                solver.decisions.guess("split", node, unclear, readings, whole) if solver.varies(whole) else 0
             )
             equations.fix((inner, outer)[chosen])
 
-        survey.default(Stage.SPLITS, inner, guess, after=(whole,))
+        solver.default(Stage.SPLITS, inner, guess, after=(whole,))
 
     def _tangle(self, axis: int, sizes: list[int], factors: list[Dim]) -> list[Dim]:
         """Axes whose sizes share no cut with the factors that they come from."""
@@ -174,7 +178,7 @@ class _Cutter:
                 end += 1
             else:
                 factors.append(self._factors.popleft())
-        survey, equations, whole = self._survey, self._equations, product(factors)
+        solver, equations, whole = self._solver, self._equations, product(factors)
         if isinstance(whole, int):
             return list(sizes[axis:end])
         dims: list[Dim] = [1 if size == 1 else equations.unknown(size) for size in sizes[axis:end]]
@@ -182,36 +186,38 @@ class _Cutter:
         hints = list(map(self._hint, factors))
 
         def guess() -> None:
-            if survey.moves(whole):
+            if solver.varies(whole):
                 unclear = f"regroups {hints} as {sizes[axis:end]}, so its axes cannot be followed"
                 if sorted(hints) != sorted(sizes[axis:end]):
-                    raise survey.ledger.refusal(self._node, unclear, whole)
-                survey.ledger.guess("swap", self._node, unclear, ["matches the axes by their sizes"], whole)
+                    raise solver.decisions.refusal(self._node, unclear, whole)
+                solver.decisions.guess(
+                    "swap", self._node, unclear, ["matches the axes by their sizes"], whole
+                )
             for dim in dims:
                 size = self._hint(dim)
-                equations.equate(dim, factors[hints.index(size)] if survey.moves(whole) else size)
+                equations.equate(dim, factors[hints.index(size)] if solver.varies(whole) else size)
 
         for dim in dims:
-            survey.default(Stage.SPLITS, dim, guess, after=(whole,))
+            solver.default(Stage.SPLITS, dim, guess, after=(whole,))
         return dims
 
 
 @handles("Flatten")
-def flatten(survey: Survey, op: Op) -> Info:
+def flatten(solver: SizeSolver, op: Op) -> Info:
     x, axis = op.input(0), op.attr("axis", 1)
-    merged = survey.equations.merged
+    merged = solver.equations.merged
     halves = [
-        [f for dim in half for f in survey.equations.factors(dim)] for half in (x.dims[:axis], x.dims[axis:])
+        [f for dim in half for f in solver.equations.factors(dim)] for half in (x.dims[:axis], x.dims[axis:])
     ]
     return x.regrouped((merged(halves[0]), merged(halves[1])))
 
 
 @handles("Squeeze")
-def squeeze(survey: Survey, op: Op) -> None:
+def squeeze(solver: SizeSolver, op: Op) -> None:
     """With no axes it would also take a length that happens to be 1."""
     dims = op.input(0).dims
     if not op.ints("axes"):
-        axes = tuple([axis for axis, dim in enumerate(dims) if survey.equations.hint(dim) == 1])
+        axes = tuple([axis for axis, dim in enumerate(dims) if solver.baked_value(dim) == 1])
 
         def edit(build: Builder) -> None:
             if axes:
@@ -220,15 +226,15 @@ def squeeze(survey: Survey, op: Op) -> None:
                 op.node.op = "Identity"
                 op.node.set_inputs(op.node.inputs[:1])
 
-        survey.edit_if(op.node, dims, edit)
+        solver.edit_if(op.node, dims, edit)
 
 
 @handles("Concat")
-def concat(survey: Survey, op: Op) -> Info:
+def concat(solver: SizeSolver, op: Op) -> Info:
     result = RULES["Concat"](op, *op.inputs)
     assert isinstance(result, Info)
     if result.shape is None or result.data is not None:
         return result
     axis = op.axis(result.rank, 1)
     pieces = [x.dims[axis] for x in op.inputs if x is not None and x.rank == result.rank]
-    return result.with_shape(*result.dims[:axis], survey.equations.joined(pieces), *result.dims[axis + 1 :])
+    return result.with_shape(*result.dims[:axis], solver.equations.joined(pieces), *result.dims[axis + 1 :])

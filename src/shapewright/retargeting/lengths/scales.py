@@ -15,8 +15,8 @@ from ...dims import Dim, equal, product, symbol, symbols_of
 from ...graph import Node, Value, dtypes
 from ...ops.elementwise import COMPARISONS
 from .roles import reached_from
+from .solver import SizeSolver
 from .surroundings import AVERAGING, SUMS, coordinates, head_sizes, is_centred, is_sampled, summed
-from .survey import Survey
 from .suspects import SCALING, doubt_number, review_pair, review_single
 
 _SHIFTING = frozenset(["Add", "Sub", "Mod", "Min", "Max", "Clip", *COMPARISONS])
@@ -76,35 +76,35 @@ class Match(NamedTuple):
         return self.form.text.format(self.dim if is_bare else f"({self.dim})")
 
 
-def review_scales(survey: Survey) -> None:
-    review = _Review(survey)
-    for node in survey.baked.model.graph.walk():
-        if node in survey.roles.sizing:
+def review_scales(solver: SizeSolver) -> None:
+    review = _Review(solver)
+    for node in solver.baked.model.graph.walk():
+        if node in solver.roles.sizing:
             review.sizes(node)
-        elif node.op in _REVIEWED and node not in survey.explained:
+        elif node.op in _REVIEWED and node not in solver.explained:
             review.operands(node)
-        if node.op == "ConstantOfShape" and node.output in survey.infos:
+        if node.op == "ConstantOfShape" and node.output in solver.infos:
             review.fill(node)
         elif node.op_type in _ATTRIBUTES:
             review.attributes(node)
 
 
 class _Review:
-    def __init__(self, survey: Survey) -> None:
-        self._survey, self._hint, graph = survey, survey.equations.hint, survey.baked.model.graph
-        shapes = {info.shape for info in survey.infos.values()}
-        moving = {shape for shape in shapes if survey.moves(*shape or ())}
-        shaped = {value for value, info in survey.infos.items() if info.shape in moving}
-        self._reached = reached_from(graph, survey.inputs) | shaped
-        names: list[Dim] = [symbol(name) for name in survey.ledger.lengths]
+    def __init__(self, solver: SizeSolver) -> None:
+        self._solver, self._hint, graph = solver, solver.baked_value, solver.baked.model.graph
+        shapes = {info.shape for info in solver.infos.values()}
+        moving = {shape for shape in shapes if solver.varies(*shape or ())}
+        shaped = {value for value, info in solver.infos.items() if info.shape in moving}
+        self._reached = reached_from(graph, solver.inputs) | shaped
+        names: list[Dim] = [symbol(name) for name in solver.decisions.lengths]
         self._lengths = names + [a * b for a, b in pairwise(names)]
         self._sizes = {dim for x in graph.inputs for dim in x.info.shape or () if dim not in range(5)}
-        self._rebuilt = {(use.node, use.slot) for use in survey.constants if survey.moves(*use.dims)}
-        self._coordinates = coordinates(survey)
-        self._inner = [dims[0] for dims in survey.lookalikes.values()]
+        self._rebuilt = {(use.node, use.slot) for use in solver.constants if solver.varies(*use.dims)}
+        self._coordinates = coordinates(solver)
+        self._inner = [dims[0] for dims in solver.lookalikes.values()]
 
     def operands(self, node: Node) -> None:
-        data, reached = self._survey.roles.data, self._reached
+        data, reached = self._solver.roles.data, self._reached
         if reached.isdisjoint(node.inputs) and data.isdisjoint(node.inputs):
             return
         for slot, value in enumerate(node.inputs):
@@ -117,9 +117,9 @@ class _Review:
             if found and all(round(n) in self._sizes or round(1 / n, 3) in self._sizes for n in others):
                 self._decide(node, slot, found)
             elif len(numbers) == 1:
-                review_single(self._survey, node, value, numbers.pop(), self._lengths)
+                review_single(self._solver, node, value, numbers.pop(), self._lengths)
             elif len(numbers) == 2 and value.info.dtype in dtypes.FLOATS:
-                review_pair(self._survey, node, *sorted(numbers))
+                review_pair(self._solver, node, *sorted(numbers))
 
     def attributes(self, node: Node) -> None:
         numbers = {abs(node.attrs.get(name, 1)) for name in _ATTRIBUTES[node.op_type]} - _EVERYDAY
@@ -129,21 +129,21 @@ class _Review:
     def fill(self, node: Node) -> None:
         fill = node.attrs["value"].array() if "value" in node.attrs else np.zeros(1, np.float32)
         numbers = {abs(float(fill.item()))} - _EVERYDAY
-        own = [self._survey.equations.resolve(dim) for dim in self._survey.info(node.output).shape or ()]
-        self._doubt(node, self._fitting(node, numbers, _LINEAR, list(filter(self._survey.moves, own))))
+        own = [self._solver.resolve(dim) for dim in self._solver.info(node.output).shape or ()]
+        self._doubt(node, self._fitting(node, numbers, _LINEAR, list(filter(self._solver.varies, own))))
 
     def sizes(self, node: Node) -> None:
         """Arithmetic such as `[480, 640] / shape`, by which old opsets resize to the input's size."""
         if (
             node.op == "Div"
-            and node.input(0) not in self._survey.infos
-            and node.input(1) in self._survey.infos
+            and node.input(0) not in self._solver.infos
+            and node.input(1) in self._solver.infos
         ):
             self._doubt(node, self._fitting(node, self._numbers(node.input(0)), _WHOLE, self._inner))
 
     def _doubt(self, node: Node, matches: Iterator[Match]) -> None:
         if match := next(matches, None):
-            doubt_number(self._survey, node, match.number, match.text, match.dim)
+            doubt_number(self._solver, node, match.number, match.text, match.dim)
 
     def _numbers(self, value: Value) -> set[float]:
         info = value.info
@@ -151,7 +151,7 @@ class _Review:
             return set()
         if info.dtype not in dtypes.FLOATS | dtypes.INTEGERS:
             return set()
-        array = None if info.known else self._survey.probe.array(value)
+        array = None if info.known else self._solver.probe.array(value)
         numbers = info.data or () if array is None else array.astype(float).ravel().tolist()
         return {abs(n) for n in numbers if isinstance(n, int | float) and math.isfinite(n)} - _EVERYDAY
 
@@ -180,9 +180,9 @@ class _Review:
             return
         if node.input(0).info.dtype in dtypes.INTEGERS and node.op not in ("Concat", "Where"):
             # An export that reads a map's size from its shape has no need to bake it beside that.
-            is_read = any(x and symbols_of(*self._survey.info(x).data or ()) for x in node.inputs)
+            is_read = any(x and symbols_of(*self._solver.info(x).data or ()) for x in node.inputs)
             yield from fitting(_WHOLE, self._lengths if is_read and node.op == "Sub" else self._inner)
-            if node.op not in SCALING and not self._survey.roles.data.isdisjoint(node.inputs):
+            if node.op not in SCALING and not self._solver.roles.data.isdisjoint(node.inputs):
                 yield from fitting(_ENDS, self._lengths)
             return
         if node.op not in SCALING:
@@ -198,13 +198,13 @@ class _Review:
             fitting = partial(self._fitting, node, numbers - strides)
         yield from fitting(_LINEAR + (_WITH_TOKEN + _TWICE) * (node.op == "Div"), axes)
         if any(fitting(_NORMALISING, self._inner)):
-            own = [self._survey.equations.resolve(dim) for dim in self._survey.info(node.output).shape or ()]
+            own = [self._solver.resolve(dim) for dim in self._solver.info(node.output).shape or ()]
             if is_sampled(node) or (axes and is_centred(node)):
-                near = [*axes, *filter(self._survey.moves, own)]
+                near = [*axes, *filter(self._solver.varies, own)]
                 yield from fitting(_NORMALISING, near + self._inner * (len(numbers) > 1))
 
     def _scalings(self, node: Node, numbers: set[float]) -> Iterator[Match]:
-        survey, resolve = self._survey, self._survey.equations.resolve
+        solver, resolve = self._solver, self._solver.resolve
         after_sum = any(
             value and value.producer and value.producer.op in SUMS | AVERAGING for value in node.inputs
         )
@@ -212,18 +212,18 @@ class _Review:
             self._fitting(node, numbers, _LINEAR + _CURVED + _WITH_TOKEN, self._lengths + self._inner)
         ):
             return
-        sums = list(map(resolve, summed(survey, node)))
-        own = list(map(resolve, survey.info(node.output).shape or ()))
+        sums = list(map(resolve, summed(solver, node)))
+        own = list(map(resolve, solver.info(node.output).shape or ()))
         # Attention scales by the head size, which may well equal a length.
         fixed = {
             dim
-            for dim in (*sums, *own[-1:], *map(resolve, head_sizes(survey, node)))
+            for dim in (*sums, *own[-1:], *map(resolve, head_sizes(solver, node)))
             if isinstance(dim, int) and dim
         }
         roots = [size**power for size in fixed for power in (0.5, -0.5, -0.25)]
         left = {n for n in numbers if not any(math.isclose(n, root, rel_tol=2e-3) for root in roots)}
         yield from self._fitting(
-            node, left, _LINEAR + _CURVED + _WITH_TOKEN, list(filter(survey.moves, sums))
+            node, left, _LINEAR + _CURVED + _WITH_TOKEN, list(filter(solver.varies, sums))
         )
         yield from self._fitting(node, left, _LINEAR, self._lengths)
         lengths = [dim for dim in self._lengths if dim in own]
@@ -235,19 +235,19 @@ class _Review:
         axes = {dim for value in node.inputs if value for dim in self._coordinates.get(value, ())}
         found = [match for match in found if match.dim in axes] or found
         match = found[0]
-        array = self._survey.probe.array(node.input(slot))
+        array = self._solver.probe.array(node.input(slot))
         if array is None or array.size > 1:
             self._doubt(node, iter(found))
             return
         unclear = f"uses the number {match.number:.6g}, which may be `{match.text}` or a constant"
         readings = [f"computes the {match.number:.6g} as `{match.text}`", f"keeps the {match.number:.6g}"]
-        if not self._survey.ledger.guess("number", node, unclear, readings, match.dim):
-            self._survey.edits[node].append(partial(_compute, node, slot, match, bool(array.sum() < 0)))
+        if not self._solver.decisions.guess("number", node, unclear, readings, match.dim):
+            self._solver.edits[node].append(partial(_compute, node, slot, match, bool(array.sum() < 0)))
             for other in found:  # as with a square export, where it may be the height or the width
-                if other.form == match.form and self._survey.ledger.moved_by(other.dim).isdisjoint(
+                if other.form == match.form and self._solver.decisions.lengths_in(other.dim).isdisjoint(
                     symbols_of(match.dim)
                 ):
-                    self._survey.ledger.guard(node, equal(match.dim, other.dim))
+                    self._solver.decisions.guard(node, equal(match.dim, other.dim))
 
 
 def _compute(node: Node, slot: int, match: Match, negative: bool, build: Builder) -> None:

@@ -8,7 +8,7 @@ from ...dims import Dim, product
 from ...graph import Node, Value
 from ...ops.elementwise import COMPARISONS, POINTWISE
 from ...ops.layout import REGROUPING
-from .survey import Survey
+from .solver import SizeSolver
 
 SUMS = frozenset(["ReduceSum", "ReduceMean", "ReduceSumSquare", "ReduceL1", "ReduceL2", "ReduceLogSumExp"])
 _PRODUCTS = frozenset(["MatMul", "Gemm", "Einsum", "com.microsoft.FusedMatMul"])
@@ -40,24 +40,24 @@ def _near(node: Node, neighbours: Callable[[Node], list[Node]], reach: int = _NE
     return found
 
 
-def summed(survey: Survey, node: Node) -> list[Dim]:
+def summed(solver: SizeSolver, node: Node) -> list[Dim]:
     """The sizes that this node, and those close before and after it, add up over."""
     # A scale before a Softmax is a temperature.
     later = [other for other in _near(node, _after) if other.op != "Softmax"]
-    return [dim for other in (node, *_near(node, _before), *later) for dim in added_up(survey, other)]
+    return [dim for other in (node, *_near(node, _before), *later) for dim in added_up(solver, other)]
 
 
-def head_sizes(survey: Survey, node: Node) -> list[Dim]:
+def head_sizes(solver: SizeSolver, node: Node) -> list[Dim]:
     """What the products after it contract. A query may be scaled before it is split into heads."""
     later = _near(node, _after, 2 * _NEAR)
-    return [dim for other in later if other.op in _PRODUCTS for dim in added_up(survey, other)]
+    return [dim for other in later if other.op in _PRODUCTS for dim in added_up(solver, other)]
 
 
-def added_up(survey: Survey, node: Node) -> list[Dim]:
+def added_up(solver: SizeSolver, node: Node) -> list[Dim]:
     """The sizes that `node` adds up over; of several, their product comes last."""
     if node.op not in SUMS and node.op not in _PRODUCTS and node.op not in AVERAGING:
         return []
-    before, after = (list(survey.info(value).shape or ()) for value in (node.input(0), node.output))
+    before, after = (list(solver.info(value).shape or ()) for value in (node.input(0), node.output))
     if node.op == "Softmax":
         return before[node.attrs.get("axis", -1) :][:1]
     if node.op_type.endswith(("MatMul", "Gemm")):
@@ -92,22 +92,22 @@ def masks_attention(node: Node) -> bool:
     return node.op in ("Where", "Add") and any(user.op == "Softmax" for user in _near(node, _after))
 
 
-def coordinates(survey: Survey) -> dict[Value, tuple[Dim, ...]]:
+def coordinates(solver: SizeSolver) -> dict[Value, tuple[Dim, ...]]:
     """The values that are linear in positions along moving axes, each with the sizes of those axes."""
-    equations = survey.equations
+    equations = solver.equations
 
     def sizes(*dims: Dim) -> tuple[Dim, ...]:
         factors = [
             factor for dim in dims for piece in equations.pieces(dim) for factor in equations.factors(piece)
         ]
-        return tuple({equations.resolve(factor): None for factor in factors if survey.moves(factor)})
+        return tuple({equations.resolve(factor): None for factor in factors if solver.varies(factor)})
 
-    found = {value: sizes(*dims) for value, dims in survey.counting.items()}
-    for node in survey.baked.model.graph.walk():
+    found = {value: sizes(*dims) for value, dims in solver.counting.items()}
+    for node in solver.baked.model.graph.walk():
         if node.op in _INDEXING and len(node.outputs) > _INDEXING[node.op]:
-            found[node.outputs[_INDEXING[node.op]]] = sizes(*survey.info(node.input(0)).shape or ())
+            found[node.outputs[_INDEXING[node.op]]] = sizes(*solver.info(node.input(0)).shape or ())
         elif node.op == "Range":
-            found[node.output] = sizes(*survey.info(node.output).shape or ())
+            found[node.output] = sizes(*solver.info(node.output).shape or ())
         elif node.op in ("Gather", "GatherElements") and node.input(0) in found:
             found[node.output] = found[node.input(0)]
         elif node.op in _LINEAR and not found.keys().isdisjoint(node.inputs):

@@ -9,40 +9,40 @@ from ...dims import Dim, product, symbol
 from ...graph import Node, Value, dtypes
 from ...ops.elementwise import COMPARISONS
 from .coincidences import WHITE, formula_for, formula_of_two, is_familiar
+from .solver import SizeSolver
 from .surroundings import added_up, counted
-from .survey import Survey
 
 SCALING = frozenset(["Mul", "Div"])
 _COUNTED = frozenset(["ReduceSum", "MatMul", "Gemm", "Einsum"])
 
 
-def doubt_number(survey: Survey, node: Node, number: float, formula: str, *dims: Dim) -> None:
+def doubt_number(solver: SizeSolver, node: Node, number: float, formula: str, *dims: Dim) -> None:
     unclear = f"uses the number {number:.6g}, which may be `{formula}` or a constant"
-    survey.ledger.guess("fixed number", node, unclear, [f"keeps the {number:.6g}"], *dims)
+    solver.decisions.guess("fixed number", node, unclear, [f"keeps the {number:.6g}"], *dims)
 
 
-def review_single(survey: Survey, node: Node, operand: Value, number: float, lengths: list[Dim]) -> None:
+def review_single(solver: SizeSolver, node: Node, operand: Value, number: float, lengths: list[Dim]) -> None:
     # Half precision has too few bits to tell a formula from chance.
     is_odd = operand.info.dtype in (dtypes.FLOAT, dtypes.DOUBLE) and not is_familiar(
-        number, survey.fixed_sizes
+        number, solver.fixed_sizes
     )
-    _review_count(survey, node, number, is_odd)
-    own = [survey.equations.resolve(dim) for dim in survey.info(node.output).shape or ()]
+    _review_count(solver, node, number, is_odd)
+    own = [solver.resolve(dim) for dim in solver.info(node.output).shape or ()]
     if is_odd:
-        _review_formulas(survey, node, number, lengths, own)
-    elif node.op == "Div" and number % WHITE and survey.moves(*own):
+        _review_formulas(solver, node, number, lengths, own)
+    elif node.op == "Div" and number % WHITE and solver.varies(*own):
         elements = product(own)
-        if survey.equations.hint(elements) == number:
-            doubt_number(survey, node, number, str(elements), elements)
+        if solver.baked_value(elements) == number:
+            doubt_number(solver, node, number, str(elements), elements)
 
 
-def _review_count(survey: Survey, node: Node, number: float, is_odd: bool) -> None:
+def _review_count(solver: SizeSolver, node: Node, number: float, is_odd: bool) -> None:
     """What a sum over a length is at once divided by, or a count is compared with, grows with it."""
     source = node.input(0).producer
-    count = added_up(survey, source)[-1:] if source and source.op in _COUNTED else []
-    if source is None or not survey.moves(*count):
+    count = added_up(solver, source)[-1:] if source and source.op in _COUNTED else []
+    if source is None or not solver.varies(*count):
         return
-    size, divisor = survey.equations.hint(count[0]), number if node.op == "Div" else 1 / number
+    size, divisor = solver.baked_value(count[0]), number if node.op == "Div" else 1 / number
     if math.isclose(divisor, round(divisor), rel_tol=1e-6):
         is_mean = not round(divisor) % size or (source.op == "ReduceSum" and divisor > size / 3)
     else:
@@ -53,24 +53,26 @@ def _review_count(survey: Survey, node: Node, number: float, is_odd: bool) -> No
         unclear = f"divides a sum of {size} values by {divisor:.6g}, which may count them"
     else:
         return
-    survey.ledger.guess("count", node, unclear, [f"keeps the {number:.6g}"], *count)
+    solver.decisions.guess("count", node, unclear, [f"keeps the {number:.6g}"], *count)
 
 
-def _review_formulas(survey: Survey, node: Node, number: float, lengths: list[Dim], own: list[Dim]) -> None:
-    hint, moving = survey.equations.hint, list(filter(survey.moves, own))
+def _review_formulas(
+    solver: SizeSolver, node: Node, number: float, lengths: list[Dim], own: list[Dim]
+) -> None:
+    hint, moving = solver.baked_value, list(filter(solver.varies, own))
     named = {str(dim): dim for dim in (*lengths, *moving, product(moving)) if hint(dim) > 2}
     channels = [dim for dim in own if isinstance(dim, int) and dim > 1][:2]
     if found := formula_for(number, {name: hint(dim) for name, dim in named.items()}, channels):
-        doubt_number(survey, node, number, found[0], named[found[1]])
-    elif len(survey.ledger.lengths) == 2 and (formula := formula_of_two(number, survey.ledger.lengths)):
-        doubt_number(survey, node, number, formula, *lengths)
+        doubt_number(solver, node, number, found[0], named[found[1]])
+    elif len(solver.decisions.lengths) == 2 and (formula := formula_of_two(number, solver.decisions.lengths)):
+        doubt_number(solver, node, number, formula, *lengths)
 
 
-def review_pair(survey: Survey, node: Node, small: float, large: float) -> None:
+def review_pair(solver: SizeSolver, node: Node, small: float, large: float) -> None:
     """Two numbers that differ as the height and the width do, or have their ratio."""
-    for a, b in pairwise(map(symbol, survey.ledger.lengths)):
-        short, long = sorted(map(survey.equations.hint, (a, b)))
+    for a, b in pairwise(map(symbol, solver.decisions.lengths)):
+        short, long = sorted(map(solver.baked_value, (a, b)))
         alike = math.isclose(large * short, small * long, rel_tol=1e-5) or large - small == long - short
         if alike and long % max(short, 1):
             unclear = f"uses {small:.6g} and {large:.6g}, which may follow `{a}` and `{b}`"
-            survey.ledger.guess("fixed number", node, unclear, ["keeps both numbers"], a, b)
+            solver.decisions.guess("fixed number", node, unclear, ["keeps both numbers"], a, b)
