@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .api.verifying import verify
     from .explanation import Explanation
     from .graph import Info
-    from .ops import Lane, lane_rule, shape_rule
+    from .ops import Lane, cost_rule, describe_op, lane_rule, shape_rule
     from .report import Report
 
 __version__ = "0.1.0"
@@ -35,6 +35,8 @@ __all__ = [
     "ShapewrightError",
     "TooComplex",
     "UsageError",
+    "cost_rule",
+    "describe_op",
     "dialects",
     "explain",
     "infer",
@@ -58,6 +60,8 @@ _HOMES = {
     "Report": ".report",
     "Info": ".graph",
     "Lane": ".ops",
+    "cost_rule": ".ops",
+    "describe_op": ".ops",
     "lane_rule": ".ops",
     "shape_rule": ".ops",
 }

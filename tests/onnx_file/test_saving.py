@@ -161,7 +161,7 @@ def test_a_file_whose_space_is_reserved_has_the_same_bytes(tmp_path, monkeypatch
 
 DIES = """
 import os, sys
-from shapewright.graph import load, save
+from shapewright.onnx_file import load, save
 model, steps, replace = load(sys.argv[1]), iter(range(int(sys.argv[2]))), os.replace
 os.replace = lambda *paths: os._exit(9) if next(steps, None) is None else replace(*paths)
 model.graph.initializers.reverse()

@@ -9,13 +9,13 @@ from functools import partial
 from ..dims import Condition, Dim, Expr, Relation, at_most, equal, unequal
 from ..errors import TooComplex
 from ..graph import Graph, Info, Node, Value
-from ..ops import Malformed
+from ..ops import Malformed, has_trait
+from ..ops.elementwise import relation_of
 from ..ops.merging import merged
 from .engine import NESTED, Inference
 from .failures import NodeError
 
 _BRANCHES = ("then_branch", "else_branch")
-_UNCHANGING = ("Identity", "Squeeze", "Unsqueeze", "Reshape", "Cast")
 
 
 def taken_branch(node: Node) -> Graph | None:
@@ -37,27 +37,22 @@ def only_dim(value: Value | None) -> Dim | None:
     return data[0] if data and len(data) == 1 and isinstance(data[0], int | Expr) else None
 
 
+def _passes_truth(node: Node) -> bool:
+    return node.op == "Not" or has_trait(node, "identity", "regroups", "casts")
+
+
 def truth_of(value: Value) -> Relation | None:
     """The relation between sizes that a boolean states, in the words of the comparison that made it."""
     flag, wanted = only_dim(value), True
     if flag is None:
         return None
     node = value.producer
-    while (
-        node is not None and node.op in (*_UNCHANGING, "Not") and only_dim(node.inputs[0]) in (flag, 1 - flag)
-    ):
+    while node is not None and _passes_truth(node) and only_dim(node.inputs[0]) in (flag, 1 - flag):
         wanted ^= node.op == "Not"
         node = node.input(0).producer
     sides = [] if node is None else [side for side in map(only_dim, node.inputs) if side is not None]
     if node is not None and len(sides) == 2:
-        a, b = sides
-        relation = {
-            "Equal": equal(a, b),
-            "Less": at_most(a + 1, b),
-            "Greater": at_most(b + 1, a),
-            "LessOrEqual": at_most(a, b),
-            "GreaterOrEqual": at_most(b, a),
-        }.get(node.op)
+        relation = relation_of(node.op, *sides)
         if relation is not None:
             return relation if wanted else negated(relation)
     return equal(flag, 1)

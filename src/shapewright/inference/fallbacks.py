@@ -10,13 +10,12 @@ from ..dims import Dim
 from ..errors import ShapeError
 from ..graph import UNKNOWN, Declared, Info, Model, Tensor, dtypes
 from ..onnx_file import declared_type, node_proto
-from ..ops import Op, info_of
+from ..ops import Op, has_trait, info_of
 
 if TYPE_CHECKING:
     import onnx
 
 
-_SIZED_BY_VALUES = frozenset(["NonMaxSuppression", "Unique", "StringSplit"])
 _MAX_EVALUATED = 1024
 
 
@@ -76,7 +75,9 @@ def by_onnx(op: Op, model: Model) -> list[Info] | None:
 def by_evaluation(op: Op, model: Model) -> list[Info] | None:
     """The results of an op whose sizes depend on its inputs' values, when those are small constants."""
     given = [value for value in op.node.inputs if value is not None]
-    if op.name not in _SIZED_BY_VALUES or not all(v.const and v.const.size <= _MAX_EVALUATED for v in given):
+    if not has_trait(op.node, "sized_by_values") or not all(
+        v.const and v.const.size <= _MAX_EVALUATED for v in given
+    ):
         return None
     from onnx.reference import ReferenceEvaluator
 

@@ -3,26 +3,35 @@
 from __future__ import annotations
 
 from ..graph import Node, Value
-from ..ops import RANDOM, RULES
+from ..ops import RULES, has_trait
 
 _DEPTH = 3
 _WIDTH = 5
-_COPIES = frozenset(["Identity", "Expand", "Reshape", "Cast", "Squeeze", "Unsqueeze", "Flatten"])
-"""They change nothing if they keep the type and the shape."""
 
 
 def recipe(node: Node, depth: int = _DEPTH) -> object:
     """Equal for two nodes only if they give the same results."""
-    if node.domain or node.graphs or node.op not in RULES or node.op in RANDOM or node.op == "Dropout":
+    if (
+        node.domain
+        or node.graphs
+        or node.op not in RULES
+        or has_trait(node, "random")
+        or node.op == "Dropout"
+    ):
         return node
     return node.op, tuple(node.attrs.items()), *[value and _content(value, depth) for value in node.inputs]
+
+
+def _may_copy(node: Node) -> bool:
+    """Returns whether the node changes nothing if it keeps the type and the shape."""
+    return has_trait(node, "identity", "regroups", "repeats", "casts")
 
 
 def _content(value: Value, depth: int) -> object:
     info, node = value.info, value.producer
     if info.known:
         return info
-    while node and node.op in _COPIES and info.shape is not None and node.input(0).info[:2] == info[:2]:
+    while node and _may_copy(node) and info.shape is not None and node.input(0).info[:2] == info[:2]:
         value = node.input(0)
         info, node = value.info, value.producer
     if node is None or not depth or value.const is not None or len(node.inputs) > _WIDTH:

@@ -1,8 +1,9 @@
-"""What is known of each operator, by family: its shape rule, its rule on small values, its lanes."""
+"""What is known of each operator, by family: its properties, its shape rule, its lanes and its cost."""
 
 from . import (
     attention,
     classical,
+    control_flow,
     creation,
     elementwise,
     fused,
@@ -24,6 +25,18 @@ from . import (
 )
 from .call import MAX_DATA, Malformed, Op
 from .lanes import NEW, Lane
+from .operands import full_length, indexed_sizes, table_input
+from .properties import (
+    PROPERTIES,
+    Holds,
+    Trait,
+    attribute_holds,
+    describe_op,
+    has_trait,
+    input_holds,
+    inputs_holding,
+    needs_positive,
+)
 from .registry import LANES, MULTIPLY_ADDS, PARAMS, RULES, SAME_TYPE, Param, cost_rule, lane_rule, shape_rule
 from .sampling import RANDOM, is_random
 from .scalars import info_of
@@ -34,26 +47,38 @@ __all__ = [
     "MULTIPLY_ADDS",
     "NEW",
     "PARAMS",
+    "PROPERTIES",
     "RANDOM",
     "RULES",
     "SAME_TYPE",
+    "Holds",
     "Lane",
     "Malformed",
     "Op",
     "Param",
+    "Trait",
     "attention",
+    "attribute_holds",
     "classical",
+    "control_flow",
     "cost_rule",
     "creation",
+    "describe_op",
     "elementwise",
+    "full_length",
     "fused",
     "fused_attention",
+    "has_trait",
+    "indexed_sizes",
     "indexing",
     "info_of",
+    "input_holds",
+    "inputs_holding",
     "is_random",
     "joining",
     "lane_rule",
     "layout",
+    "needs_positive",
     "normalization",
     "products",
     "quantization",
@@ -65,5 +90,6 @@ __all__ = [
     "shape_rule",
     "signals",
     "slicing",
+    "table_input",
     "windows",
 ]

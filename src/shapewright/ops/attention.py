@@ -9,6 +9,7 @@ from ..dims import Dim, Shape
 from ..graph import Info
 from .call import Op
 from .lanes import Lane, along, leading
+from .properties import describe_op
 from .registry import cost_rule, lane_rule, microsoft, shape_rule
 from .slicing import require_indices
 
@@ -58,6 +59,15 @@ def _operands(op: Op) -> tuple[Heads, Heads, Heads]:
     return heads_of(op, op.input(0), "q_num_heads"), key, value
 
 
+describe_op(
+    "Attention",
+    "ai.onnx.preview.FlexAttention",
+    traits="attends",
+    inputs="data data data mask state state lengths",
+    attributes={"scale": "factor"},
+)
+
+
 @shape_rule("Attention", "ai.onnx.preview.FlexAttention")
 def attention(op: Op, q: Info, k: Info, v: Info, mask: Info | None = None, *_: Info | None) -> list[Info]:
     query, key, value = _operands(op)
@@ -87,6 +97,9 @@ def standard_cost(op: Op, *_: Info | None) -> Dim:
     return attention_cost(query, key.length, value.size)
 
 
+describe_op("RotaryEmbedding", inputs="data table table index")
+
+
 @shape_rule("RotaryEmbedding", same_type=True)
 def rotary(op: Op, x: Info, cos: Info, sin: Info, positions: Info | None = None) -> Info:
     tokens = x.dims[0], x.dims[-2]
@@ -101,6 +114,15 @@ def rotary(op: Op, x: Info, cos: Info, sin: Info, positions: Info | None = None)
 @lane_rule("RotaryEmbedding")
 def rotary_lanes(op: Op, *_: Info | None) -> Iterator[Lane]:
     yield along(op, dict.fromkeys((0, 1, 2) if op.optional(3) is None else (0, 3), 0))
+
+
+describe_op(
+    "LinearAttention",
+    *microsoft("LinearAttention"),
+    traits="recurrent",
+    inputs="data data data state data data",
+    attributes={"scale": "factor"},
+)
 
 
 @shape_rule("LinearAttention", *microsoft("LinearAttention"))
@@ -128,6 +150,14 @@ def linear_attention(
 def linear_attention_cost(op: Op, q: Info, k: Info, v: Info, *_: Info | None) -> Dim:
     query = heads_of(op, q, "q_num_heads")
     return query.batch * query.length * query.size * (v.dims[2] + op.outputs[0].dims[2])
+
+
+describe_op(
+    "CausalConvWithState",
+    *microsoft("CausalConvWithState"),
+    traits="recurrent",
+    inputs="data weight weight state",
+)
 
 
 @shape_rule("CausalConvWithState", *microsoft("CausalConvWithState"), same_type=True)

@@ -9,6 +9,7 @@ from ..graph import Info, Tensor, dtypes
 from .call import Op
 from .elementwise import first_input_lanes
 from .lanes import Lane, along
+from .properties import describe_op
 from .registry import lane_rule, shape_rule
 from .slicing import require_indices
 
@@ -32,12 +33,20 @@ def _labels(op: Op, *names: str) -> tuple[int, int]:
     return dtypes.UNDEFINED, 0
 
 
+describe_op(*_ml("Binarizer"), traits="elementwise compares", attributes={"threshold": "limit"})
+describe_op(*_ml("Imputer Scaler"))
+describe_op(*_ml("Normalizer"), traits="normalizes")
+
+
 @shape_rule(*_ml("Binarizer Imputer Normalizer Scaler"))
 def rescale(op: Op, x: Info) -> Info:
     _, count = _labels(op, "scale", "offset")
     if count > 1 and x.shape:
         op.equal(x.dims[-1], count, "one scale for each feature")
     return Info(dtypes.FLOAT if op.node.op_type in ("Normalizer", "Scaler") else x.dtype, x.shape)
+
+
+describe_op(*_ml("CategoryMapper LabelEncoder"), traits="elementwise")
 
 
 @shape_rule(*_ml("CategoryMapper LabelEncoder"))
@@ -47,16 +56,26 @@ def recode(op: Op, x: Info) -> Info:
     return Info(dtype or opposite, x.shape)
 
 
+describe_op(*_ml("OneHotEncoder"))
+
+
 @shape_rule(*_ml("OneHotEncoder"))
 def one_hot_encoder(op: Op, x: Info) -> Info:
     _, count = _labels(op, "cats_int64s", "cats_strings")
     return Info(dtypes.FLOAT, None if x.shape is None else (*x.shape, count))
 
 
+describe_op(*_ml("ArrayFeatureExtractor"), traits="gathers", inputs="table index")
+
+
 @shape_rule(*_ml("ArrayFeatureExtractor"), same_type=True)
 def extract_features(op: Op, x: Info, indices: Info) -> Info:
     require_indices(op, indices, x.dims[-1])
     return x.with_shape(*x.dims[:-1] or (1,), product(indices.dims))
+
+
+describe_op(*_ml("FeatureVectorizer"), inputs="data...")
+describe_op(*_ml("DictVectorizer CastMap ZipMap"))
 
 
 @shape_rule(*_ml("FeatureVectorizer"))
@@ -86,6 +105,9 @@ def zip_map(op: Op, _: Info) -> Info:
 
 _CLASSIFIERS = _ml("LinearClassifier SVMClassifier TreeEnsembleClassifier")
 _REGRESSORS = _ml("LinearRegressor SVMRegressor TreeEnsembleRegressor TreeEnsemble")
+
+
+describe_op(*_CLASSIFIERS, *_REGRESSORS)
 
 
 @shape_rule(*_CLASSIFIERS)
@@ -121,6 +143,11 @@ def all_row_lanes(op: Op, *inputs: Info) -> Iterator[Lane]:
 
 
 lane_rule(*_ml("Binarizer CategoryMapper LabelEncoder OneHotEncoder"), "RegexFullMatch")(first_input_lanes)
+
+
+describe_op("RegexFullMatch", traits="elementwise")
+describe_op("StringSplit", "StringNormalizer", "ImageDecoder", traits="sized_by_values")
+describe_op("TfIdfVectorizer")
 
 
 @shape_rule("RegexFullMatch")

@@ -8,8 +8,11 @@ from ..dims import product
 from ..graph import Info, dtypes
 from . import scalars
 from .call import MAX_DATA, Op, elements, small_count
+from .properties import describe_op
 from .registry import Param, shape_rule
 from .scaled import over_one_denominator, whole
+
+describe_op("Shape", "Size", traits="reads_shape", inputs="like")
 
 
 @shape_rule("Shape")
@@ -25,6 +28,9 @@ def size(op: Op, x: Info) -> Info:
     return Info(dtypes.INT64, (), None if x.shape is None else (product(x.shape),))
 
 
+describe_op("ConstantOfShape", traits="creates", inputs="size", attributes={"value": "fill"}, positive=(0,))
+
+
 @shape_rule("ConstantOfShape", shape=Param(0))
 def constant_of_shape(op: Op, sizes: Info) -> Info:
     value = op.attr("value")
@@ -38,6 +44,9 @@ def constant_of_shape(op: Op, sizes: Info) -> Info:
     number = fill.data[0]
     extent = (number, number) if isinstance(number, int) else None
     return Info(fill.dtype, dims, None if count is None else fill.data * count, extent=extent)
+
+
+describe_op("Range", traits="creates counts", inputs="position position position", positive=(1, 2))
 
 
 @shape_rule("Range")

@@ -7,12 +7,13 @@ from functools import partial
 
 import numpy as np
 
-from ..dims import Shape
+from ..dims import Dim, Relation, Shape, at_most, equal
 from ..graph import Info, Scalar, dtypes
 from . import scalars
 from .call import Malformed, Op, elements, small_count
 from .extents import combined
 from .lanes import Lane, broadcasting
+from .properties import describe_op
 from .registry import Param, lane_rule, shape_rule
 
 UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor
@@ -25,6 +26,17 @@ COMPARISONS = ["Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"]
 POINTWISE = frozenset(
     [*UNARY, *ARITHMETIC, *COMPARISONS, "Where", "Cast", "Identity", "IsNaN", "IsInf", "PRelu", "Clip"]
 )
+
+
+def relation_of(comparison: str, a: Dim, b: Dim) -> Relation | None:
+    """Returns what a comparison of two sizes states, or None for another op."""
+    return {
+        "Equal": equal(a, b),
+        "Less": at_most(a + 1, b),
+        "Greater": at_most(b + 1, a),
+        "LessOrEqual": at_most(a, b),
+        "GreaterOrEqual": at_most(b, a),
+    }.get(comparison)
 
 
 def _each(function: Callable[..., Scalar], dtype: int, shape: Shape, inputs: tuple[Info, ...]) -> Info:
@@ -43,9 +55,24 @@ def _each(function: Callable[..., Scalar], dtype: int, shape: Shape, inputs: tup
     return Info(dtype, shape, None if results and results.count(None) == count else results)
 
 
+describe_op("Identity", traits="elementwise identity")
+
+
 @shape_rule("Identity")
 def identity(op: Op, x: Info) -> Info:
     return x
+
+
+describe_op(*UNARY, traits="elementwise", attributes={"alpha": "factor", "beta": "term", "gamma": "factor"})
+describe_op("Neg", traits="elementwise adds", inputs="term")
+describe_op("Floor", "Ceil", "Round", traits="elementwise rounds")
+describe_op("Log", "Sqrt", "Reciprocal", traits="elementwise", positive=(0,))
+describe_op(
+    "ThresholdedRelu",
+    "Shrink",
+    traits="elementwise",
+    attributes={"alpha": "limit", "lambd": "limit", "bias": "term"},
+)
 
 
 @shape_rule(*UNARY)
@@ -53,6 +80,17 @@ def unary(op: Op, x: Info) -> Info:
     if x.data is None or op.name not in scalars.COMPUTED:
         return Info(x.dtype, x.shape)
     return _each(partial(scalars.compute, op.facts, op.name), x.dtype, x.dims, (x,))
+
+
+describe_op(*ARITHMETIC, traits="elementwise", inputs="data...")
+describe_op("Add", "Sub", "Sum", "Mean", traits="elementwise adds", inputs="term...")
+describe_op("Mul", traits="elementwise scales", inputs="factor factor")
+describe_op("Div", traits="elementwise scales", inputs="factor factor", positive=(1,))
+describe_op("Mod", traits="elementwise rounds", inputs="data limit", positive=(1,))
+describe_op("Pow", traits="elementwise", inputs="data exponent", positive=(0,))
+describe_op("Min", "Max", traits="elementwise selects", inputs="limit...")
+describe_op("And", "Or", "Xor", traits="elementwise", inputs="condition condition")
+describe_op(*COMPARISONS, traits="elementwise compares", inputs="limit limit")
 
 
 @shape_rule(*ARITHMETIC, *COMPARISONS)
@@ -75,6 +113,9 @@ def binary(op: Op, *inputs: Info) -> Info:
     return _each(partial(scalars.compute, op.facts, name), dtype, shape, inputs)
 
 
+describe_op("Where", traits="elementwise selects", inputs="condition data data")
+
+
 @shape_rule("Where")
 def where(op: Op, condition: Info, a: Info, b: Info) -> Info:
     dtype = a.dtype or b.dtype
@@ -84,6 +125,10 @@ def where(op: Op, condition: Info, a: Info, b: Info) -> Info:
     if a.data is None and b.data is None:
         return Info(dtype, shape)
     return _each(scalars.choose, dtype, shape, (condition, a, b))
+
+
+describe_op("Cast", "CastLike", traits="elementwise casts", inputs="data like")
+describe_op("BitCast", "IsNaN", "IsInf", traits="elementwise")
 
 
 @shape_rule("Cast", "CastLike")
@@ -107,6 +152,14 @@ def predicate(op: Op, x: Info) -> Info:
     return Info(dtypes.BOOL, x.shape)
 
 
+describe_op(
+    "Clip",
+    traits="elementwise selects",
+    inputs="data limit limit",
+    attributes={"min": "limit", "max": "limit"},
+)
+
+
 @shape_rule("Clip", min=Param(1, 11), max=Param(2, 11))
 def clip(op: Op, x: Info, *_: Info | None) -> Info:
     if x.data is None and x.extent is None:
@@ -123,6 +176,9 @@ def clip(op: Op, x: Info, *_: Info | None) -> Info:
         known = isinstance(low, scalars.DIM) and isinstance(high, scalars.DIM)
         return Info(x.dtype, x.shape, extent=(low, high) if known else None)  # type: ignore[arg-type]
     return _each(clipped, x.dtype, x.dims, (x,))
+
+
+describe_op("PRelu", traits="elementwise", inputs="data factor")
 
 
 @shape_rule("PRelu", same_type=True)

@@ -9,13 +9,21 @@ from ..graph import Info, dtypes
 from .call import Op
 from .elementwise import first_input_lanes, unary
 from .lanes import NEW, Lane, along, broadcasting, other_axes
+from .properties import describe_op
 from .registry import Param, cost_rule, lane_rule, microsoft, shape_rule
 from .slicing import require_indices
 
 _PLAIN = [*microsoft("Gelu QuickGelu"), "Affine", "ParametricSoftplus", "Scale", "ScaledTanh"]
 _PLAIN += ["MemcpyFromHost", "MemcpyToHost"]
+describe_op(*_PLAIN, traits="elementwise", attributes={"alpha": "factor", "beta": "term", "scale": "factor"})
+describe_op("MemcpyFromHost", "MemcpyToHost", traits="elementwise identity")
 shape_rule(*_PLAIN)(unary)
 lane_rule(*_PLAIN)(first_input_lanes)
+
+
+describe_op(*microsoft("BiasGelu FastGelu"), traits="elementwise", inputs="data weight")
+describe_op(*microsoft("BiasAdd"), traits="elementwise adds", inputs="term weight term")
+describe_op(*microsoft("BiasSplitGelu"), inputs="data weight")
 
 
 @shape_rule(*microsoft("BiasGelu FastGelu BiasAdd BiasSplitGelu"), same_type=True)
@@ -37,9 +45,16 @@ def token_lanes(op: Op, x: Info, *_: Info) -> Iterator[Lane]:
     return other_axes(op, [x.rank - 1], (0, 2))
 
 
+describe_op(*microsoft("BiasSoftmax"), traits="softmax averages", inputs="data term")
+describe_op(*microsoft("BiasDropout"), traits="elementwise", inputs="term weight term setting setting")
+
+
 @shape_rule(*microsoft("BiasSoftmax BiasDropout"))
 def biased_same_shape(op: Op, x: Info, *_: Info | None) -> list[Info]:
     return [Info(x.dtype, x.shape), Info(dtypes.BOOL, x.shape)]
+
+
+describe_op("GeGLU", "SwiGLU", traits="elementwise", inputs="data factor")
 
 
 @shape_rule("GeGLU", "SwiGLU", same_type=True)
@@ -57,6 +72,16 @@ _EMBEDDINGS = microsoft("EmbedLayerNormalization QEmbedLayerNormalization")
 
 def _positions(op: Op) -> Info | None:
     return op.optional(8) if op.name == _EMBEDDINGS[0] else None
+
+
+describe_op(
+    _EMBEDDINGS[0], traits="normalizes", inputs="index index table table table weight weight mask index"
+)
+describe_op(
+    _EMBEDDINGS[1],
+    traits="normalizes",
+    inputs="index index table table table weight weight mask quantization...",
+)
 
 
 @shape_rule(*_EMBEDDINGS)
@@ -85,6 +110,9 @@ def embed_lanes(op: Op, *_: Info | None) -> Iterator[Lane]:
 _EXPERTS = microsoft("MoE QMoE")
 
 
+describe_op(*_EXPERTS, inputs="data data weight...")
+
+
 @shape_rule(*_EXPERTS, same_type=True)
 def experts(op: Op, x: Info, router: Info, *_: Info | None) -> Info:
     op.equal(product(x.dims[:-1]), op.shape_of(router, 2)[0], "one row of scores for each token")
@@ -106,6 +134,9 @@ def expert_cost(op: Op, x: Info, router: Info, first: Info, *_: Info | None) -> 
     return product(x.dims) * op.integer("k", 1) * (widened + inner * (1 + third))
 
 
+describe_op("GroupedMatMul", traits="multiplies_matrices sums", inputs="data weight data weight")
+
+
 @shape_rule("GroupedMatMul")
 def grouped_matmul(op: Op, x: Info, weights: Info, groups: Info, _: Info | None = None) -> Info:
     (rows, inner), (tokens, picks) = op.shape_of(x, 2), op.shape_of(groups, 2)
@@ -124,10 +155,16 @@ def grouped_matmul_cost(op: Op, x: Info, *_: Info | None) -> Dim:
     return product(op.outputs[0].dims) * x.dims[1]
 
 
+describe_op(*microsoft("ExpandDims"), traits="regroups", inputs="data axis")
+
+
 @shape_rule(*microsoft("ExpandDims"), same_type=True, axis=Param(1))
 def expand_dims(op: Op, x: Info, _: Info) -> Info:
     axis = op.axis(x.rank + 1)
     return x.regrouped((*x.dims[:axis], 1, *x.dims[axis:]))
+
+
+describe_op(*microsoft("CDist"), traits="sums", inputs="data data")
 
 
 @shape_rule(*microsoft("CDist"))

@@ -9,6 +9,7 @@ from ..graph import Info, dtypes
 from .attention import Heads, attention_cost, heads_of, scores_of, with_past
 from .call import Op
 from .lanes import Lane, along
+from .properties import describe_op
 from .registry import Param, cost_rule, lane_rule, microsoft, shape_rule
 from .slicing import require_indices
 
@@ -35,6 +36,20 @@ _PROJECTING = {"com.microsoft.Attention": (3, 4, 5), "com.microsoft.QAttention":
 
 def _projected_sizes(op: Op) -> Shape:
     return op.ints("qkv_hidden_sizes") or (op.shape_of(op.input(1), 2)[1] // 3,) * 3
+
+
+describe_op(
+    *microsoft("Attention"),
+    traits="attends",
+    inputs="data weight weight mask state term position",
+    attributes={"scale": "factor"},
+)
+describe_op(
+    *microsoft("QAttention"),
+    traits="attends",
+    inputs="data weight weight quantization quantization mask quantization quantization state term",
+    attributes={"scale": "factor"},
+)
 
 
 @shape_rule(*_PROJECTING)
@@ -90,6 +105,20 @@ def _multi_head_operands(op: Op) -> tuple[Heads, Heads, Heads]:
     return query, with_past(op, key, op.optional(first + 2)), with_past(op, value, op.optional(first + 3))
 
 
+describe_op(
+    *microsoft("MultiHeadAttention"),
+    traits="attends",
+    inputs="data data data weight mask term state state position data",
+    attributes={"scale": "factor"},
+)
+describe_op(
+    *microsoft("DecoderMaskedMultiHeadAttention"),
+    traits="attends",
+    inputs="data data data mask term state state position setting data weight",
+    attributes={"scale": "factor"},
+)
+
+
 @shape_rule(*_MULTI_HEAD, same_type=True)
 def multi_head(op: Op, q: Info, *_: Info | None) -> list[Info]:
     query, key, value = _multi_head_operands(op)
@@ -123,6 +152,20 @@ def _grouped_size(op: Op) -> Dim:
     heads = op.positive("num_heads") + (2 * op.positive("kv_num_heads") if op.optional(1) is None else 0)
     op.multiple(op.input(0).dims[-1], heads, "a hidden size that splits into heads")
     return op.input(0).dims[-1] // heads
+
+
+describe_op(
+    _SPARSE,
+    traits="attends",
+    inputs="data data data state state weight weight size lengths table table",
+    attributes={"scale": "factor"},
+)
+describe_op(
+    _GROUPED,
+    traits="attends",
+    inputs="data data data state state lengths size table table index term weight...",
+    attributes={"scale": "factor", "local_window_size": "size"},
+)
 
 
 @shape_rule(_SPARSE, total_sequence_length=Param(7))
@@ -174,6 +217,14 @@ def grouped_cost(op: Op, *_: Info | None) -> Dim:
     return 2 * product(op.outputs[0].dims) * (op.outputs[1].dims[2] if total is None else total)
 
 
+describe_op(
+    _PAGED,
+    traits="attends",
+    inputs="data data data state state lengths lengths data table table data weight...",
+    attributes={"scale": "factor", "local_window_size": "size"},
+)
+
+
 @shape_rule(_PAGED)
 def paged(op: Op, q: Info, *_: Info | None) -> list[Info]:
     size = op.attr("v_head_size") or _grouped_size(op)
@@ -181,11 +232,29 @@ def paged(op: Op, q: Info, *_: Info | None) -> list[Info]:
     return [q.with_shape(q.dims[0], op.positive("num_heads") * size), *caches]
 
 
+describe_op(
+    *microsoft("PackedAttention"),
+    traits="attends",
+    inputs="data weight weight data lengths term",
+    attributes={"scale": "factor"},
+)
+describe_op(
+    *microsoft("PackedMultiHeadAttention"),
+    traits="attends",
+    inputs="data data data weight data lengths term",
+    attributes={"scale": "factor"},
+)
+
+
 @shape_rule(*microsoft("PackedAttention PackedMultiHeadAttention"), same_type=True)
 def packed(op: Op, q: Info, *_: Info | None) -> Info:
     if op.node.op_type == "PackedAttention":
         return q.with_shape(q.dims[0], _projected_sizes(op)[2])
     return q.with_shape(q.dims[0], q.dims[1] * q.dims[3] if q.rank == 4 else op.input(2).dims[1])
+
+
+describe_op(*microsoft("RemovePadding"), traits="sized_by_values", inputs="data lengths")
+describe_op(*microsoft("RestorePadding"), inputs="data data")
 
 
 @shape_rule(*microsoft("RemovePadding"))
@@ -200,6 +269,10 @@ def restore_padding(op: Op, x: Info, offsets: Info) -> Info:
     return x.with_shape(*op.shape_of(offsets, 2), op.shape_of(x, 2)[1])
 
 
+describe_op(*microsoft("RelativePositionBias"), traits="creates", inputs="weight size size")
+describe_op(*microsoft("GatedRelativePositionBias"), inputs="data weight data weight weight weight data")
+
+
 @shape_rule(*microsoft("RelativePositionBias"), query_length=Param(1), key_length=Param(2))
 def relative_bias(op: Op, table: Info, *_: Info) -> Info:
     lengths = *op.requested("query_length"), *op.requested("key_length")
@@ -210,6 +283,9 @@ def relative_bias(op: Op, table: Info, *_: Info) -> Info:
 def gated_bias(op: Op, query: Info, *_: Info | None) -> Info:
     batch, length = (op.optional(6) or query).dims[:2]
     return query.with_shape(batch, op.positive("num_heads"), length, length)
+
+
+describe_op(*microsoft("RotaryEmbedding"), inputs="data index table table")
 
 
 @shape_rule(*microsoft("RotaryEmbedding"), same_type=True)

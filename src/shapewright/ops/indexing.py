@@ -11,6 +11,7 @@ from ..errors import ShapeError
 from ..graph import Info, Scalar, dtypes
 from .call import Op, elements, normal_axis, small_count
 from .lanes import NEW, Lane, along, other_axes, setting
+from .properties import describe_op
 from .registry import Param, lane_rule, microsoft, shape_rule
 from .scalars import as_array, from_array
 from .scaled import whole
@@ -30,6 +31,9 @@ def _check_elementwise(op: Op, x: Info, indices: Info) -> int:
     return axis
 
 
+describe_op("GatherElements", traits="gathers", inputs="table index")
+
+
 @shape_rule("GatherElements", same_type=True)
 def gather_elements(op: Op, x: Info, indices: Info) -> Info:
     if x.shape is not None:
@@ -37,6 +41,9 @@ def gather_elements(op: Op, x: Info, indices: Info) -> Info:
     if x.data and x.rank == 1 and _numbers(indices):
         return Info(x.dtype, indices.shape, tuple([x.data[index] for index in indices.data]))  # type: ignore[index, union-attr]
     return Info(x.dtype, indices.shape)
+
+
+describe_op("ScatterElements", "Scatter", traits="scatters", inputs="data index data")
 
 
 @shape_rule("ScatterElements", "Scatter", same_type=True)
@@ -80,6 +87,9 @@ def _depth(op: Op, x: Info, indices: Info, skipped: int = 0) -> int:
     return depth
 
 
+describe_op("GatherND", *microsoft("GatherND"), traits="gathers", inputs="table index")
+
+
 @shape_rule("GatherND", *microsoft("GatherND"), same_type=True)
 def gather_nd(op: Op, x: Info, indices: Info) -> Info:
     shared = op.integer("batch_dims", 0)
@@ -102,6 +112,9 @@ def gather_nd_lanes(op: Op, x: Info, indices: Info) -> Iterator[Lane]:
         yield Lane((axis, None), (axis - shared - depth + indices.rank - 1,))
 
 
+describe_op("ScatterND", traits="scatters", inputs="data index data")
+
+
 @shape_rule("ScatterND", same_type=True)
 def scatter_nd(op: Op, x: Info, indices: Info, updates: Info) -> Info:
     if x.shape is None or indices.shape is None or not isinstance(indices.dims[-1], int):
@@ -118,6 +131,9 @@ def scatter_nd_lanes(op: Op, x: Info, indices: Info, _: Info) -> Iterator[Lane]:
         yield Lane((axis, None, axis - depth + indices.rank - 1), (axis,))
 
 
+describe_op("TensorScatter", traits="scatters", inputs="state data position")
+
+
 @shape_rule("TensorScatter", same_type=True)
 def tensor_scatter(op: Op, cache: Info, update: Info, _: Info | None = None) -> Info:
     axis = op.axis(cache.rank, -2)
@@ -130,6 +146,9 @@ def tensor_scatter(op: Op, cache: Info, update: Info, _: Info | None = None) -> 
 def tensor_scatter_lanes(op: Op, cache: Info, *_: Info | None) -> Iterator[Lane]:
     yield along(op, {0: 0, 1: 0, 2: 0})
     yield from other_axes(op, [0, op.axis(cache.rank, -2)], (0, 1))
+
+
+describe_op("OneHot", inputs="index size fill")
 
 
 @shape_rule("OneHot", depth=Param(1))
@@ -149,6 +168,9 @@ def one_hot_lanes(op: Op, indices: Info, *_: Info) -> Iterator[Lane]:
         yield along(op, {0: axis}, axis + (axis >= added))
 
 
+describe_op("ReverseSequence", traits="reorders", inputs="data lengths")
+
+
 @shape_rule("ReverseSequence")
 def reverse_sequence(op: Op, x: Info, lengths: Info) -> Info:
     if x.shape is not None:
@@ -165,6 +187,9 @@ def reverse_sequence_lanes(op: Op, x: Info, _: Info) -> Iterator[Lane]:
     yield from other_axes(op, [0, 1])
 
 
+describe_op("NonZero", traits="finds_positions sized_by_values", inputs="condition")
+
+
 @shape_rule("NonZero")
 def non_zero(op: Op, x: Info) -> Info:
     if x.shape is None:
@@ -176,6 +201,9 @@ def non_zero(op: Op, x: Info) -> Info:
         # TorchScript spells arange as the NonZero of ones.
         return Info(dtypes.INT64, (max(x.rank, 1), total), extent=(0, total - 1) if x.rank == 1 else None)
     return Info(dtypes.INT64, (max(x.rank, 1), op.fresh(total)))
+
+
+describe_op("Compress", traits="gathers sized_by_values", inputs="data condition")
 
 
 @shape_rule("Compress", same_type=True)
@@ -200,6 +228,9 @@ def compress_lanes(op: Op, x: Info, _: Info) -> Iterator[Lane]:
         yield from other_axes(op, [axis], new=setting(axis=axis + 1))
 
 
+describe_op("Unique", traits="finds_positions sized_by_values")
+
+
 @shape_rule("Unique")
 def unique(op: Op, x: Info) -> list[Info]:
     dims = x.dims if op.has("axis") else (op.fresh() if x.shape is None else product(x.shape),)
@@ -214,6 +245,13 @@ def unique(op: Op, x: Info) -> list[Info]:
         Info(dtypes.INT64, (dims[axis],)),
         each,
     ]
+
+
+describe_op(
+    "NonMaxSuppression",
+    traits="finds_positions sized_by_values",
+    inputs="coordinates data size setting setting",
+)
 
 
 @shape_rule("NonMaxSuppression", max_output_boxes_per_class=Param(2))

@@ -12,6 +12,7 @@ from ..errors import ShapeError, TooComplex
 from ..graph import Info, dtypes
 from .call import Op, elements, small_count
 from .lanes import Lane, other_axes, setting
+from .properties import describe_op
 from .registry import Param, lane_rule, shape_rule
 from .scalars import as_array, from_array
 
@@ -25,6 +26,9 @@ def _rejoined(op: Op, total: Dim) -> Dim:
                 if getattr(other, "weight", 0) < getattr(total, "weight", 0):
                     return _rejoined(op, other)
     return total
+
+
+describe_op("Concat", traits="joins", inputs="data...")
 
 
 @shape_rule("Concat")
@@ -77,6 +81,9 @@ def split_sizes(op: Op, whole: Dim) -> list[Dim]:
     return [part] * (count - 1) + [last]
 
 
+describe_op("Split", traits="cuts", inputs="data size", attributes={"split": "size"})
+
+
 @shape_rule("Split", same_type=True, split=Param(1, 13))
 def split(op: Op, x: Info, *_: Info | None) -> list[Info]:
     axis = op.axis(x.rank)
@@ -99,6 +106,14 @@ def padding(op: Op, rank: int) -> dict[int, tuple[Dim | None, Dim | None]]:
     if len(pads) != 2 * len(axes):
         raise ShapeError(f"has {len(pads)} pads for {len(axes)} axes")
     return {axis: pair for axis, pair in zip(axes, zip(pads, pads[len(axes) :])) if pair != (0, 0)}
+
+
+describe_op(
+    "Pad",
+    traits="pads",
+    inputs="data size fill axis",
+    attributes={"pads": "size", "paddings": "size", "value": "fill"},
+)
 
 
 @shape_rule("Pad", same_type=True, pads=Param(1, 11), value=Param(2, 11), axes=Param(3, 18))

@@ -13,11 +13,16 @@ from ..graph import Info, Unknown
 from .call import Op, elements, normal_axis, small_count
 from .extents import extent_of
 from .lanes import NEW, Lane, other_axes, setting
+from .properties import describe_op
 from .registry import Param, lane_rule, shape_rule
 from .scalars import as_array, from_array
 from .scaled import whole
 
 REGROUPING = frozenset(["Reshape", "Flatten", "Squeeze", "Unsqueeze"])
+
+
+describe_op("Reshape", traits="regroups", inputs="data size", attributes={"shape": "size"})
+describe_op("Flatten", "Squeeze", "Unsqueeze", traits="regroups", inputs="data axis")
 
 
 @shape_rule("Reshape", same_type=True, shape=Param(1, 5))
@@ -86,6 +91,9 @@ def permutation(op: Op, rank: int) -> tuple[int, ...]:
     return op.ints("perm", range(rank - 1, -1, -1))
 
 
+describe_op("Transpose", traits="reorders")
+
+
 @shape_rule("Transpose", same_type=True)
 def transpose(op: Op, x: Info) -> Info:
     dims = op.shape_of(x, len(op.ints("perm"))) if op.has("perm") else x.dims
@@ -103,6 +111,9 @@ def transpose_lanes(op: Op, x: Info) -> Iterator[Lane]:
     yield Lane((NEW,), (NEW,), edit=setting(perm=(0, *[axis + 1 for axis in perm])))
     for target, source in enumerate(perm):
         yield Lane((source,), (target,))
+
+
+describe_op("Expand", traits="repeats", inputs="data size", positive=(1,))
 
 
 @shape_rule("Expand", same_type=True, shape=Param(1))
@@ -131,6 +142,9 @@ def expand_lanes(op: Op, x: Info, _: Info) -> Iterator[Lane]:
             return {"shape": (*target[:axis], 1 if own[axis] == shape[axis] else size, *target[axis + 1 :])}
 
         yield Lane((axis - len(shape) + x.rank,), (axis,), edit=resized)
+
+
+describe_op("Tile", traits="repeats", inputs="data size axis", positive=(1,))
 
 
 @shape_rule("Tile", same_type=True, repeats=Param(1))

@@ -8,11 +8,16 @@ from ..dims import Dim, product
 from ..graph import Info, dtypes
 from .call import Op, normal_axis
 from .lanes import NEW, Lane, along, leading, other_axes, setting
+from .properties import describe_op
 from .registry import Param, lane_rule, microsoft, shape_rule
 
 SOFTMAXES = ["Softmax", "LogSoftmax", "Hardmax", *microsoft("QLinearSoftmax")]
 LAYER_NORMS = ["LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"]
 SKIP_NORMS = microsoft("SkipLayerNormalization SkipSimplifiedLayerNormalization")
+
+
+describe_op(*SOFTMAXES, traits="softmax averages", inputs="data quantization...")
+describe_op("LpNormalization", "LRN", "MeanVarianceNormalization", traits="normalizes")
 
 
 @shape_rule(*SOFTMAXES, "LpNormalization", "LRN", "MeanVarianceNormalization")
@@ -48,6 +53,10 @@ def mean_variance_lanes(op: Op, x: Info) -> Iterator[Lane]:
     )
 
 
+describe_op("CumSum", "LogCumSumExp", traits="accumulates sums", inputs="data axis")
+describe_op("CumProd", traits="accumulates", inputs="data axis")
+
+
 @shape_rule("CumSum", "CumProd", "LogCumSumExp", axis=Param(1))
 def running(op: Op, x: Info, *_: Info) -> Info:
     if x.data is None or x.rank != 1 or op.name != "CumSum" or op.attr("reverse") or not x.known:
@@ -68,6 +77,15 @@ def _per_channel(op: Op, channels: Dim, parameters: tuple[Info, ...]) -> None:
     for parameter in parameters:
         if parameter.shape is not None and len(parameter.shape) == 1:
             op.equal(channels, parameter.shape[0], "one parameter for each channel")
+
+
+describe_op(
+    "BatchNormalization",
+    "InstanceNormalization",
+    "GroupNormalization",
+    traits="normalizes",
+    inputs="data weight...",
+)
 
 
 @shape_rule("BatchNormalization", "InstanceNormalization")
@@ -92,6 +110,11 @@ def group_norm(op: Op, x: Info, *parameters: Info) -> Info:
     return Info(x.dtype, x.shape)
 
 
+describe_op(
+    *microsoft("GroupNorm SkipGroupNorm"), traits="normalizes", inputs="data weight weight term weight"
+)
+
+
 @shape_rule(*microsoft("GroupNorm SkipGroupNorm"))
 def fused_group_norm(op: Op, x: Info, gamma: Info, beta: Info, *_: Info | None) -> list[Info]:
     dims = op.shape_of(x, 4)
@@ -101,6 +124,9 @@ def fused_group_norm(op: Op, x: Info, gamma: Info, beta: Info, *_: Info | None) 
 
 lane_rule("InstanceNormalization", "GroupNormalization", "LRN", *microsoft("GroupNorm"))(leading(0))
 lane_rule(*microsoft("SkipGroupNorm"))(leading(0, 3))
+
+
+describe_op(*LAYER_NORMS, traits="normalizes", inputs="data weight weight")
 
 
 @shape_rule(*LAYER_NORMS)
@@ -127,6 +153,9 @@ def layer_norm_lanes(op: Op, x: Info, *parameters: Info | None) -> Iterator[Lane
         yield along(op, {0: axis, **varied}, axis, broadcasts=tuple(varied), edit=edit)
 
 
+describe_op(*SKIP_NORMS, traits="normalizes", inputs="term term weight...")
+
+
 @shape_rule(*SKIP_NORMS, same_type=True)
 def skip_norm(op: Op, x: Info, skip: Info, gamma: Info, *_: Info | None) -> list[Info]:
     op.equal(x.dims[-1], product(gamma.dims), "one parameter for each channel")
@@ -143,6 +172,9 @@ def skip_norm_lanes(op: Op, x: Info, skip: Info, *_: Info | None) -> Iterator[La
         yield along(op, {0: axis, 1: axis - x.rank + skip.rank}, axis, broadcasts=(1,) if outermost else ())
 
 
+describe_op("Trilu", *microsoft("Trilu"), traits="moves_elements", inputs="data position")
+
+
 @shape_rule("Trilu", *microsoft("Trilu"), k=Param(1))
 def trilu(op: Op, x: Info, _: Info | None = None) -> Info:
     if x.shape is not None:
@@ -153,6 +185,9 @@ def trilu(op: Op, x: Info, _: Info | None = None) -> Info:
 @lane_rule("Trilu", *microsoft("Trilu Inverse"), "Det")
 def matrix_lanes(op: Op, x: Info, *_: Info | None) -> Iterator[Lane]:
     return other_axes(op, [x.rank - 2, x.rank - 1], new=setting())
+
+
+describe_op("Det", *microsoft("Inverse"))
 
 
 @shape_rule("Det", *microsoft("Inverse"), same_type=True)

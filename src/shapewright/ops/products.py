@@ -12,6 +12,7 @@ from ..errors import ShapeError
 from ..graph import Info, dtypes
 from .call import Op
 from .lanes import NEW, Lane, along, setting
+from .properties import describe_op
 from .registry import cost_rule, lane_rule, microsoft, shape_rule
 
 MATMULS = {
@@ -56,6 +57,20 @@ def _matmul_type(op: Op) -> int:
         case "MatMulIntegerToFloat":
             return op.input(2).dtype
     return op.input(0).dtype or op.input(1).dtype
+
+
+describe_op(
+    *MATMULS,
+    traits="multiplies_matrices sums",
+    inputs="data data quantization...",
+    attributes={"alpha": "factor"},
+)
+describe_op(*microsoft("GemmFastGelu"), traits="multiplies_matrices sums", inputs="data data weight")
+describe_op(
+    "QLinearMatMul",
+    traits="multiplies_matrices sums",
+    inputs="data quantization quantization data quantization...",
+)
 
 
 @shape_rule(*MATMULS)
@@ -103,6 +118,9 @@ def matmul_cost(op: Op, *_: Info | None) -> Dim:
     return product(op.outputs[0].dims) * _operands(op)[0][-1]
 
 
+describe_op(*PACKED_MATMULS, traits="multiplies_matrices sums", inputs="data weight...")
+
+
 @shape_rule(*PACKED_MATMULS, same_type=True)
 def packed_matmul(op: Op, x: Info, *_: Info | None) -> Info:
     op.equal(x.dims[-1], op.integer("K"), "equal inner sizes")
@@ -140,6 +158,21 @@ def _gemm_operands(op: Op) -> tuple[Shape, Shape]:
         return gemm_matrices(op)
     a, b = op.input(0).dims, op.shape_of(op.input(1), 2)
     return tuple([a[axis] for axis in _axis_order(op, len(a), "A")]), b[::-1] if op.attr("transB") else b
+
+
+describe_op(
+    "Gemm",
+    *microsoft("FusedGemm"),
+    traits="multiplies_matrices sums",
+    inputs="data data term",
+    attributes={"alpha": "factor", "beta": "factor"},
+)
+describe_op(
+    *microsoft("QGemm"),
+    traits="multiplies_matrices sums",
+    inputs="data quantization quantization data quantization quantization term quantization quantization",
+    attributes={"alpha": "factor"},
+)
 
 
 @shape_rule(*GEMMS)
@@ -226,6 +259,9 @@ def _label_sizes(op: Op, inputs: Sequence[Info]) -> tuple[dict[str, Dim], list[s
         for label, dim in own.items():
             (sizes[label],) = op.broadcast((sizes.get(label, dim),), (dim,))
     return sizes, parsed.output
+
+
+describe_op("Einsum", traits="multiplies_matrices sums", inputs="data...")
 
 
 @shape_rule("Einsum", same_type=True)

@@ -9,6 +9,7 @@ from ..graph import Info, dtypes
 from .call import Op
 from .joining import concat
 from .lanes import Lane, along, broadcasting, other_axes, setting
+from .properties import describe_op
 from .reductions import reduction, reduction_lanes
 from .registry import lane_rule, microsoft, shape_rule
 
@@ -23,6 +24,10 @@ _OPERANDS = {
 
 def _is_per_tensor(scale: Info) -> bool:
     return scale.rank < 2 and product(scale.dims) == 1
+
+
+describe_op(*QUANTIZE, *DEQUANTIZE, traits="quantizes", inputs="data quantization quantization")
+describe_op("DynamicQuantizeLinear", traits="quantizes")
 
 
 @shape_rule(*QUANTIZE, *DEQUANTIZE)
@@ -52,6 +57,26 @@ def dynamic_quantize(op: Op, x: Info) -> list[Info]:
     return [Info(dtypes.UINT8, x.shape), Info(dtypes.FLOAT, ()), Info(dtypes.UINT8, ())]
 
 
+describe_op(
+    *microsoft("QLinearSigmoid QLinearLeakyRelu"), traits="elementwise", inputs="data quantization..."
+)
+describe_op(
+    *microsoft("QLinearAdd"),
+    traits="elementwise adds",
+    inputs="term quantization quantization term quantization...",
+)
+describe_op(
+    *microsoft("QLinearMul"),
+    traits="elementwise scales",
+    inputs="factor quantization quantization factor quantization...",
+)
+describe_op(
+    *microsoft("QLinearWhere"),
+    traits="elementwise",
+    inputs="condition data quantization quantization data quantization...",
+)
+
+
 @shape_rule(*_OPERANDS)
 def quantized_elementwise(op: Op, *_: Info | None) -> Info:
     operands = [op.input(index) for index in _OPERANDS[op.name]]
@@ -62,6 +87,9 @@ def quantized_elementwise(op: Op, *_: Info | None) -> Info:
 @lane_rule(*_OPERANDS)
 def quantized_elementwise_lanes(op: Op, *_: Info | None) -> Iterator[Lane]:
     return broadcasting(op, _OPERANDS[op.name])
+
+
+describe_op(*microsoft("QLinearConcat"), inputs="quantization quantization data...")
 
 
 @shape_rule(*microsoft("QLinearConcat"))
@@ -75,12 +103,20 @@ def quantized_concat_lanes(op: Op, *inputs: Info) -> Iterator[Lane]:
     return other_axes(op, [axis], range(2, len(inputs), 3), new=setting(axis=axis + 1))
 
 
+describe_op(*microsoft("QLinearReduceMean"), traits="reduces sums averages", inputs="data quantization...")
+
+
 @shape_rule(*microsoft("QLinearReduceMean"), same_type=True)
 def quantized_mean(op: Op, x: Info, *_: Info | None) -> Info:
     return reduction(op, x)
 
 
 lane_rule(*microsoft("QLinearReduceMean"))(reduction_lanes)
+
+
+describe_op(
+    *microsoft("GatherBlockQuantized"), traits="quantizes", inputs="table index quantization quantization"
+)
 
 
 @shape_rule(*microsoft("GatherBlockQuantized"))

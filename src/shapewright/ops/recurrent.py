@@ -6,6 +6,7 @@ from ..dims import Dim, product
 from ..graph import Info
 from .call import Op
 from .lanes import Lane, along
+from .properties import describe_op
 from .registry import cost_rule, lane_rule, shape_rule
 
 _QUANTIZED = "com.microsoft.DynamicQuantizeLSTM"
@@ -18,6 +19,9 @@ def _hidden(op: Op) -> Dim:
 
 def _directions(op: Op) -> int:
     return 2 if op.attr("direction") == "bidirectional" else 1
+
+
+describe_op(*GATES, traits="recurrent", inputs="data weight weight weight lengths state state weight...")
 
 
 @shape_rule(*GATES)

@@ -12,6 +12,7 @@ from ..graph import Info, Unknown, dtypes
 from . import scalars
 from .call import Op
 from .lanes import NEW, Lane, along, other_axes, setting
+from .properties import describe_op
 from .registry import Param, lane_rule, shape_rule
 
 _FOLDS = {"ReduceSum": "Add", "ReduceProd": "Mul", "ReduceMax": "Max", "ReduceMin": "Min"}
@@ -32,6 +33,12 @@ def _reduced(op: Op, dims: Shape, axes: Collection[int]) -> Shape:
     if op.attr("keepdims", 1):
         return tuple([1 if axis in axes else dim for axis, dim in enumerate(dims)])
     return tuple([dim for axis, dim in enumerate(dims) if axis not in axes])
+
+
+describe_op(*REDUCTIONS, traits="reduces sums", inputs="data axis")
+describe_op("ReduceMean", traits="reduces sums averages", inputs="data axis")
+describe_op("ReduceMax", "ReduceMin", traits="reduces selects", inputs="data axis")
+describe_op("ReduceProd", traits="reduces", inputs="data axis")
 
 
 @shape_rule("ReduceSum", same_type=True, axes=Param(1, 13))
@@ -62,6 +69,9 @@ def reduction(op: Op, x: Info, _: Info | None = None) -> Info:
     return Info(x.dtype, shape)
 
 
+describe_op("ArgMax", "ArgMin", traits="reduces finds_positions")
+
+
 @shape_rule("ArgMax", "ArgMin")
 def arg_extreme(op: Op, x: Info) -> Info:
     if x.shape is None:
@@ -84,6 +94,9 @@ def reduction_lanes(op: Op, x: Info, *_: Info | None) -> Iterator[Lane]:
             yield along(op, {0: axis}, axis - dropped)
 
 
+describe_op("TopK", traits="finds_positions", inputs="data size", attributes={"k": "size"}, positive=(1,))
+
+
 @shape_rule("TopK", k=Param(1, 10))
 def top_k(op: Op, x: Info, _: Info | None = None) -> list[Info]:
     if x.shape is None:
@@ -99,6 +112,9 @@ def top_k(op: Op, x: Info, _: Info | None = None) -> list[Info]:
 def top_k_lanes(op: Op, x: Info, *_: Info) -> Iterator[Lane]:
     axis = op.axis(x.rank, -1)
     return other_axes(op, [axis], new=setting(axis=axis + 1))
+
+
+describe_op("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss", traits="sums", inputs="data index weight")
 
 
 @shape_rule("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss", same_type=True)

@@ -14,6 +14,7 @@ from ..errors import ShapeError
 from ..graph import Info, Scalar, Scaled
 from .call import Op, elements
 from .lanes import NEW, Lane, along, leading, other_axes, setting
+from .properties import describe_op
 from .registry import Param, lane_rule, microsoft, shape_rule
 from .scaled import exact_factor
 
@@ -69,6 +70,17 @@ def _stretches(op: Op) -> bool:
     return bool(op.attr("keep_aspect_ratio_policy", "stretch") == "stretch")
 
 
+describe_op(
+    "Upsample",
+    traits="resamples",
+    inputs="data ratio",
+    attributes={"scales": "ratio", "height_scale": "ratio", "width_scale": "ratio"},
+    positive=(1,),
+)
+# In opset 10 the scales come second, where the region of interest is now.
+describe_op("Resize", traits="resamples", inputs="data ratio ratio size", positive=(2, 3))
+
+
 @shape_rule("Upsample", same_type=True, scales=Param(1, 9))
 @shape_rule("Resize", same_type=True, roi=Param(1, 11), scales=Param(2, 11), sizes=Param(3, 11))
 def resize(op: Op, x: Info, *_: Info | None) -> Info:
@@ -120,6 +132,9 @@ def resize_lanes(op: Op, x: Info, *_: Info | None) -> Iterator[Lane]:
             yield along(op, {0: axis}, axis, edit=resized)
 
 
+describe_op("DepthToSpace", "SpaceToDepth", traits="reorders")
+
+
 @shape_rule("DepthToSpace")
 def depth_to_space(op: Op, x: Info) -> Info:
     (batch, channels, height, width), block = op.shape_of(x, 4), op.positive("blocksize")
@@ -138,6 +153,9 @@ def space_to_depth(op: Op, x: Info) -> Info:
 lane_rule("DepthToSpace", "SpaceToDepth")(leading(0))
 
 
+describe_op("GridSample", *microsoft("GridSample"), traits="resamples", inputs="data coordinates")
+
+
 @shape_rule("GridSample", *microsoft("GridSample"), same_type=True)
 def grid_sample(op: Op, x: Info, grid: Info) -> Info:
     rank = grid.rank if x.shape is None else x.rank
@@ -154,6 +172,9 @@ def grid_sample_lanes(op: Op, x: Info, grid: Info) -> Iterator[Lane]:
         yield Lane((None, axis), (axis + 1,))
 
 
+describe_op("AffineGrid", traits="creates", inputs="data size")
+
+
 @shape_rule("AffineGrid", same_type=True, size=Param(1))
 def affine_grid(op: Op, theta: Info, _: Info) -> Info:
     batch, _channels, *sizes = op.requested("size")
@@ -167,6 +188,9 @@ def affine_grid_lanes(op: Op, *_: Info) -> Iterator[Lane]:
     yield Lane((0, None), (0,), edit=lambda size: {"size": (size, *rest)})
 
 
+describe_op("CenterCropPad", traits="cuts pads", inputs="data size")
+
+
 @shape_rule("CenterCropPad", same_type=True, shape=Param(1))
 def center_crop_pad(op: Op, x: Info, _: Info) -> Info:
     sizes = _by_axis(op, x.rank, op.requested("shape"), "sizes")
@@ -177,6 +201,15 @@ def center_crop_pad(op: Op, x: Info, _: Info) -> Info:
 def center_crop_pad_lanes(op: Op, x: Info, _: Info) -> Iterator[Lane]:
     axes = op.axes(x.rank, range(x.rank))
     return other_axes(op, axes, new=setting(axes=tuple([axis + 1 for axis in axes])))
+
+
+describe_op(
+    "RoiAlign",
+    "MaxRoiPool",
+    traits="resamples",
+    inputs="data coordinates index",
+    attributes={"spatial_scale": "factor"},
+)
 
 
 @shape_rule("RoiAlign")

@@ -6,6 +6,7 @@ from ..graph import Info, dtypes
 from .call import Op
 from .elementwise import first_input_lanes
 from .lanes import leading
+from .properties import describe_op
 from .registry import Param, lane_rule, shape_rule
 
 _LIKE = ["RandomNormalLike", "RandomUniformLike", "Bernoulli"]
@@ -19,9 +20,17 @@ def is_random(op: Op) -> bool:
     return op.name in RANDOM
 
 
+describe_op("RandomNormalLike", "RandomUniformLike", traits="random creates", inputs="like")
+describe_op("Bernoulli", traits="random elementwise")
+describe_op("EyeLike", traits="creates", inputs="like", attributes={"k": "position"})
+
+
 @shape_rule(*_LIKE, "EyeLike")
 def like(op: Op, x: Info) -> Info:
     return Info(op.integer("dtype", x.dtype), op.shape_of(x, 2) if op.name == "EyeLike" else x.shape)
+
+
+describe_op("RandomNormal", "RandomUniform", traits="random creates", inputs="", attributes={"shape": "size"})
 
 
 @shape_rule("RandomNormal", "RandomUniform")
@@ -29,9 +38,15 @@ def random(op: Op) -> Info:
     return Info(op.integer("dtype", dtypes.FLOAT), op.requested("shape"))
 
 
+describe_op("Multinomial", traits="random finds_positions")
+
+
 @shape_rule("Multinomial")
 def multinomial(op: Op, x: Info) -> Info:
     return Info(op.integer("dtype", dtypes.INT32), (op.shape_of(x, 2)[0], op.integer("sample_size", 1)))
+
+
+describe_op("Dropout", traits="elementwise", inputs="data setting setting")
 
 
 @shape_rule("Dropout", ratio=Param(1, 12), training_mode=Param(2, 12))

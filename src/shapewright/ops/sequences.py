@@ -16,6 +16,7 @@ from .call import MAX_DATA, Op
 from .joining import concat
 from .lanes import NEW, Lane, along, setting
 from .merging import merged
+from .properties import describe_op
 from .registry import Param, lane_rule, shape_rule
 
 SEQUENCE = "sequence"
@@ -52,6 +53,15 @@ def _position(op: Op, sequence: Info, default: int, spare: int = 0) -> int | Non
         op.at_most(position + 1, sequence.length + spare, "a position inside the sequence")
         op.at_most(-sequence.length, position, "a position inside the sequence")
     return position if isinstance(position, int) and sequence.items is not None else None
+
+
+describe_op(
+    "SequenceEmpty", "SequenceConstruct", "ConcatFromSequence", traits="on_sequences", inputs="data..."
+)
+describe_op("SequenceInsert", traits="on_sequences", inputs="data data position")
+describe_op("SequenceErase", "SequenceAt", traits="on_sequences", inputs="data position")
+describe_op("SequenceLength", traits="on_sequences")
+describe_op("SplitToSequence", traits="on_sequences", inputs="data size")
 
 
 @shape_rule("SequenceEmpty")
@@ -163,6 +173,9 @@ def regrouping_lanes(op: Op, x: Info, *_: Info | None) -> Iterator[Lane]:
     for axis in range(x.rank):
         if axis != busy or change > 0:
             yield along(op, {0: axis}, axis + change * (axis >= busy))
+
+
+describe_op("Optional", "OptionalHasElement", "OptionalGetElement")
 
 
 @shape_rule("Optional")

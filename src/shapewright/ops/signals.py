@@ -7,11 +7,15 @@ from collections.abc import Iterator
 from ..graph import Info, dtypes
 from .call import Op, normal_axis
 from .lanes import Lane, leading, other_axes, setting
+from .properties import describe_op
 from .registry import Param, lane_rule, shape_rule
 
 
 def _transformed_axis(op: Op, rank: int) -> int:
     return op.axis(rank, 1 if op.opset < 20 else -2)
+
+
+describe_op("DFT", traits="sums", inputs="data size axis")
 
 
 @shape_rule("DFT", same_type=True, dft_length=Param(1), axis=Param(2, 20))
@@ -29,6 +33,9 @@ def dft_lanes(op: Op, x: Info, *_: Info | None) -> Iterator[Lane]:
     return other_axes(op, [axis, x.rank - 1], new=setting(axis=axis + 1))
 
 
+describe_op("STFT", traits="sums", inputs="data setting weight setting")
+
+
 @shape_rule("STFT", same_type=True, frame_step=Param(1), frame_length=Param(3))
 def stft(op: Op, x: Info, _: Info, window: Info | None = None, __: Info | None = None) -> Info:
     dims = op.unknown_shape(3) if x.shape is None else x.shape
@@ -43,9 +50,15 @@ def stft(op: Op, x: Info, _: Info, window: Info | None = None, __: Info | None =
 lane_rule("STFT")(leading(0))
 
 
+describe_op("HannWindow", "HammingWindow", "BlackmanWindow", traits="creates", inputs="size")
+
+
 @shape_rule("HannWindow", "HammingWindow", "BlackmanWindow", size=Param(0))
 def window(op: Op, _: Info) -> Info:
     return Info(op.integer("output_datatype", dtypes.FLOAT), op.requested("size"))
+
+
+describe_op("MelWeightMatrix", traits="creates", inputs="size size setting...")
 
 
 @shape_rule("MelWeightMatrix", num_mel_bins=Param(0), dft_length=Param(1))

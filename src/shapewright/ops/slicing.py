@@ -13,6 +13,7 @@ from ..graph import Info, Unknown
 from .call import Op, small_count
 from .extents import extent_of, is_counting
 from .lanes import NEW, Lane, setting
+from .properties import describe_op
 from .registry import Param, lane_rule, shape_rule
 from .scalars import as_array, from_array, is_below
 
@@ -69,6 +70,15 @@ def cuts(op: Op, x: Info) -> dict[int, Cut | None]:
         else None
         for axis, start, end, step in zip(axes, starts, ends, steps)
     }
+
+
+describe_op(
+    "Slice",
+    traits="cuts",
+    inputs="data position position axis size",
+    attributes={"starts": "position", "ends": "position"},
+    positive=(2, 4),
+)
 
 
 @shape_rule(
@@ -135,6 +145,9 @@ def require_indices(op: Op, indices: Info, size: Dim) -> None:
     for index in ends or indices.extent or ():
         for relation in at_most(index + 1, size), at_most(-size, index):
             op.facts.require(relation, empty, what="indices inside the axis")
+
+
+describe_op("Gather", traits="gathers", inputs="table index")
 
 
 @shape_rule("Gather", same_type=True)

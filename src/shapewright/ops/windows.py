@@ -10,6 +10,7 @@ from ..errors import ShapeError
 from ..graph import Info, dtypes
 from .call import Op
 from .lanes import Lane, along, leading
+from .properties import describe_op
 from .registry import Param, cost_rule, lane_rule, microsoft, shape_rule
 
 CONVOLUTIONS = {
@@ -90,6 +91,18 @@ def positions(op: Op, size: Dim, window: Window) -> Dim:
     return _through_max(op, size, lambda size: (size - least) // window.stride + 1)
 
 
+describe_op(*CONVOLUTIONS, traits="convolves", inputs="data weight...", attributes={"pads": "size"})
+describe_op(
+    "DeformConv", traits="convolves", inputs="data weight data weight data", attributes={"pads": "size"}
+)
+describe_op(
+    *microsoft("FusedConv NhwcFusedConv"),
+    traits="convolves",
+    inputs="data weight weight term",
+    attributes={"pads": "size"},
+)
+
+
 @shape_rule(*CONVOLUTIONS)
 def conv(op: Op, x: Info, *rest: Info | None) -> Info:
     axes = windows(op)
@@ -116,6 +129,14 @@ def conv_lanes(op: Op, *_: Info | None) -> list[Lane]:
 @cost_rule(*CONVOLUTIONS)
 def conv_cost(op: Op, *_: Info | None) -> Dim:
     return product(op.outputs[0].dims) * product(op.input(CONVOLUTIONS[op.name]).dims[1:])
+
+
+describe_op(
+    "ConvTranspose",
+    traits="convolves",
+    inputs="data weight weight",
+    attributes={"pads": "size", "output_shape": "size", "output_padding": "size"},
+)
 
 
 @shape_rule("ConvTranspose")
@@ -173,6 +194,17 @@ def _pooled(op: Op, size: Dim, window: Window) -> Dim:
     return facts.simplify(pooled)
 
 
+_WINDOW = dict.fromkeys(["pads", "kernel_shape", "strides"], "size")
+describe_op(*POOLS, traits="pools", attributes=_WINDOW)
+describe_op(
+    "AveragePool",
+    *microsoft("QLinearAveragePool"),
+    traits="pools averages",
+    inputs="data quantization...",
+    attributes=_WINDOW,
+)
+
+
 @shape_rule(*POOLS)
 def pool(op: Op, x: Info, *_: Info | None) -> list[Info]:
     axes = windows(op)
@@ -180,6 +212,15 @@ def pool(op: Op, x: Info, *_: Info | None) -> list[Info]:
     op.at_most(1, channels, "channels")
     shape = _laid_out(op, batch, channels, [_pooled(op, *pair) for pair in zip(sizes, axes)])
     return [Info(x.dtype, shape), Info(dtypes.INT64, shape)]
+
+
+describe_op(*GLOBAL_POOLS, traits="pools reduces")
+describe_op(
+    "GlobalAveragePool",
+    *microsoft("QLinearGlobalAveragePool"),
+    traits="pools reduces averages",
+    inputs="data quantization...",
+)
 
 
 @shape_rule(*GLOBAL_POOLS, same_type=True)
@@ -199,6 +240,9 @@ def pool_lanes(op: Op, x: Info, *_: Info | None) -> Iterator[Lane]:
         yield along(op, {0: channels}, channels)
 
 
+describe_op("MaxUnpool", inputs="data index size")
+
+
 @shape_rule("MaxUnpool", same_type=True, output_shape=Param(2))
 def max_unpool(op: Op, x: Info, indices: Info, _: Info | None = None) -> Info:
     if op.has("output_shape"):
@@ -207,6 +251,9 @@ def max_unpool(op: Op, x: Info, indices: Info, _: Info | None = None) -> Info:
     batch, channels, *sizes = op.same_shape(op.shape_of(x, len(axes) + 2), indices.dims)
     spread = [(size - 1) * w.stride - w.before - w.after + w.kernel for size, w in zip(sizes, axes)]
     return x.with_shape(batch, channels, *spread)
+
+
+describe_op("Col2Im", inputs="data size size")
 
 
 @shape_rule("Col2Im", same_type=True, image_shape=Param(1), block_shape=Param(2))
