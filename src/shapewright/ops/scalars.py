@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Dim, Expr, Facts, Shape, at_most
-from ..dims.expr import combine
+from ..dims import Dim, Expr, Facts, Relation, Shape, at_most, equal
+from ..dims.expr import combine, flattened, from_term
 from ..graph import Array, Info, Scalar, Scaled, Tensor, dtypes
 from .call import MAX_DATA
 from .scaled import ON_SCALED, as_float, over_one_denominator, whole
@@ -71,6 +71,38 @@ def is_below(facts: Facts, a: Dim, b: Dim) -> Dim:
     """1 if `a < b`, else 0."""
     gap = facts.simplify(b - a)
     return int(gap > 0) if isinstance(gap, int) else facts.min(facts.max(gap, 0), 1)
+
+
+def ways_to_equal(facts: Facts, dim: Dim, value: int) -> list[Relation]:
+    """Returns relations of which one holds just where `dim == value`, without the min and max of a test.
+
+    It undoes what `is_below` and guards compute: `min(max(n - 15, 1), 2) == 1` is `n <= 16`.
+    """
+    is_test = len(flattened("min", [dim])) > 1 or len(flattened("max", [dim])) > 1
+    if isinstance(dim, int) or facts.lower(dim) != value or not (is_test or facts.upper(dim) == value + 1):
+        return [equal(dim, value)]
+    return _ways_below_one(facts, dim - value)
+
+
+def _ways_below_one(facts: Facts, dim: Dim) -> list[Relation]:
+    if len(least_of := flattened("min", [dim])) > 1:
+        return [way for part in least_of for way in _ways_below_one(facts, part)]
+    parts = [part for part in flattened("max", [dim]) if not facts.le(part, 0)]
+    if len(parts) == 1 and parts[0] != dim:
+        return _ways_below_one(facts, parts[0])
+    if len(parts) == 2 and parts[0] == -parts[1]:
+        return [equal(*_two_sides(parts[0]))]
+    return [(equal if facts.lower(dim) == 0 else at_most)(*_two_sides(dim))]
+
+
+def _two_sides(dim: Dim) -> tuple[Dim, Dim]:
+    """Returns `left` and `right` with `left - right == dim`. A remainder stays in one piece."""
+    if isinstance(dim, int):
+        return dim, 0
+    if any(atom.args for atoms, _ in dim.terms for atom in atoms):
+        return dim - dim.const, -dim.const
+    left: Dim = sum(from_term(atoms, weight) for atoms, weight in dim.terms if weight > 0)
+    return (left, left - dim) if left != 0 else (dim.const, dim.const - dim)
 
 
 def truncated(facts: Facts, top: Dim, bottom: Dim) -> Dim | None:
