@@ -1,0 +1,145 @@
+"""`--start` and `--end`: the part of a model between some of its tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from functools import partial
+from typing import TYPE_CHECKING
+
+from ..builder import promised
+from ..errors import Refusal, UsageError
+from ..graph import Graph, Model, Value, upstream
+from ..inference import declaration, infer, input_shapes, names_in
+from .options import texts
+from .step import Progress, Step, finished, listed
+
+if TYPE_CHECKING:
+    from ..verification import Sample, Subject, Verification
+
+Names = Iterable[str] | str | None
+
+
+def cut(model: Model, start: Names = None, end: Names = None) -> Step:
+    """Makes the tensors in `start` inputs, and those in `end` the outputs. An input that is needed stays."""
+    graph = model.graph
+    kept = promised(model)
+    infer(model)
+    known = tensors_of(graph)
+    starts = [_found(graph, known, name) for name in dict.fromkeys(texts(start, "--start"))]
+    ends = [_found(graph, known, name) for name in dict.fromkeys(texts(end, "--end"))]
+    old_inputs, old_outputs = [value.name for value in graph.feeds], [port.name for port in graph.ports]
+    if ends:
+        _end_at(graph, ends)
+    _start_at(model, starts)
+    model.tidy()
+    if idle := [value.name for value in starts if not value.uses]:
+        raise UsageError(
+            f"no output depends on {listed(idle)}, other than through the other tensors of --start",
+            hint="leave it out of --start",
+        )
+    graph.inputs = [value for value in graph.inputs if value.uses]
+
+    dims = set(names_in(input_shapes(model)))
+    inference = finished(model, [c for c in kept if c.symbols <= dims], None, fold=False)
+    notes = []
+    feeds = [value.name for value in graph.feeds]
+    if dropped := [name for name in old_inputs if name not in feeds]:
+        notes.append(f"inputs that are no longer needed: {listed(dropped)}")
+    started = [value.name for value in starts]
+    if starts and (passing := [name for name in feeds if name not in started]):
+        notes.append(f"inputs that are still needed: {listed(passing)}")
+    new_outputs = [port.name for port in graph.ports]
+    carry = partial(_carry, [value.name for value in graph.inputs], old_outputs, new_outputs)
+    return Step(inference, notes, _law, carry)
+
+
+def tensors_of(graph: Graph) -> dict[str, Value]:
+    """Returns the values of `graph` by name, without those of its subgraphs."""
+    values = [*graph.inputs, *graph.initializers, *[value for node in graph.nodes for value in node.outputs]]
+    return {value.name: value for value in values if value.name}
+
+
+def _found(graph: Graph, known: dict[str, Value], name: str) -> Value:
+    value = known.get(name) or known.get(name.strip())
+    if value is None:
+        raise _unknown(graph, known, name)
+    if not value.info.dtype and value.declared is None:
+        raise Refusal(
+            f'the type of "{name}" is not known, so it cannot be an input or an output',
+            node=str(value.producer or ""),
+            hint="cut at another tensor, or give a shape rule for the op that makes it",
+        )
+    return value
+
+
+def _unknown(graph: Graph, known: dict[str, Value], name: str) -> UsageError:
+    for node in graph.nodes:
+        made = [value.name for value in node.outputs if value.name]
+        if node.name == name:
+            return UsageError(f'"{name}" is a node, not a tensor', hint=f"that node makes {listed(made)}")
+        inner = [value for body in node.graphs.values() for step in body.walk() for value in step.outputs]
+        if any(value.name == name for value in inner):
+            return UsageError(
+                f'the tensor "{name}" is inside {node}, where a model cannot be cut',
+                hint=f"cut at its outputs, {listed(made)}, or remove it first with --set or --static",
+            )
+    holding = [other for other in known if name and name.lower() in other.lower()]
+    near = [*get_close_matches(name, known, 3), *sorted(holding, key=len)[:3]]
+    hint = f"the nearest names are {listed(list(dict.fromkeys(near)), 6)}"
+    return UsageError(
+        f'the model has no tensor named "{name}"',
+        hint=hint if near else "`shapewright explain MODEL --html PAGE` shows every tensor",
+    )
+
+
+def _end_at(graph: Graph, ends: list[Value]) -> None:
+    old = {port.name: port for port in graph.ports}
+    graph.sink.set_inputs(ends)
+    graph.ports = [old.get(value.name) or _port(value) for value in ends]
+
+
+def _port(value: Value) -> Value:
+    port = Value(value.name)
+    port.declared = declaration(value.info) if value.info.dtype else value.declared
+    return port
+
+
+def _start_at(model: Model, starts: list[Value]) -> None:
+    graph, inputs = model.graph, []
+    for value in starts:
+        if value in graph.inputs:
+            inputs.append(value)
+            continue
+        port = _port(value)
+        value.declared, value.const = port.declared, None
+        if (node := value.producer) is not None:
+            spare = Value(model.fresh_name(f"{value.name}_unused"))
+            node.set_outputs([spare if other is value else other for other in node.outputs])
+            value.producer = None
+        inputs.append(value)
+    graph.initializers = [value for value in graph.initializers if value.const is not None]
+    needed = upstream(graph.outputs)
+    graph.inputs = [*inputs, *[value for value in graph.inputs if value in needed and value not in inputs]]
+
+
+def _law(before: Subject, after: Subject, samples: Sequence[Sample], progress: Progress) -> Verification:
+    from .laws import check_part
+
+    return check_part(before, after, samples, progress)
+
+
+def _carry(
+    inputs: list[str], old: list[str], new: list[str], sample: Sample, before: Subject
+) -> Sample | None:
+    from .laws import inner_values
+
+    feeds = {name: sample.inputs[name] for name in inputs if name in sample.inputs}
+    own = {value.name for value in before.model.graph.inputs}
+    if inner := [name for name in inputs if name not in own]:
+        found = inner_values(before, inner, sample.inputs)
+        if found is None:
+            return None
+        feeds |= found
+    outputs = {new.index(old[index]): array for index, array in sample.outputs.items() if old[index] in new}
+    return sample._replace(inputs=feeds, outputs=outputs)

@@ -1,0 +1,184 @@
+"""`--set`: an input becomes a constant, and what follows from it is folded."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..builder import Builder, NeedsOpset, carried, promised, upgraded
+from ..dims import Condition, Expr, Shape, equal, format_shape, symbols_of
+from ..errors import Refusal, UsageError
+from ..graph import Array, Model, Tensor, Value
+from ..inference import NodeError, Shapes, infer, input_shapes, names_in, start, substituted
+from .options import Assignments, assignments, texts
+from .step import Progress, Step, finished, listed
+from .values import read_value
+
+if TYPE_CHECKING:
+    from ..verification import Sample, Subject, Verification
+
+DEFAULTS = "defaults"
+_IR_WITH_CONSTANTS = 4
+"""Before this IR version, a file lists every initializer as an input."""
+
+
+def fix_inputs(model: Model, values: Assignments, *, fold: bool = True) -> Step:
+    """Makes the inputs in `values` constants. The word `defaults` names every input that has an initializer.
+
+    Without `fold` the rest of the graph stays as it is, for a later pass that needs its shape arithmetic.
+    """
+    shapes = input_shapes(model)
+    arrays, fixes_defaults = _read(model, values, shapes)
+    kept = promised(model)
+    original = model.copy()
+
+    sizes, ties = _sizes(arrays, shapes)
+    new_shapes = substituted(shapes, sizes)
+    kept = carried([*kept, *ties], shapes, new_shapes)
+    defaults = [v for v in model.graph.inputs if fixes_defaults and v.default and v.name not in arrays]
+    for value in defaults:
+        _make_constant(model, value, value.default)
+    try:
+        _fix(model, arrays, new_shapes)
+    except NeedsOpset as need:
+        model = upgraded(model, need.version)
+        _fix(model, arrays, new_shapes)
+    model.graph.inputs = [value for value in model.graph.inputs if value.const is None]
+    model.ir_version = max(model.ir_version, _IR_WITH_CONSTANTS)
+
+    left = {value.name: new_shapes[value.name] for value in model.graph.inputs}
+    kept = [condition for condition in kept if condition.symbols <= set(names_in(left))]
+    try:
+        inference = finished(model, kept, left, fold)
+    except NodeError as error:
+        infer(original)  # which raises if the model is at fault, whatever the values
+        given = listed(list(arrays)) or "its defaults"
+        raise Refusal(
+            f"the model cannot run with the value of {given}: {error.message}",
+            node=error.node,
+            details=error.details,
+            hint="give another value, or other sizes for the remaining inputs",
+        ) from None
+
+    notes = [f'"{name}" is now {_described(array, new_shapes[name])}' for name, array in arrays.items()]
+    if fixes_defaults:
+        notes.append(f"inputs with a default that are now constants: {len(defaults)}")
+    if pinned := [f"{name}={size}" for name, size in sizes.items() if name in names_in(_of(shapes, left))]:
+        notes.append(f"the shapes of the values pin {', '.join(pinned)}")
+    was_read = {value.name for value in original.graph.feeds if value.uses}
+    if idle := [value.name for value in model.graph.feeds if not value.uses and value.name in was_read]:
+        notes.append(f"nothing reads {listed(idle)} any more")
+    return Step(inference, notes, partial(_law, arrays), partial(_carry, arrays, frozenset(left)))
+
+
+def defaults_note(model: Model) -> str | None:
+    """Returns a note for `simplify` if weights that are also inputs keep it from folding them."""
+    held = [value.name for value in model.graph.inputs if value.default is not None and value.uses]
+    if not held:
+        return None
+    return (
+        f"a caller may override the stored value of {listed(held, 2)}, so nothing was folded there; "
+        f"--set {DEFAULTS} makes such inputs constants"
+    )
+
+
+def _read(model: Model, values: Assignments, shapes: Shapes) -> tuple[dict[str, Array], bool]:
+    fixes_defaults = False
+    if not isinstance(values, Mapping):
+        given = texts(values, "--set")
+        fixes_defaults = DEFAULTS in given
+        values = [text for text in given if text != DEFAULTS]
+    inputs = {value.name: value for value in model.graph.inputs}
+    arrays = {}
+    for name, content in assignments(values, inputs, "input", "--set sr=16000").items():
+        declared, default = inputs[name].declared, inputs[name].default
+        dtype = default.dtype if default else declared.dtype if declared and not declared.container else 0
+        if not dtype:
+            raise UsageError(f'the input "{name}" is not declared as a tensor, so it cannot be set')
+        arrays[name] = read_value(name, content, dtype, shapes[name])
+    return arrays, fixes_defaults
+
+
+def _of(shapes: Shapes, names: Mapping[str, object]) -> Shapes:
+    return {name: shapes[name] for name in names}
+
+
+def _sizes(arrays: Mapping[str, Array], shapes: Shapes) -> tuple[dict[str, int], list[Condition]]:
+    """Returns the size that the arrays give to each named dim, and what they ask of compound dims."""
+    sizes: dict[str, int] = {}
+    ties = []
+    for name, array in arrays.items():
+        for dim, size in zip(shapes[name] or (), array.shape):
+            if isinstance(dim, Expr) and not dim.name:
+                ties.append(Condition((equal(dim, size),), f'the value of "{name}"'))
+            elif isinstance(dim, Expr) and sizes.setdefault(dim.name, size) != size:
+                raise UsageError(
+                    f'the value for "{name}" has {dim} = {size}, but another has {dim} = {sizes[dim.name]}'
+                )
+    # One number fills the input. A dim that no remaining input has is then 1.
+    remaining = names_in({name: shape for name, shape in shapes.items() if name not in arrays})
+    for name in [name for name, array in arrays.items() if not array.ndim]:
+        for dim in sorted(symbols_of(*shapes[name] or ()) - {*remaining, *sizes}):
+            sizes[dim] = 1
+    return sizes, ties
+
+
+def _make_constant(model: Model, value: Value, tensor: Tensor | None) -> None:
+    value.const, value.default, value.declared = tensor, None, None
+    model.graph.initializers.append(value)
+
+
+def _fix(model: Model, arrays: Mapping[str, Array], shapes: Shapes) -> None:
+    """An input that one number fills, and whose sizes are free, takes them from the remaining inputs."""
+    graph = model.graph
+    filled: dict[Value, Shape] = {}
+    for value in [value for value in graph.inputs if value.name in arrays]:
+        array, shape = arrays[value.name], shapes[value.name] or ()
+        if not array.ndim and shape:
+            filled[value] = shape
+    if filled and model.opset < 9:
+        raise NeedsOpset(9, "a tensor that is filled with one number")
+    for value in [value for value in graph.inputs if value.name in arrays]:
+        _make_constant(model, value, Tensor.of(arrays[value.name]))
+    graph.inputs = [value for value in graph.inputs if value.const is None]
+    build = Builder(start(model, shapes), graph)
+    nodes = graph.take_nodes()
+    for value, shape in filled.items():
+        value.replace_with(build.full(shape, arrays[value.name]))
+    graph.nodes += nodes
+
+
+def _described(array: Array, shape: Shape | None) -> str:
+    if array.size != 1:
+        return f"a constant of shape {format_shape(array.shape)}"
+    number = str(array.reshape(-1)[0])
+    number = number.lower() if array.dtype == bool else number
+    return number if all(dim == 1 for dim in shape or ()) else f"{number} everywhere"
+
+
+def _law(
+    arrays: Mapping[str, Array],
+    before: Subject,
+    after: Subject,
+    samples: Sequence[Sample],
+    progress: Progress,
+) -> Verification:
+    from .laws import check_fixed
+
+    return check_fixed(before, after, arrays, samples, progress)
+
+
+def _carry(arrays: Mapping[str, Array], left: frozenset[str], sample: Sample, before: Subject) -> Sample:
+    """The sample's outputs hold only if it has the values that were set."""
+    gone = {name: content for name, content in sample.inputs.items() if name not in left}
+    agrees = all(name in arrays and _is_value(content, arrays[name]) for name, content in gone.items())
+    agrees = agrees and arrays.keys() <= gone.keys()
+    inputs = {name: content for name, content in sample.inputs.items() if name in left}
+    return sample._replace(inputs=inputs, outputs=sample.outputs if agrees else {})
+
+
+def _is_value(content: Array, array: Array) -> bool:
+    return np.array_equal(content, array) if array.ndim else bool((content == array).all())
