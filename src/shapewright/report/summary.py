@@ -19,9 +19,10 @@ Spelled = tuple[int | str, ...] | None
 
 _GRADES = {
     "guess": "assumed",
-    "confirmed": "confirmed by a run",
+    "confirmed": "confirmed by another export or a run",
     "bounded": "bounded",
     "forced": "forced by shapes",
+    "idiom": "read as a known idiom",
 }
 
 

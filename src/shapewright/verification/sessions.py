@@ -105,6 +105,8 @@ def _in_onnxruntime(ort: Any, source: str | bytes, optimised: bool) -> Callable[
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = quiet.log_severity_level = 4
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False  # both pay off only on repeated shapes
+    threads = os.environ.get("OMP_NUM_THREADS", "")
+    options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # The fallback prints to stdout, and would only try the same provider again.
     session = ort.InferenceSession(source, options, providers=["CPUExecutionProvider"], enable_fallback=0)
