@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from .scaled import ON_SCALED, as_float, over_one_denominator, whole
 DIM = (int, Expr)
 
 _MAX_FLOATS = 10
+_MAX_NEEDS = 64
 _MAX_INDICES = 1 << 18
 _WIDE_FLOATS = (dtypes.FLOAT, dtypes.DOUBLE)
 _WIDE_INTEGERS = (dtypes.INT64, dtypes.INT32, dtypes.UINT64, dtypes.UINT32)
@@ -73,26 +75,34 @@ def is_below(facts: Facts, a: Dim, b: Dim) -> Dim:
     return int(gap > 0) if isinstance(gap, int) else facts.min(facts.max(gap, 0), 1)
 
 
-def ways_to_equal(facts: Facts, dim: Dim, value: int) -> list[Relation]:
-    """Returns relations of which one holds just where `dim == value`, without the min and max of a test.
+def require_value(facts: Facts, dim: Dim, value: int, what: str) -> None:
+    """Requires `dim == value`, in words that are free of the min and max by which a graph tests sizes.
 
     It undoes what `is_below` and guards compute: `min(max(n - 15, 1), 2) == 1` is `n <= 16`.
     """
     is_test = len(flattened("min", [dim])) > 1 or len(flattened("max", [dim])) > 1
-    if isinstance(dim, int) or facts.lower(dim) != value or not (is_test or facts.upper(dim) == value + 1):
-        return [equal(dim, value)]
-    return _ways_below_one(facts, dim - value)
+    if facts.lower(dim) == value and (is_test or facts.upper(dim) == value + 1):
+        for options in _not_above_zero(facts, dim - value):
+            facts.require(*options, what=what)
+    else:
+        facts.require(equal(dim, value), what=what)
 
 
-def _ways_below_one(facts: Facts, dim: Dim) -> list[Relation]:
-    if len(least_of := flattened("min", [dim])) > 1:
-        return [way for part in least_of for way in _ways_below_one(facts, part)]
-    parts = [part for part in flattened("max", [dim]) if not facts.le(part, 0)]
-    if len(parts) == 1 and parts[0] != dim:
-        return _ways_below_one(facts, parts[0])
-    if len(parts) == 2 and parts[0] == -parts[1]:
-        return [equal(*_two_sides(parts[0]))]
-    return [(equal if facts.lower(dim) == 0 else at_most)(*_two_sides(dim))]
+def _not_above_zero(facts: Facts, dim: Dim) -> list[list[Relation]]:
+    """Returns `dim <= 0` as several needs, each of which is met by any one of its relations."""
+    if len(parts := flattened("min", [dim])) > 1:
+        ways = [_not_above_zero(facts, part) for part in parts if facts.lower(part) < 1]
+        if math.prod(map(len, ways)) <= _MAX_NEEDS:
+            return [list(itertools.chain(*choice)) for choice in itertools.product(*ways)]
+    elif len(parts := flattened("max", [dim])) > 1:
+        needs = []
+        for index, part in enumerate(parts):
+            if -part in parts[index + 1 :]:
+                needs.append([equal(*_two_sides(part))])
+            elif -part not in parts[:index] and not facts.le(part, 0):
+                needs += _not_above_zero(facts, part)
+        return needs
+    return [[(equal if facts.lower(dim) == 0 else at_most)(*_two_sides(dim))]]
 
 
 def _two_sides(dim: Dim) -> tuple[Dim, Dim]:
