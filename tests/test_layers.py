@@ -5,7 +5,7 @@ from pathlib import Path
 
 SOURCE = Path(__file__).parents[1] / "src" / "shapewright"
 LAYERS = """errors dims dialects graph onnx_file ops inference builder simplifier verification
-    retargeting,tracing deployment decoders,tflite report explanation api cli"""
+    retargeting,tracing deployment decoders,tflite exporting report explanation api cli"""
 LEVELS = {name: level for level, names in enumerate(LAYERS.split()) for name in names.split(",")}
 
 

@@ -103,6 +103,12 @@ def zip_map(op: Op, _: Info) -> Info:
     return Info(container="other")
 
 
+@lane_rule(*_ml("ZipMap"))
+def zip_map_lanes(op: Op, x: Info) -> Iterator[Lane]:
+    if x.rank == 2:
+        yield along(op, {0: 0})
+
+
 _CLASSIFIERS = _ml("LinearClassifier SVMClassifier TreeEnsembleClassifier")
 _REGRESSORS = _ml("LinearRegressor SVMRegressor TreeEnsembleRegressor TreeEnsemble")
 

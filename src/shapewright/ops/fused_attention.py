@@ -207,7 +207,8 @@ def grouped(op: Op, q: Info, *_: Info | None) -> list[Info]:
 def grouped_lanes(op: Op, *_: Info | None) -> Iterator[Lane]:
     if op.name == _SPARSE:
         yield along(op, dict.fromkeys([*range(5), 8], 0))
-    elif op.input(5).rank:
+    # In a first prompt, every row's positions count on from the first entry of `position_ids`.
+    elif op.input(5).rank and (op.optional(9) is None or op.input(0).dims[1] == 1):
         yield along(op, dict.fromkeys([*range(6), 9, 10, 16], 0), broadcasts=(10,))
 
 

@@ -15,7 +15,7 @@ from .extents import extent_of
 from .lanes import NEW, Lane, other_axes, setting
 from .properties import describe_op
 from .registry import Param, lane_rule, shape_rule
-from .scalars import as_array, from_array
+from .scalars import as_array, from_array, require_value
 from .scaled import whole
 
 REGROUPING = frozenset(["Reshape", "Flatten", "Squeeze", "Unsqueeze"])
@@ -71,7 +71,8 @@ def squeeze(op: Op, x: Info, *_: Info | None) -> Info:
             raise Unknown
         axes = [axis for axis, is_one in enumerate(verdicts) if is_one]
     for axis in axes:
-        op.equal(x.dims[axis], 1, f"size 1 on axis {axis}")
+        if x.dims[axis] != 1:
+            require_value(op.facts, x.dims[axis], 1, f"size 1 on axis {axis}")
     return x.regrouped(tuple([dim for axis, dim in enumerate(x.dims) if axis not in axes]))
 
 
