@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from .api.explaining import explain
     from .api.inferring import infer
     from .api.reshaping import reshape
-    from .api.result import Result
+    from .api.result import Result, Results
     from .api.simplifying import simplify
     from .api.tracing import trace
     from .api.verifying import verify
@@ -31,6 +31,7 @@ __all__ = [
     "Refusal",
     "Report",
     "Result",
+    "Results",
     "ShapeError",
     "ShapewrightError",
     "TooComplex",
@@ -57,6 +58,7 @@ _HOMES = {
     "trace": ".api.tracing",
     "verify": ".api.verifying",
     "Result": ".api.result",
+    "Results": ".api.result",
     "Report": ".report",
     "Info": ".graph",
     "Lane": ".ops",

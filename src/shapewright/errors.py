@@ -17,6 +17,15 @@ class ShapewrightError(Exception):
         self.node = node
         self.details = list(details)
 
+    @property
+    def kind(self) -> type[ShapewrightError]:
+        """The public class that it belongs to."""
+        return next(kind for kind in type(self).__mro__ if kind.__module__ == __name__)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Pickles it as its public class, since inner subclasses hold parts of a graph."""
+        return self.kind, (self.message,), {"hint": self.hint, "node": self.node, "details": self.details}
+
     def __str__(self) -> str:
         lines = [self.message, *self.details]
         if self.hint:

@@ -1,20 +1,24 @@
-"""`reshape`."""
+"""`reshape`: surgery first, then sizes, then the target."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from ..errors import UsageError
-from ..inference import Inputs
+from ..graph import Model
+from ..inference import Dims, Inputs, size_variants
 from ..onnx_file import paused_gc
 from ..report import Report, ports, signature
-from ..retargeting import Evidence, ModelSource, resize
+from ..retargeting import Evidence, Freed, ModelSource, resize
 from .inferring import unknown_op_notes
-from .result import Result
-from .simplifying import compared, op_counts
-from .sources import Progress, SampleSource, Source, opened, read_sample, subject
+from .result import Result, Results
+from .simplifying import compared, op_counts, simplify_stage
+from .sources import Progress, SampleSource, Source, listed
+from .stages import Assignments, Names, Stage, Surgery, skipped_rewrites
+from .variants import asked_variants
 
 
 def reshape(
@@ -22,41 +26,149 @@ def reshape(
     inputs: Inputs | None = None,
     *,
     batch: bool | int | str | None = None,
-    dims: Mapping[str, Any] | Sequence[str] | None = None,
+    dims: Dims | None = None,
+    traced_at: Dims | None = None,
+    reference: Source | Sequence[Source] | None = None,
+    sample: SampleSource | Sequence[SampleSource] | None = None,
     assume: bool = False,
-    reference: Source | None = None,
-    sample: SampleSource | None = None,
+    assume_at: Names = None,
+    interpolate: str | None = None,
+    values: Assignments = None,
+    start: Names = None,
+    end: Names = None,
+    layout: Assignments = None,
+    batch_first: bool = False,
+    static: bool = False,
+    max_rank: int | None = None,
+    cache: int | str | Sequence[int] | None = None,
+    cache_output: str = "full",
+    skip: Names = None,
     verify: bool = True,
     progress: Progress = None,
 ) -> Result:
-    """The model with the input shapes that you ask for. A name frees a dim, and a number pins it.
+    """Returns the model with the input shapes that you ask for. A name frees a dim, and a number pins it.
 
     `batch` is True, a name or a number for the batch of every input, and `dims` sets dims by name.
-    `assume` applies the guesses that one file cannot settle; `reference`, a second export, settles them.
+    With a list of sizes for a dim, the result is a `Results` that holds one model for each.
+    `reference` and `sample` settle what one file leaves open, and `assume` applies guesses instead.
+    `values`, `start`, `end` and `layout` change the inputs and outputs before the sizes change.
+    `batch_first`, `static`, `max_rank` and `cache` fit the result to a server or a device.
     """
-    if not inputs and not dims and (batch is None or batch is False):
+    if batch is None or batch is False:
+        batch = batch_first or None
+    surgery, target = Surgery(values, start, end, layout), _Target(batch_first, static, max_rank)
+    resizes = bool(inputs or dims) or batch is not None
+    if not (resizes or any(surgery) or target.is_asked or cache is not None):
         raise UsageError("no shape is asked for", hint="give --batch, --input NAME:SHAPE or --dim NAME=SIZE")
+    variants = asked_variants(dims, cache, cache_output)
     with paused_gc():
-        own = opened(model)
-        before, counts = signature(own.graph), op_counts(own)
-        references = [] if reference is None else [subject(reference)]
+        stage = Stage(model, skipped_rewrites(skip), verify, progress)
+        own = stage.open()
+        original = _Original(own)
+        # Folding would destroy the shape arithmetic that freeing reads, so then it waits.
+        stage = surgery.apply(stage, own, listed(sample), fold=not resizes)
         evidence = Evidence(
-            partial(subject, model), references, read_sample(sample, own), assume, verify, progress
+            stage.subject,
+            [surgery.of_reference(other) for other in listed(reference)],
+            stage.samples[0] if stage.samples else None,
+            assume,
+            verify,
+            progress,
         )
-        resized = resize(ModelSource(own, partial(opened, model), inputs), batch, dims, evidence)
-    inference, freed, verification, notes, pins = resized
-    notes = [*notes, *unknown_op_notes(inference)]
+        sizing = _Sizing(
+            stage, evidence, None if any(surgery) else own, inputs, batch, traced_at, cache_output
+        )
+        results = []
+        for sizes, slots in variants:
+            sized, freed, pinned = sizing.apply(sizes, slots)
+            if resizes and (values or layout) and not pinned:
+                sized = simplify_stage(sized)
+            done = target.apply(sized, freed)
+            if batch_first and freed:
+                freed = replace(freed, rows=[])  # the summary would give the axes that the batch had before
+            if target.is_asked or not resizes:
+                done = done.checked_on_samples()
+            counted = pinned or any(surgery) or target.is_asked
+            results.append(Result(done.inference, partial(original.report, done, freed, counted)))
+    if len(results) == 1:
+        return results[0]
+    return Results(results, [variant.named for variant in variants])
 
-    def report(result: Result) -> Report:
+
+@dataclass
+class _Sizing:
+    """Gives the model its sizes, once for each variant."""
+
+    stage: Stage
+    evidence: Evidence
+    unused: Model | None
+    """A copy of the stage's model that is open already."""
+    inputs: Inputs | None
+    batch: bool | int | str | None
+    traced_at: Dims | None
+    cache_output: str
+
+    def apply(self, sizes: Mapping[str, Any], slots: int | None) -> tuple[Stage, Freed | None, bool]:
+        """Returns the sized stage, what was freed, and whether anything was pinned."""
+        stage, evidence = self.stage, self.evidence
+        if slots is not None:
+            raise UsageError("--cache is not built yet")
+        if not (self.inputs or sizes) and self.batch is None:
+            return stage, None, False
+        model, self.unused = self.unused or stage.open(), None
+        work = ModelSource(model, stage.open, self.inputs)
+        resized = resize(work, self.batch, sizes, evidence)
+        stage = stage.followed_by(resized.inference, resized.notes, resized.verification)
+        return stage, resized.freed, resized.pinned
+
+
+def _traced_sizes(traced_at: Dims | None) -> dict[str, int]:
+    first, *others = size_variants(traced_at)
+    if others or not all(str(size).isdecimal() for size in first.values()):
+        raise UsageError("--traced-at needs one number for each dim", hint="write it as seq=20")
+    return {name: int(size) for name, size in first.items()}
+
+
+@dataclass
+class _Target:
+    batch_first: bool
+    static: bool
+    max_rank: int | None
+
+    @property
+    def is_asked(self) -> bool:
+        return self.batch_first or self.static or self.max_rank is not None
+
+    def apply(self, stage: Stage, freed: Freed | None) -> Stage:
+        if not self.is_asked:
+            return stage
+        from .. import deployment
+
+        if self.batch_first:
+            rows = freed.rows if freed else ()
+            stage = stage.apply("putting the batch first", partial(deployment.put_batch_first, rows=rows))
+        if self.static:
+            stage = stage.apply("making it static", deployment.make_static)
+        if self.max_rank is not None:  # last, since simplifying would merge its steps again
+            stage = stage.apply("lowering the rank", partial(deployment.lower_rank, max_rank=self.max_rank))
+        return stage
+
+
+class _Original:
+    """What the summary says of the model as it came."""
+
+    def __init__(self, model: Model) -> None:
+        self._signature, self._counts = signature(model.graph), op_counts(model)
+
+    def report(self, stage: Stage, freed: Freed | None, counted: bool, result: Result) -> Report:
+        model = stage.inference.model
         return Report(
             "reshape",
-            *ports(inference.model.graph, before, freed.rows if freed else ()),
+            *ports(model.graph, self._signature, freed.rows if freed else ()),
             conditions=result.conditions,
             rewritten=freed.changes if freed else {},
             decisions=freed.decisions if freed else (),
-            ops=compared(counts, op_counts(inference.model)) if pins else {},
-            notes=notes,
-            verification=verification,
+            ops=compared(self._counts, op_counts(model)) if counted else {},
+            notes=[*stage.notes, *unknown_op_notes(stage.inference)],
+            verification=stage.verification,
         )
-
-    return Result(inference, report)

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .. import onnx_file
 from ..dims import Condition, Shape
-from ..inference import Inference
+from ..errors import UsageError
+from ..graph import Model
+from ..inference import Inference, infer
+from .variants import paths_for
 
 if TYPE_CHECKING:
     import onnx
@@ -21,8 +26,12 @@ if TYPE_CHECKING:
 class Result:
     """It can be passed wherever a model can."""
 
-    def __init__(self, inference: Inference, report: Callable[[Result], Report]) -> None:
-        self._inference, self._model, self._report = inference, inference.model, report
+    def __init__(self, inference: Inference, report: Callable[[Result], Report] | None = None) -> None:
+        self._inference, self._report = inference, report
+
+    @property
+    def _model(self) -> Model:
+        return self._inference.model
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model. The file is replaced whole or not at all."""
@@ -46,6 +55,7 @@ class Result:
 
     @cached_property
     def report(self) -> Report:
+        assert self._report is not None, "only a step on the way has none"
         return self._report(self)
 
     def run(self, feeds: Mapping[str, Any] | None = None, /, **named: Any) -> list[Any]:
@@ -58,8 +68,65 @@ class Result:
 
         return Runner(Subject(self._model, self._inference))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles it with its weights, since the file that holds them may be gone when it is read."""
+        known = {"conditions": self.conditions, "shapes": self.shapes, "report": self.report}
+        return _unpickled, (onnx_file.to_bytes(self._model), self._model.states_symbols), known
+
     def __repr__(self) -> str:
         return str(self.report)
 
     def _repr_html_(self) -> str:
         return self.report._repr_html_()
+
+
+def _unpickled(content: bytes, states_symbols: bool) -> Result:
+    model = onnx_file.load(content)
+    model.states_symbols = states_symbols
+    return Result(infer(model))
+
+
+class Results(Result):
+    """One `Result` for each of several sizes. Index it or iterate over it, and `save` writes them all."""
+
+    def __init__(self, results: Sequence[Result], sizes: Sequence[Mapping[str, Any]]) -> None:
+        self._results = list(results)
+        self.sizes = [dict(one) for one in sizes]
+        """For each model, the sizes that were asked for."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("_inference", "_report"):
+            raise UsageError(
+                f"this result holds {len(self)} models", hint="take one of them, as in results[0]"
+            )
+        raise AttributeError(name)
+
+    def __len__(self) -> int:
+        return len(self._results)
+
+    def __getitem__(self, index: int) -> Result:
+        return self._results[index]
+
+    def __iter__(self) -> Iterator[Result]:
+        return iter(self._results)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes each model to `path`, with its size in place of `{name}`. They share one data file."""
+        paths = [Path(one) for one in paths_for(path, self.sizes)]
+        with onnx_file.paused_gc():
+            if len({one.parent for one in paths}) > 1:  # data must lie in its model's folder
+                for result, one in zip(self, paths):
+                    result.save(one)
+            else:
+                stem = re.sub(r"[-_.]?\{[^{}]*\}", "", Path(path).name).lstrip("-_")
+                stem = stem if stem[:1].isalnum() else f"shared{stem}"
+                onnx_file.save_together([result._model for result in self], paths, stem)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Results, (self._results, self.sizes)
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(repr, self))
+
+    def _repr_html_(self) -> str:
+        return "".join(result._repr_html_() for result in self)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ..dims import Shape
@@ -24,7 +24,11 @@ Progress: TypeAlias = Callable[[str], None] | None
 
 def opened(source: Source) -> Model:
     """A model of our own, which may be edited."""
-    return source._model.copy() if isinstance(source, Result) else load(source)
+    if not isinstance(source, Result):
+        return load(source)
+    model = source._inference.model.copy()
+    model.skipped = frozenset()
+    return model
 
 
 def inferred(source: Source, model: Model, shapes: Mapping[str, Shape | None] | None = None) -> Inference:
@@ -43,9 +47,20 @@ def subject(source: Source, shapes: Mapping[str, Shape | None] | None = None) ->
     return Subject(model, inferred(source, model, shapes), file)
 
 
-def read_sample(sample: SampleSource | None, model: Model) -> Sample | None:
-    if sample is None:
-        return None
+def read_sample(sample: Any, model: Model) -> Any:
+    return next(iter(read_samples(sample, model)), None)
+
+
+def read_samples(samples: SampleSource | Sequence[SampleSource] | None, model: Model) -> list[Sample]:
+    if not listed(samples):
+        return []
     from ..verification import load_sample
 
-    return load_sample(sample, model)
+    return [load_sample(sample, model) for sample in listed(samples)]
+
+
+def listed(given: Any) -> list[Any]:
+    """Returns the entries of an argument that takes one thing, or a list of them."""
+    if given is None:
+        return []
+    return list(given) if isinstance(given, list | tuple) else [given]

@@ -3,40 +3,47 @@
 from __future__ import annotations
 
 import gc
-import os
+import signal
 import sys
+from contextlib import suppress
 
 import shapewright as sw
 
 from ..errors import ShapewrightError
 from .arguments import parse
+from .terminal import is_standard_output, progress, say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from argparse import Namespace
     from collections.abc import Sequence
-    from typing import Any, TextIO
+    from typing import Any
 
 _INTERRUPTED = 130
+_TERMINATED = 143
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """With no `argv`, it takes the process to be its own, and to end when it returns."""
+    """Runs the command in `argv`. With none, it takes the process to be its own, which then ends."""
     words = list(sys.argv[1:] if argv is None else argv)
     try:
-        arguments = parse(words)
-        if argv is None and not vars(arguments).get("verify", arguments.command == "verify"):
-            gc.disable()  # only runs leave garbage that is worth scanning the graph for
+        options = vars(parse(words))
+        if argv is None:
+            # Leaving by an exception removes the temporary files.
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))
+            if not options.get("verify", options["command"] == "verify"):
+                gc.disable()  # only runs leave garbage that is worth scanning the graph for
+        written = options.get("output") or options.get("html")
+        stream = sys.stderr if written and is_standard_output(written) else sys.stdout
         try:
-            text = _run(arguments)
+            text = _run(**options)
         finally:
-            _progress("")
-        _write(sys.stdout, text)
+            progress("")
+        say(text, stream)
     except ShapewrightError as error:
         _fail(error, as_json="--json" in words)
         return error.exit_status
     except KeyboardInterrupt:
-        _write(sys.stderr, "interrupted")
+        say("interrupted", sys.stderr)
         return _INTERRUPTED
     finally:
         if argv is None:
@@ -44,58 +51,49 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _run(arguments: Namespace) -> str:
-    if arguments.command == "explain":
-        return _explain(arguments)
-    options = vars(arguments)
-    model, output = arguments.model, options.get("output")
-    extras: dict[str, Any] = {}
-    if arguments.command == "verify":
-        report = sw.verify(
-            model, arguments.other, dims=arguments.dim, sample=arguments.sample, progress=_progress
-        )
-    else:
-        result = _produce(arguments)
-        report = result.report
-        if arguments.command == "infer" and arguments.json:
-            extras["shapes"] = result.shapes
-        if output is not None:
-            _progress("writing")
-            result.save(output)
-    if arguments.json:
-        return _json({**report.to_dict(), **extras, "output": output})
-    from ..report import printable
-
-    return f"{report}\nwrote {printable(output)}" if output else str(report)
+def _run(command: str, model: str, json: bool, output: str | None = None, **options: Any) -> str:
+    """Returns the text to print. `options` are the function's own arguments."""
+    if command == "explain":
+        return _explain(model, json, **options)
+    if command == "verify":
+        report = sw.verify(model, options.pop("other"), progress=progress, **options)
+        return _json({**report.to_dict(), "output": None}) if json else str(report)
+    if command != "infer":
+        options["progress"] = progress
+    paths = [None] if output is None else _output_paths(output, options)
+    made = getattr(sw, command)(model, **options)
+    results = list(made) if isinstance(made, sw.Results) else [made]
+    reports = [result.report for result in results]
+    if output is not None:
+        progress("writing")
+        made.save(output if len(results) > 1 else paths[0])
+    if not json:
+        return "\n\n".join(map(_summary, reports, paths))
+    extras = {"shapes": made.shapes} if command == "infer" else {}
+    records = [{**report.to_dict(), **extras, "output": path} for report, path in zip(reports, paths)]
+    return _json(records[0] if len(records) == 1 else {"results": records})
 
 
-def _explain(arguments: Namespace) -> str:
-    from ..report import printable
+def _output_paths(output: str, options: dict[str, Any]) -> list[Any]:
+    """Returns the files that will be written. A name that cannot be is refused before the work begins."""
+    from ..api.variants import asked_variants, paths_for
 
-    page = arguments.html
-    explanation = sw.explain(arguments.model, arguments.input, dims=arguments.dim, progress=_progress)
-    if page is not None:
-        explanation.save_html(page)
-    if arguments.json:
-        return _json({**explanation.to_dict(), "output": page})
-    return f"{explanation}\nwrote {printable(page)}" if page else str(explanation)
+    variants = asked_variants(options.get("dims"), options.get("cache"), options.get("cache_output", "full"))
+    return paths_for(output, [variant.named for variant in variants])
 
 
-def _produce(arguments: Namespace) -> sw.Result:
-    if arguments.command == "infer":
-        return sw.infer(arguments.model, arguments.input)
-    shared = {"sample": arguments.sample, "verify": arguments.verify, "progress": _progress}
-    if arguments.command == "simplify":
-        return sw.simplify(arguments.model, **shared)
-    return sw.reshape(
-        arguments.model,
-        arguments.input,
-        batch=arguments.batch,
-        dims=arguments.dim,
-        assume=arguments.assume,
-        reference=arguments.reference,
-        **shared,
-    )
+def _explain(model: str, json: bool, html: str | None, **options: Any) -> str:
+    options = {name: value for name, value in options.items() if value is not None}
+    explanation = sw.explain(model, progress=progress, **options)
+    if html is not None:
+        explanation.save_html(html)
+    return _json({**explanation.to_dict(), "output": html}) if json else _summary(explanation, html)
+
+
+def _summary(report: object, written: str | None) -> str:
+    from ..report.text import printable
+
+    return f"{report}\nwrote {printable(written)}" if written else str(report)
 
 
 def _json(data: object) -> str:
@@ -107,28 +105,13 @@ def _json(data: object) -> str:
 def _fail(error: ShapewrightError, as_json: bool) -> None:
     from ..report.text import printable
 
-    lines = [f"error: {error.message}", *error.details, *[f"hint: {error.hint}"] * bool(error.hint)]
-    _write(sys.stderr, "\n  ".join(map(printable, lines)))
+    lines = [f"error: {error.message}", *error.details]
+    if error.hint:
+        lines.append(f"hint: {error.hint}")
+    say("\n  ".join(map(printable, lines)), sys.stderr)
     if as_json:
         fields = {
             name: getattr(error, name) for name in ("message", "node", "details", "hint", "exit_status")
         }
-        _write(sys.stdout, _json({"error": {"kind": type(error).__name__, **fields}}))
-
-
-def _progress(doing: str) -> None:
-    """One line on a terminal, which the next call replaces."""
-    if sys.stderr.isatty():
-        from ..report.text import printable
-
-        width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
-        sys.stderr.write(f"\r{printable(doing and f'{doing} ...')[: width - 1]:{width - 1}}\r")
-        sys.stderr.flush()
-
-
-def _write(stream: TextIO, text: str) -> None:
-    encoding = stream.encoding or "utf-8"
-    try:
-        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
-    except BrokenPipeError:  # as with `| head`; Python would complain again on leaving
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        with suppress(ShapewrightError):
+            say(_json({"error": {"kind": error.kind.__name__, **fields}}), sys.stdout)

@@ -22,6 +22,8 @@ class Model:
         """What was read, and from where. None for a model that was built here."""
         self.states_symbols = True
         """Whether the file annotates the inner tensors whose shapes are not all numbers."""
+        self.skipped: frozenset[str] = frozenset()
+        """The rewrites that the user wants left out, whichever pass would apply them."""
         self._counts: dict[str, int] = {}
 
     @property

@@ -31,6 +31,11 @@ class SourceFile:
         with _live_lock:
             _live.add(self)
 
+    @property
+    def identity(self) -> object:
+        """Equal for two openings of one unchanged file."""
+        return self.path, self._stamp
+
     def is_unchanged(self) -> bool:
         try:
             return _stamp(self.path.stat()) == self._stamp
@@ -115,6 +120,7 @@ class SourceBytes:
 
     def __init__(self, content: bytes) -> None:
         self._content = content
+        self.identity: object = self
 
     def read(self, offset: int, size: int) -> bytes:
         return self._content[offset : offset + size]

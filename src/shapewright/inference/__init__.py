@@ -9,9 +9,10 @@ from .requests import Shapes, names_in, substituted, wanted_shapes
 from .rows import Place, Rows
 from .run import allowed_sizes, infer, start
 from .signature import declaration, declare, input_shapes, unnamed_dim
-from .specs import Inputs, asked_shapes
+from .specs import Dims, Inputs, asked_shapes, size_variants
 
 __all__ = [
+    "Dims",
     "Inference",
     "Inputs",
     "NodeError",
@@ -28,6 +29,7 @@ __all__ = [
     "loops",
     "names_in",
     "size_refusal",
+    "size_variants",
     "sizes_of",
     "start",
     "substituted",

@@ -46,9 +46,15 @@ def wanted_shapes(
         for dim, was in zip(new, old):
             if isinstance(was, Expr) and was.name and dim != was:
                 meanings.setdefault(was.name, set()).add(dim)
-    shared = {name: found.pop() for name, found in meanings.items() if len(found) == 1}
+    shared = {name: next(iter(found)) for name, found in meanings.items() if len(found) == 1}
     shapes = {**substituted(current, shared), **shapes}
-    sizes = asked_dims(dims, names_in(shapes))
+    sizes = asked_dims(dims, dict.fromkeys([*names_in(shapes), *meanings]))
+    for name, found in meanings.items():
+        if name in sizes and name not in names_in(shapes) and sizes[name] not in found:
+            raise UsageError(
+                f'the dim "{name}" is given the size {sizes[name]}, and another by an input\'s shape',
+                hint="give it once",
+            )
     try:
         shapes = substituted(shapes, sizes)
     except ZeroDivisionError:

@@ -6,6 +6,7 @@ import operator
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Any, TypeAlias
 
 from ..dims import Dim, Expr, Shape, format_shape, parse_dim, symbol, symbols_of
@@ -13,6 +14,8 @@ from ..errors import UsageError
 
 Inputs: TypeAlias = "Mapping[str, Sequence[Any] | str] | Sequence[str] | str"
 """Shapes by input name, or one or more specs such as `x:batch,3,h,w`."""
+Dims: TypeAlias = "Mapping[str, Any] | Sequence[str]"
+"""Sizes by the name of a dim, or texts such as `seq=128`."""
 Asked: TypeAlias = "tuple[Dim | None, ...]"
 """None is a free dim with no name."""
 
@@ -30,8 +33,15 @@ _BRACKETS = {
     "\u201c": "\u201d",
     "\u2018": "\u2019",
 }
-_SIGNS = str.maketrans({"\u00d7": "x", "\u2212": "-", "\u2013": "-", "\u200b": None, "\ufeff": None})
-_SEPARATORS = [r"(?<=[\d?)])\s*[xX]\s*|\s*[xX]\s*(?=[\d?(-])", r"x", r"\s+", r"\*"]
+_SIGNS = str.maketrans({"\u00d7": ",", "\u2212": "-", "\u2013": "-", "\u200b": None, "\ufeff": None})
+_SEPARATORS = [
+    r"(?<=[\d?)])\s*[xX]\s*|\s*[xX]\s*(?=[\d?(-])",
+    r"(?<=\b[^\W\d])x(?=[^\W\d])|(?<=[A-Z])x(?=[A-Z])",
+    r"\s+x\s+",
+    r"\s+",
+    r"\*",
+]
+_GLOB = r"""[^\s,;:="'*?]*[*?][^\s,;:="']*(?::\d+(?=:))?(?=["']?[:=])"""
 _EXAMPLE = "write it as NAME:DIM,DIM,... such as x:batch,3,224,224"
 
 
@@ -47,30 +57,74 @@ def asked_shapes(inputs: Inputs | None, current: Mapping[str, Shape | None]) -> 
         pairs = [pair for spec in specs for pair in _named_parts(spec, current)]
     names = symbols_of(*[dim for shape in current.values() for dim in shape or ()])
     asked: dict[str, Asked] = {}
-    for name, spelled in pairs:
-        if name not in current:
-            raise unknown_name("input", name, current)
-        shape = _shape(name, spelled, current[name], names)
-        if asked.setdefault(name, shape) != shape:
-            raise UsageError(f'the input "{name}" is given two different shapes', hint="give it once")
+    pairs = list(pairs)
+    spelled_out = {name for name, _ in pairs if name in current}
+    for label, spelled in pairs:
+        for name in _matching(label, current):
+            if name != label and name in spelled_out:
+                continue
+            shape = _shape(name, spelled, current[name], names)
+            if asked.setdefault(name, shape) != shape:
+                raise UsageError(f'the input "{name}" is given two different shapes', hint="give it once")
     return asked
 
 
-def asked_dims(dims: Mapping[str, Any] | Sequence[str] | None, names: Collection[str]) -> dict[str, Dim]:
-    """Sizes or new names for the dims called `names`, from a dict or from texts such as `seq=128`."""
+def _matching(label: str, names: Collection[str]) -> list[str]:
+    """Returns the input that `label` names, or those that it matches as a glob."""
+    if label in names:
+        return [label]
+    matches = [name for name in names if isinstance(label, str) and fnmatchcase(name, label)]
+    if not matches:
+        raise unknown_name("input", label, names)
+    return matches
+
+
+def size_variants(dims: Dims | None) -> list[dict[str, Any]]:
+    """Returns one dict of sizes for each model that is asked for. Lists of sizes pair up by position."""
+    lists: dict[str, list[Any]] = {}
+    for name, sizes in _size_lists(dims):
+        if lists.setdefault(name, sizes) != sizes:
+            raise UsageError(f'the dim "{name}" is given two different sizes', hint="give it once")
+    count = max(map(len, lists.values()), default=1)
+    for name, sizes in lists.items():
+        if len(sizes) not in (1, count) or not sizes:
+            raise UsageError(
+                f'"{name}" has {len(sizes)} sizes, and another list has {count}',
+                hint="lists pair up by position, so give each the same number of sizes, or one size",
+            )
+    return [{name: sizes[index % len(sizes)] for name, sizes in lists.items()} for index in range(count)]
+
+
+def _size_lists(dims: Dims | None) -> list[tuple[str, list[Any]]]:
     if isinstance(dims, Mapping):
-        pairs = list(dims.items())
-    else:
-        texts = [dims] if isinstance(dims, str) else dims or ()
-        pairs = [_assignment(part) for text in texts for part in _split(_plain(text)) if part]
+        return [(name, list(size) if _is_list(size) else [size]) for name, size in dims.items()]
+    pairs: list[tuple[str, list[Any]]] = []
+    for text in [dims] if isinstance(dims, str) else dims or ():
+        parts = [part for part in _split(re.sub(r"[\[\]{}]", "", _plain(text))) if part]
+        for index, part in enumerate(parts):
+            if index and not re.search("[=:]", part):
+                pairs[-1][1].append(part)
+            else:
+                name, size = _assignment(part)
+                pairs.append((name, [size]))
+    return pairs
+
+
+def _is_list(size: Any) -> bool:
+    return isinstance(size, list | tuple | range) or getattr(size, "ndim", 0) == 1
+
+
+def asked_dims(dims: Dims | None, names: Collection[str]) -> dict[str, Dim]:
+    """Sizes or new names for the dims called `names`, from a dict or from texts such as `seq=128`."""
+    first, *others = size_variants(dims)
+    if others:
+        raise UsageError("only `reshape` takes several sizes for one dim", hint="give each dim one size")
     asked: dict[str, Dim] = {}
-    for name, spelled in pairs:
+    for name, spelled in first.items():
         if name not in names:
             raise unknown_name("dim", name, names, "name a fixed dim with --input first")
         size = read_dim(spelled, names)
-        size = symbol(name) if size is None else size
-        if asked.setdefault(name, size) != size:
-            raise UsageError(f'the dim "{name}" is given two different sizes', hint="give it once")
+        asked[name] = symbol(name) if size is None else size
     return asked
 
 
@@ -97,6 +151,7 @@ def _named_parts(spec: str, current: Collection[str]) -> list[tuple[str, str]]:
         raise UsageError(f"a shape is longer than {MAX_SPEC_LENGTH} characters")
     text = _unwrapped(spec.strip().lstrip("\ufeff"), "\"'\u201c\u2018")
     names = "|".join(map(re.escape, sorted(current, key=len, reverse=True))) or "(?!)"
+    names += rf"|{_GLOB}"
     label = rf"""["']?({names})["']?\s*(?:[:=\uff1a\uff1d]|(?=[\[(]))"""
     first, *parts = re.split(rf"(?:^|[,;\s]\s*){label}", text)
     if parts and not first:
@@ -138,7 +193,7 @@ def _split(text: str) -> list[str]:
 
 def _shape(name: str, spelled: Any, current: Shape | None, names: Collection[str]) -> Asked:
     if isinstance(spelled, str):
-        text = _unwrapped(_plain(spelled)).rstrip(",; ")
+        text = _unwrapped(_plain(spelled).rstrip(",; ")).rstrip(",; ")
         ways = [_split(text) if text else []]
         if len(ways[0]) == 1:
             ways += [re.split(separator, text) for separator in _SEPARATORS]
@@ -163,6 +218,8 @@ def read_dim(entry: Any, names: Collection[str] = ()) -> Dim | None:
         text = entry if entry in names else _unwrapped(_plain(entry), "\"'\u201c\u2018")
         if text in _UNNAMED:
             return None
+        if text.lower() in ("true", "false") and text not in names:
+            raise UsageError(f"{text!r} is no dim", hint="give a number or a name, or leave the option out")
         entry = symbol(text) if text in names else parse_dim(text)
     if entry is None or isinstance(entry, Expr):
         return entry

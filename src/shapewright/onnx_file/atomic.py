@@ -5,6 +5,8 @@ from __future__ import annotations
 import errno
 import os
 import stat
+import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -22,12 +24,12 @@ _HINTS = {
 
 
 @contextmanager
-def reporting_failures(path: Path) -> Iterator[None]:
+def reporting_failures(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         hint = _HINTS.get(error.errno or 0, "save to a place that you can write to")
-        raise UsageError(f"cannot write {path}: {error.strerror or error}", hint=hint) from None
+        raise UsageError(f"cannot write {os.fspath(path)}: {error.strerror or error}", hint=hint) from None
 
 
 @contextmanager
@@ -70,6 +72,32 @@ def _reserve(descriptor: int, size: int) -> None:
     if size >= _LARGE_FILE and hasattr(os, "posix_fallocate"):
         with suppress(OSError):  # the writes report a full disk
             os.posix_fallocate(descriptor, 0, size)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Makes other saves into `folder` wait. The lock ends with the process, however that ends."""
+    descriptor = _lock(folder)
+    try:
+        yield
+    finally:
+        if descriptor is not None:
+            os.close(descriptor)
+
+
+def _lock(folder: Path) -> int | None:
+    if sys.platform == "win32":
+        while True:
+            with suppress(FileExistsError):
+                return os.open(folder / ".shapewright.lock", os.O_CREAT | os.O_EXCL | os.O_TEMPORARY)
+            time.sleep(0.05)
+    import fcntl
+
+    descriptor = None
+    with suppress(OSError):  # some file systems have no locks
+        descriptor = os.open(folder, os.O_RDONLY)
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+    return descriptor
 
 
 def publish(finished: Path, target: Path) -> None:

@@ -13,6 +13,11 @@ _LOOKALIKES = [
     (rb"\Z", "is empty", _AGAIN),
     (rb"version https://git-lfs", "is a Git LFS pointer, not the model itself", "run `git lfs pull`"),
     (
+        rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<net\b",
+        "is an OpenVINO model, not an ONNX model",
+        "use the .onnx file that it was converted from",
+    ),
+    (
         rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)",
         "is a web page, not an ONNX model",
         "download it again from the link to the raw file",

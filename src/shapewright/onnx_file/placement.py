@@ -26,25 +26,36 @@ class Placement:
 
 
 class InDataFile(Placement):
-    """External tensors stay external. `pieces` collects the content of the data file `name`."""
+    """External tensors stay external. `pieces` collects the content of the data file `name`.
 
-    def __init__(self, name: str, *, moves_new: bool, moves_all: bool) -> None:
+    With `shares`, equal tensors of several models are stored once.
+    """
+
+    def __init__(self, name: str, *, moves_new: bool, moves_all: bool, shares: bool = False) -> None:
         self.pieces: list[wire.Piece] = []
-        self.moves_inline_tensors = moves_all
-        self._name, self._moves_new, self._size = name, moves_new, 0
+        self.name, self.moves_inline_tensors = name, moves_all
+        self._moves_new, self._shares, self._size = moves_new, shares, 0
         self._offsets: dict[object, int] = {}
 
     def place(self, tensor: Tensor) -> bytes | None:
-        span = _external_span(tensor)
-        if span is None and not self._moves(tensor):
+        if _external_span(tensor) is None and not self._moves(tensor):
             return None
-        key = tensor if span is None else (span.source, span.offset, span.size)
-        if key not in self._offsets:
-            padding = -self._size % (_PAGE if tensor.nbytes >= 16 * _PAGE else _CACHE_LINE)
-            self.pieces += bytes(padding), tensor.content()
-            self._offsets[key] = self._size + padding
-            self._size += padding + tensor.nbytes
-        return _reference(self._name, self._offsets[key], tensor.nbytes)
+        if tensor not in self._offsets:
+            key = self._identity(tensor)
+            if key not in self._offsets:
+                padding = -self._size % (_PAGE if tensor.nbytes >= 16 * _PAGE else _CACHE_LINE)
+                self.pieces += bytes(padding), tensor.content()
+                self._offsets[key] = self._size + padding
+                self._size += padding + tensor.nbytes
+            self._offsets[tensor] = self._offsets[key]
+        return _reference(self.name, self._offsets[tensor], tensor.nbytes)
+
+    def _identity(self, tensor: Tensor) -> object:
+        """Returns a key that only tensors with the same bytes share. Stored bytes are not read for it."""
+        span = tensor.payload if isinstance(tensor, StoredTensor) and tensor.is_raw else None
+        if isinstance(span, Span):
+            return span.source.identity, span.offset, span.size
+        return tensor.digest() if self._shares else tensor
 
     def _moves(self, tensor: Tensor) -> bool:
         wanted = self.moves_inline_tensors or (self._moves_new and not isinstance(tensor, StoredTensor))

@@ -20,11 +20,16 @@ if TYPE_CHECKING:
 _Proto = TypeVar("_Proto", bound=Message)
 
 
+def to_bytes(model: Model) -> bytes:
+    """Returns the content of a file that holds the model with all its weights."""
+    return wire.joined(encode(model, Placement()))
+
+
 def to_proto(model: Model) -> onnx.ModelProto:
     """The model with all its weights in memory."""
     import onnx
 
-    content = wire.joined(encode(model, Placement()))
+    content = to_bytes(model)
     if len(content) <= wire.MAX_MESSAGE:
         return _filled(onnx.ModelProto(), content)
     # A message can hold more than protobuf parses at once.
