@@ -34,13 +34,7 @@ _BRACKETS = {
     "\u2018": "\u2019",
 }
 _SIGNS = str.maketrans({"\u00d7": ",", "\u2212": "-", "\u2013": "-", "\u200b": None, "\ufeff": None})
-_SEPARATORS = [
-    r"(?<=[\d?)])\s*[xX]\s*|\s*[xX]\s*(?=[\d?(-])",
-    r"(?<=\b[^\W\d])x(?=[^\W\d])|(?<=[A-Z])x(?=[A-Z])",
-    r"\s+x\s+",
-    r"\s+",
-    r"\*",
-]
+_SEPARATORS = [r"(?<=[\d?)])\s*[xX]\s*|\s*[xX]\s*(?=[\d?(-])", r"\s+x\s+", r"\s+", r"\*"]
 _GLOB = r"""[^\s,;:="'*?]*[*?][^\s,;:="']*(?::\d+(?=:))?(?=["']?[:=])"""
 _EXAMPLE = "write it as NAME:DIM,DIM,... such as x:batch,3,224,224"
 
@@ -197,6 +191,8 @@ def _shape(name: str, spelled: Any, current: Shape | None, names: Collection[str
         ways = [_split(text) if text else []]
         if len(ways[0]) == 1:
             ways += [re.split(separator, text) for separator in _SEPARATORS]
+            if _splits_at_every_x(text, names):
+                ways.append(text.split("x"))
         guess = ways[1] if len(ways) > 1 and re.search(r"[\d?][xX]|[xX][\d?]", text) else ways[0]
         spelled = next((way for way in (guess, *ways) if current and len(way) == len(current)), guess)
     elif not isinstance(spelled, Iterable):
@@ -210,6 +206,15 @@ def _shape(name: str, spelled: Any, current: Shape | None, names: Collection[str
             hint="give every dim; a number fixes it, a name or ? frees it",
         )
     return shape
+
+
+def _splits_at_every_x(text: str, names: Collection[str]) -> bool:
+    """Returns whether no x is part of a name, as in `1x3xHxW` and unlike `context`."""
+    parts = [part.strip() for part in text.split("x")]
+    words = [part for part in parts if not part.isdecimal() and part not in names]
+    if all(len(word) == 1 for word in words):
+        return True
+    return len(words) < len(parts) and all(len(word) > 1 and word == word.strip("_") for word in words)
 
 
 def read_dim(entry: Any, names: Collection[str] = ()) -> Dim | None:
