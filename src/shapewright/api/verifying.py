@@ -10,8 +10,8 @@ from ..inference import names_in
 from ..inference.specs import asked_dims
 from ..report import Report, ports, signature
 from ..retargeting import rows_between
-from ..verification import check_equal, check_rows, check_sample
-from .sources import Progress, SampleSource, Source, read_sample, subject
+from ..verification import check_equal, check_rows, check_sample, load_samples
+from .sources import Progress, SampleSource, Source, subject
 
 
 def verify(
@@ -19,12 +19,12 @@ def verify(
     b: Source,
     *,
     dims: Mapping[str, Any] | Sequence[str] | None = None,
-    sample: SampleSource | None = None,
+    sample: SampleSource | Sequence[SampleSource] | None = None,
     progress: Progress = None,
 ) -> Report:
     """Raises Mismatch unless `b` gives the results of `a`. A batch that `b` frees is checked by row."""
     first, second = subject(a), subject(b)
-    samples = read_sample(sample, first.model)
+    samples = load_samples(sample, first.model)
     asked = asked_dims(dims, dict.fromkeys(names_in(first.shapes) + names_in(second.shapes)))
     sizes = {name: size for name, size in asked.items() if isinstance(size, int)}
     if len(sizes) < len(asked):

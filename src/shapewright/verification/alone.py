@@ -10,7 +10,18 @@ from ..dims import format_shape
 from ..errors import Mismatch
 from .feeding import matching
 from .inputs import LEVELS, Maker
-from .records import CannotCheck, Check, Feeds, Progress, Sample, Sizes, Subject, Verification, at_sizes
+from .records import (
+    CannotCheck,
+    Check,
+    Feeds,
+    Progress,
+    Samples,
+    Sizes,
+    Subject,
+    Verification,
+    at_sizes,
+    each_sample,
+)
 from .schedule import Schedule
 from .sizes import Space, size_at
 from .trials import Recorder, Trial, load
@@ -20,7 +31,7 @@ def check_runs(
     result: Subject,
     *,
     baked: Mapping[str, int] | None = None,
-    sample: Sample | None = None,
+    sample: Samples = None,
     progress: Progress = None,
 ) -> Verification:
     """It runs at a few sizes that it accepts, and its outputs have the inferred shapes.
@@ -47,8 +58,9 @@ def check_runs(
                 raise Mismatch(
                     f"the result runs{at_sizes(recorder.trials[0].sizes)}, but fails{recorder.failure}"
                 )
-            if sample and (chosen := schedule.choose(matching(space, 0, result, sample.inputs))):
-                recorder.add([trial(chosen[0], sample.inputs)])
+            for inputs, _ in each_sample(sample):
+                if chosen := schedule.choose(matching(space, 0, result, inputs)):
+                    recorder.add([trial(chosen[0], inputs)])
         recorder.require_any()
     except CannotCheck as reason:
         return reason.record()

@@ -14,7 +14,7 @@ from .inputs import Maker
 from .judging import against_original
 from .layouts import Grouping, Layout, runs
 from .ports import Ports
-from .records import CannotCheck, Feeds, Outputs, Progress, Sample, Sizes, Subject, Verification
+from .records import CannotCheck, Feeds, Outputs, Progress, Samples, Sizes, Subject, Verification, each_sample
 from .schedule import Schedule
 from .sizes import Space
 from .trials import Recorder, Trial
@@ -26,7 +26,7 @@ def check_rows(
     rows: Sequence[Rows],
     *,
     pinned: Mapping[str, int] | None = None,
-    sample: Sample | None = None,
+    sample: Samples = None,
     progress: Progress = None,
 ) -> Verification:
     """`rows` are in the order in which they were freed. `pinned` has the dims that were then made numbers."""
@@ -44,10 +44,10 @@ class _RowCheck:
         result: Subject,
         batches: Sequence[Rows],
         pinned: Mapping[str, int],
-        sample: Sample | None,
+        sample: Samples,
     ) -> None:
         self._ports, self._batches, self._pinned = Ports(original, result), batches, pinned
-        self._sample = sample.inputs if sample else None
+        self._samples = each_sample(sample)
         self._maker, self._schedule = Maker(original, sample), Schedule(original, result)
         self._axes = {(name, axis): k for k, rows in enumerate(batches) for name, axis in rows.inputs.items()}
         self._space = self._ports.space(apart=self._axes)
@@ -75,8 +75,8 @@ class _RowCheck:
         return space.where(*pairs)
 
     def plan(self, recorder: Recorder) -> None:
-        if self._sample is not None:
-            self._add_sample(recorder, self._sample)
+        for sample in self._samples:
+            self._add_sample(recorder, sample.inputs)
         seen = []
         for turn in range(max(3, len(self._turns))):
             counts = self._counts(turn)

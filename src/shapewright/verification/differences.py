@@ -45,6 +45,8 @@ def tensors(output: Any) -> list[Array]:
         return []
     if isinstance(output, dict):
         return [np.array([output[key] for key in sorted(output)])]
+    if isinstance(output, tuple):  # with its name
+        return tensors(output[1])
     if not isinstance(output, list):
         return [np.asarray(output)]
     arrays = [array for item in output for array in tensors(item)]
@@ -119,7 +121,7 @@ class Noise:
 class Difference:
     """Of a pair whose shapes agree."""
 
-    def __init__(self, pair: Pair, tolerance: float) -> None:
+    def __init__(self, pair: Pair, tolerance: float, slack: float = 0) -> None:
         self.pair, self.largest = pair, 0.0
         self._excess = np.zeros(0)
         if np.array_equal(pair.expected, pair.actual):
@@ -129,7 +131,7 @@ class Difference:
         self._allowed = (
             tolerance * _magnitudes(pair.expected) if is_inexact(pair.expected) else np.zeros_like(self._gaps)
         )
-        self._excess = np.maximum(self._gaps - self._allowed, 0)
+        self._excess = np.maximum(self._gaps - self._allowed - slack, 0)
 
     def within(self, noise: Noise | None = None) -> bool:
         if not self._excess.any():

@@ -4,13 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from ..errors import UsageError
+from ..errors import Refusal, UsageError
 from .differences import Pair, paired
 from .feeding import matching
 from .inputs import Maker
-from .judging import against_original
+from .judging import compare
 from .ports import Ports
-from .records import CannotCheck, Feeds, Outputs, Progress, Sample, Sizes, Subject, Verification, at_sizes
+from .records import (
+    CannotCheck,
+    Feeds,
+    Outputs,
+    Progress,
+    Samples,
+    Sizes,
+    Subject,
+    Verification,
+    at_sizes,
+    each_sample,
+)
 from .schedule import Schedule
 from .trials import Recorder, Trial
 
@@ -21,7 +32,9 @@ def check_equal(
     *,
     dims: Mapping[str, int] | None = None,
     allow_regrouped: bool = False,
-    sample: Sample | None = None,
+    sample: Samples = None,
+    against: str = "the original",
+    required: bool = False,
     progress: Progress = None,
 ) -> Verification:
     """At several sizes that both accept. `dims` fixes some, under either model's names.
@@ -51,13 +64,12 @@ def check_equal(
         return Trial(kind, chosen[0] or chosen[1], [feeds], ports.for_result(feeds), pairs)
 
     def made(chosen: Sequence[Sizes], turn: int, level: int) -> Trial:
-        return trial(
-            "equal to the original", chosen, maker.feeds(chosen[0], turn, level, ports.shapes(chosen))
-        )
+        return trial(f"equal to {against}", chosen, maker.feeds(chosen[0], turn, level, ports.shapes(chosen)))
 
     def plan(recorder: Recorder) -> None:
-        if sample and (chosen := schedule.choose(matching(space, 0, original, sample.inputs))):
-            recorder.add([trial("equal to the original on the sample", chosen, sample.inputs)])
+        for inputs, _ in each_sample(sample):
+            if chosen := schedule.choose(matching(space, 0, original, inputs)):
+                recorder.add([trial(f"equal to {against} on the sample", chosen, inputs)])
         schedule.record(recorder, space, turns, made)
         recorder.require_any()
 
@@ -68,6 +80,8 @@ def check_equal(
         )
     try:
         turns = schedule.turns(space, maker, none)
-        return against_original(original, result, plan, progress)
+        return compare(original, result, plan, progress, against=against)
     except CannotCheck as reason:
+        if required:
+            raise Refusal(f"the result could not be compared with {against}", details=[str(reason)]) from None
         return reason.record()

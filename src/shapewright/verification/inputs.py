@@ -10,7 +10,7 @@ import numpy as np
 
 from ..dims import Shape
 from ..graph import Array, Value, dtypes
-from .records import CannotCheck, Feeds, Sample, Sizes, Subject
+from .records import CannotCheck, Feeds, Samples, Sizes, Subject, each_sample
 from .roles import Role, roles_of
 from .sizes import shape_at, size_at
 
@@ -26,9 +26,10 @@ _PATCH = (12, 24)
 class Maker:
     """Seeded, so a failure repeats. A `sample` lends its settings, and the range of its values."""
 
-    def __init__(self, subject: Subject, sample: Sample | None = None) -> None:
+    def __init__(self, subject: Subject, sample: Samples = None) -> None:
         self.roles = roles_of(subject.model.graph)
-        self._values, self._examples = subject.model.graph.feeds, sample.inputs if sample else {}
+        samples = each_sample(sample)
+        self._values, self._examples = subject.model.graph.feeds, samples[0].inputs if samples else {}
         self._random = np.random.default_rng(0)
         small = {name for name, shape in subject.shapes.items() if _is_small(shape)}
         self._settings = small if len(small) < len(self._values) else set()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -10,47 +10,61 @@ from ..errors import Mismatch
 from .differences import Difference, Noise, Unlike, is_telling, require_alike, tensors, tolerance_of
 from .noise import has_fixable_draws, has_other_draws, rerunners, without_draws
 from .records import CannotCheck, Check, Outputs, Progress, Subject, Verification, at_sizes
-from .sessions import REFERENCE, RunFailure, Session
+from .sessions import REFERENCE, Function, RunFailure, Session
 from .trials import Oracle, Recorder, Trial, load, tell
 
 _NOISY = 0.01
 
 
-def against_original(
-    original: Subject, result: Subject, plan: Callable[[Recorder], None], progress: Progress
+def compare(
+    oracle: Subject | Oracle,
+    result: Subject | Oracle,
+    plan: Callable[[Recorder], None],
+    progress: Progress,
+    *,
+    against: str = "the original",
+    slack: Mapping[str, float] | None = None,
+    runtime: str = "",
 ) -> Verification:
-    """`plan` adds trials. The original is released before the result is loaded."""
+    """`plan` adds trials. The oracle is released before the result is loaded."""
     notes = []
-    if has_fixable_draws(original.model):
+    if isinstance(oracle, Subject) and isinstance(result, Subject) and has_fixable_draws(oracle.model):
         notes.append("the model draws random numbers; each draw was given one fixed value on both sides")
-    original, result = without_draws(original), without_draws(result)
-    with load(original, "the original", progress) as session:
-        recorder = Recorder(session, "the original", progress)
+        oracle, result = without_draws(oracle), without_draws(result)
+    with load(oracle, against, progress) if isinstance(oracle, Subject) else Function(oracle, "") as session:
+        recorder = Recorder(session, against, progress)
         try:
             plan(recorder)
         except CannotCheck:
             if session.rejection is None:
                 raise
             raise CannotCheck(
-                f"the original cannot be run here: {session.rejection}; {REFERENCE} fails{recorder.failure}"
+                f"{against} cannot be run here: {session.rejection}; {REFERENCE} fails{recorder.failure}"
             ) from None
     if not recorder.trials:
         return Verification()
     tell(progress, "loading the result")
     try:
-        loaded = Session(result.model, result.file, session.runtime)
+        loaded = (
+            Session(result.model, result.file, session.runtime)
+            if isinstance(result, Subject)
+            else Function(result, runtime)
+        )
     except RunFailure as error:
         raise Mismatch(
-            f"the result does not load in {session.runtime}, though the original does", details=[str(error)]
+            f"the result does not load in {session.runtime}, though {against} does", details=[str(error)]
         ) from None
-    judge = Judge(result, "the original", progress, original)
+    judge = Judge(result, against, progress, oracle if isinstance(oracle, Subject) else None, slack)
     return judge.verdict(loaded, recorder.trials) + Verification(notes=tuple(notes))
+
+
+against_original = compare
 
 
 class _Outcome:
     """One trial, with the result's outputs and what remains to be explained."""
 
-    def __init__(self, trial: Trial, outputs: Outputs, tolerance: float) -> None:
+    def __init__(self, trial: Trial, outputs: Outputs, tolerance: float, slack: Mapping[str, float]) -> None:
         self.trial, self.outputs = trial, outputs
         self.differences: list[Difference] = []
         self.unlike: Unlike | None = None
@@ -59,7 +73,7 @@ class _Outcome:
         try:
             for pair in trial.pairs(trial.answers, outputs):
                 require_alike(pair)
-                self.differences.append(Difference(pair, tolerance))
+                self.differences.append(Difference(pair, tolerance, slack.get(pair.name, 0)))
         except Unlike as unlike:
             self.unlike, self.differences = unlike, []
         self.noises = [Noise() for _ in self.differences]
@@ -78,7 +92,7 @@ class _Outcome:
         """Notes what another rounding does to the oracle's answers, or else to the result's outputs."""
         trial = self.trial
         before = trial.answers if on_oracle else [self.outputs]
-        after = [run(feeds) for feeds in (trial.asked if on_oracle else [trial.feeds])]
+        after = trial.ask(run) if on_oracle else [trial.give(run)]
         if _shapes(before) != _shapes(after):
             self.unsteady = True
         elif not self.unlike:
@@ -96,16 +110,26 @@ class Judge:
     """Rounding noise is measured on `original`, or on the result where the oracle is no model."""
 
     def __init__(
-        self, result: Subject, oracle: str, progress: Progress, original: Subject | None = None
+        self,
+        result: Subject | Oracle,
+        oracle: str,
+        progress: Progress,
+        original: Subject | None = None,
+        slack: Mapping[str, float] | None = None,
     ) -> None:
         self._result, self._oracle, self._progress, self._original = result, oracle, progress, original
         self._gauge = original or result
-        self._tolerance = tolerance_of(result.model, self._gauge.model)
+        self._slack = slack or {}
+        self._tolerance = tolerance_of(
+            *[side.model for side in (result, original) if isinstance(side, Subject)]
+        )
 
     def verdict(self, session: Session, trials: Sequence[Trial]) -> Verification:
         with session:
-            outcomes = [_Outcome(trial, self._run(session, trial), self._tolerance) for trial in trials]
-        by_chance = has_other_draws(self._gauge.model)
+            outcomes = [
+                _Outcome(trial, self._run(session, trial), self._tolerance, self._slack) for trial in trials
+            ]
+        by_chance = isinstance(self._gauge, Subject) and has_other_draws(self._gauge.model)
         self._measure_noise([o for o in outcomes if not o.explained and not by_chance], session.runtime)
         notes = [f"onnxruntime cannot load the result: {session.rejection}"] if session.rejection else []
         checks = []
@@ -124,7 +148,7 @@ class Judge:
     def _run(self, session: Session, trial: Trial) -> Outputs:
         tell(self._progress, f"running the result{at_sizes(trial.sizes)}")
         try:
-            return session(trial.feeds)
+            return trial.give(session)
         except RunFailure as error:
             raise Mismatch(
                 f"the result fails to run{at_sizes(trial.sizes)}",
@@ -151,11 +175,12 @@ class Judge:
                 raise self._mismatch(outcome.trial, difference.pair.name, difference.describe(noise))
         telling = [d for d in outcome.differences if is_telling(d.pair.expected)]
         covered = {difference.pair.name for difference in telling}
+        names = self._result.output_names if isinstance(self._result, Subject) else []
         return Check(
             outcome.trial.kind,
             outcome.trial.sizes,
             max((difference.largest for difference in telling), default=None),
-            tuple(name for name in self._result.output_names if name not in covered),
+            tuple(name for name in names if name not in covered),
         )
 
     def _notes(self, outcome: _Outcome, outcomes: list[_Outcome]) -> Iterator[str]:

@@ -11,10 +11,10 @@ from ..dims import symbols_of
 from .differences import Pair, Unlike, tolerance_of
 from .feeding import matching
 from .inputs import LEVELS, Maker
+from .invariance import Law, reached
 from .judging import against_original
-from .laws import Law, reached
 from .ports import Ports
-from .records import CannotCheck, Feeds, Outputs, Progress, Sample, Sizes, Subject, Verification
+from .records import CannotCheck, Feeds, Outputs, Progress, Samples, Sizes, Subject, Verification, each_sample
 from .schedule import Schedule
 from .sessions import RunFailure
 from .sizes import Space, shape_at
@@ -30,7 +30,7 @@ def check_padding(
     name: str,
     baked: int,
     *,
-    sample: Sample | None = None,
+    sample: Samples = None,
     progress: Progress = None,
 ) -> Verification | None:
     """The result on a shorter input equals the original on that input padded and masked.
@@ -46,7 +46,7 @@ def check_prefix(
     name: str,
     baked: int,
     *,
-    sample: Sample | None = None,
+    sample: Samples = None,
     progress: Progress = None,
 ) -> Verification | None:
     """The result agrees with the original on a common prefix, below the baked length and beyond it.
@@ -63,10 +63,9 @@ class _Shortened(NamedTuple):
 
 
 class _Lengths:
-    def __init__(
-        self, original: Subject, result: Subject, name: str, baked: int, sample: Sample | None
-    ) -> None:
+    def __init__(self, original: Subject, result: Subject, name: str, baked: int, sample: Samples) -> None:
         self._ports, self._result, self._name, self._baked = Ports(original, result), result, name, baked
+        sample = next(iter(each_sample(sample)), None)
         self._maker, self._tolerance = Maker(result, sample), tolerance_of(original.model)
         self._space, self._schedule = Space(result), Schedule(result)
         both, space = Schedule(original, result), self._ports.space().fixing(1, {name: baked})

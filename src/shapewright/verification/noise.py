@@ -60,13 +60,18 @@ def without_draws(subject: Subject) -> Subject:
     return Subject(model, subject.inference)
 
 
-def rerunners(subject: Subject, runtime: str, tolerance: float) -> Iterator[Callable[[Feeds], Outputs]]:
+def rerunners(
+    subject: Subject | Callable[[Feeds], Outputs], runtime: str, tolerance: float
+) -> Iterator[Callable[[Feeds], Outputs]]:
     """Ways to run the model that differ only in rounding, mildest first. Each ends when the next begins."""
     nudges = [tolerance / 32, tolerance / 8, tolerance / 4]
-    if any(map(_quantizes, _nodes(subject.model))):
+    if isinstance(subject, Subject) and any(map(_quantizes, _nodes(subject.model))):
         nudges.append(max(tolerance, _QUANTIZED_NUDGE))  # enough to flip some steps for certain
     # Each nudge goes both ways, so that one of the two breaks a tie.
     signed = [(sign * nudge, seed) for seed, nudge in enumerate(nudges) for sign in (1, -1)]
+    if not isinstance(subject, Subject):
+        yield from (partial(_run_nudged, subject, nudge, seed) for nudge, seed in signed)
+        return
     with suppress(RunFailure), Session(subject.model, subject.file, runtime) as session:
         for nudge, seed in signed:
             yield partial(_run_nudged, session, nudge, seed)
@@ -89,7 +94,7 @@ def _bare(model: Model) -> Model:
     return model
 
 
-def _run_nudged(session: Session, nudge: float, seed: int, feeds: Feeds) -> Outputs:
+def _run_nudged(session: Callable[[Feeds], Outputs], nudge: float, seed: int, feeds: Feeds) -> Outputs:
     return session({name: _nudged(value, nudge, seed) for name, value in feeds.items()})
 
 

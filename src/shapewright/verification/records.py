@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -41,6 +41,13 @@ class Sample(NamedTuple):
     inputs: Feeds
     outputs: Mapping[int, Array]
     """By position. It may hold some of them, or none."""
+
+
+Samples: TypeAlias = Sample | Sequence[Sample] | None
+
+
+def each_sample(samples: Samples) -> list[Sample]:
+    return [samples] if isinstance(samples, Sample) else list(samples or ())
 
 
 class Check(NamedTuple):

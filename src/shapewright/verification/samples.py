@@ -6,8 +6,8 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,15 +17,27 @@ from .differences import Pair, paired
 from .feeding import conformed, sizes_of
 from .judging import Judge
 from .noise import has_fixable_draws
-from .records import CannotCheck, Feeds, Outputs, Progress, Sample, Subject, Verification
+from .records import (
+    CannotCheck,
+    Feeds,
+    Outputs,
+    Progress,
+    Sample,
+    Samples,
+    Subject,
+    Verification,
+    each_sample,
+)
 from .sessions import RunFailure
 from .sizes import Footprint
 from .trials import Oracle, Trial, load
 
+SampleSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+
 _SAVE_HINT = "write it with numpy.savez(path, **{input_name: array})"
 
 
-def load_sample(source: str | os.PathLike[str] | Mapping[str, Any], model: Model) -> Sample:
+def load_sample(source: SampleSource, model: Model) -> Sample:
     """Keys are `in:<name>` and `out:<position or name>`, or plain names. Sizes need not be the model's."""
     label = "the sample" if isinstance(source, Mapping) else f"the sample {os.fspath(source)}"
     arrays = source if isinstance(source, Mapping) else _read(source, label)
@@ -49,6 +61,13 @@ def load_sample(source: str | os.PathLike[str] | Mapping[str, Any], model: Model
     return Sample(conformed(model.graph, inputs, label), outputs)
 
 
+def load_samples(sources: SampleSource | Sequence[SampleSource] | None, model: Model) -> list[Sample]:
+    """Loads no sample, one or several."""
+    if isinstance(sources, str | os.PathLike | Mapping):
+        sources = [sources]
+    return [load_sample(source, model) for source in sources or ()]
+
+
 def _read(path: str | os.PathLike[str], label: str) -> dict[str, Array]:
     try:
         with open(path, "rb") as stream:
@@ -67,8 +86,12 @@ def _read(path: str | os.PathLike[str], label: str) -> dict[str, Array]:
     return arrays
 
 
-def check_sample(result: Subject, sample: Sample, *, progress: Progress = None) -> Verification:
-    """Compares with the sample's outputs. The record is empty if it has none."""
+def check_sample(result: Subject, sample: Samples, *, progress: Progress = None) -> Verification:
+    """Compares with the outputs of each sample. The record is empty if they have none."""
+    return sum((_check_sample(result, own, progress) for own in each_sample(sample)), Verification())
+
+
+def _check_sample(result: Subject, sample: Sample, progress: Progress) -> Verification:
     if not sample.outputs:
         return Verification()
     names = result.output_names

@@ -72,6 +72,13 @@ class Session:
         self._run = None  # frees the weights, whoever still refers to the session
 
 
+class Function(Session):
+    """A function in the place of a loaded model."""
+
+    def __init__(self, run: Callable[[Feeds], Outputs], runtime: str) -> None:
+        self._run, self.runtime, self.rejection = run, runtime, None
+
+
 @contextmanager
 def as_run_failure() -> Iterator[None]:
     """Around foreign code, which may raise anything, and warns of the NaNs that made-up inputs cause."""

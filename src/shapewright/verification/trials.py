@@ -30,6 +30,12 @@ class Trial:
     """Lines up the oracle's answers with the result's outputs."""
     answers: list[Outputs] = field(default_factory=list)
 
+    def ask(self, oracle: Oracle) -> list[Outputs]:
+        return [oracle(feeds) for feeds in self.asked]
+
+    def give(self, result: Oracle) -> Outputs:
+        return result(self.feeds)
+
 
 class Recorder:
     """Finds the trials that an oracle can answer, and keeps the answers."""
@@ -46,7 +52,7 @@ class Recorder:
         for position, trial in enumerate(candidates):
             tell(self._progress, f"running {self._label}{at_sizes(trial.sizes)}")
             try:
-                trial.answers = [self.oracle(feeds) for feeds in trial.asked]
+                trial.answers = trial.ask(self.oracle)
             except RunFailure as error:
                 failure = failure or f"{at_sizes(trial.sizes)} ({error})"
                 continue
