@@ -436,12 +436,6 @@ def test_a_sample_with_outputs_settles_a_guess():
     assert_equal_to_export(result, export, 20)
 
 
-def test_a_reference_exposes_a_length_that_was_folded_into_a_weight():
-    export = sequence("y = MatMul(x, weight)", weight=lambda n: floats(4, 4) / n)
-    with pytest.raises(sw.Mismatch, match="graph does not show"):
-        sw.reshape(export(12), SEQ, reference=export(18))
-
-
 @pytest.mark.parametrize(
     "export",
     [

@@ -34,6 +34,8 @@ class Decision(NamedTuple):
     """The candidate that was taken and its rivals, where there was a question."""
     self_check: bool = False
     """Whether a law of the model, under padding or a prefix, can confirm it."""
+    hint: str = ""
+    """What to try, if that is not another export or --assume."""
 
     @property
     def is_open(self) -> bool:
@@ -46,7 +48,7 @@ class Unclear(Refusal):
 
     def __init__(self, decision: Decision, guessable: bool = True) -> None:
         dims = " and ".join(f"`{name}`" for name in sorted(decision.dims)) or "the size"
-        hint = (
+        hint = decision.hint or (
             f"{WAYS_ON}; --assume {decision.what}"
             if guessable
             else "export the model again at the size you need"

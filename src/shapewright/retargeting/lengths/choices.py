@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeAlias
 from ...builder import Builder
 from ...dims import Condition, Dim, Expr, Relation, Shape, at_most, evaluate, symbols_of
 from ...errors import UsageError
-from ...graph import Node, Value
+from ...graph import Array, Info, Node, Value
 from ..decisions import Decision, Grade, Policy, Unclear
 
 if TYPE_CHECKING:
@@ -77,6 +77,12 @@ class Question(NamedTuple):
     """Whether the asker can apply a formula that is not among the candidates."""
     self_check: bool = False
     """Whether a law of the model, under padding or a prefix, can tell the candidates apart."""
+    agree: Sequence[Relation] = ()
+    """Where all candidates give the same. With no evidence, the result is held to that, and not refused."""
+    assumable: bool = True
+    """Whether the first candidate is right often enough for --assume to take it."""
+    hint: str = ""
+    """What to try, if that is not another export or --assume."""
 
 
 class Choice(NamedTuple):
@@ -97,6 +103,15 @@ class Exports(Protocol):
 
     def choose(self, solver: SizeSolver, question: Question) -> Choice | None:
         """Returns what they show of a site, or None if nothing. With "none" as evidence, it only narrows."""
+
+    def differs(self, solver: SizeSolver, site: Site) -> bool:
+        """Returns whether one of them holds another number at `site`."""
+
+    def fitted_inputs(self, solver: SizeSolver, node: Node, inputs: list[Info | None]) -> None:
+        """Puts formulas in place of the settings of `node` that differ between them."""
+
+    def tables(self, solver: SizeSolver, node: Node, slot: int) -> list[tuple[Mapping[str, int], Array]]:
+        """Returns a constant operand as each of them has it, with its lengths."""
 
     def review(self, solver: SizeSolver) -> None:
         """Checks the solved sites against them, and deals with the literals that nobody asked about."""
@@ -146,12 +161,25 @@ class Decisions:
         decision = Decision(
             grade, question.kind, str(node), what, names, question.unclear, len(question.candidates), choice
         )
-        decision = decision._replace(self_check=question.self_check)
+        decision = decision._replace(self_check=question.self_check, hint=question.hint)
+        if decision.is_open and question.agree and not self._runs_outside(question.agree):
+            for relation in question.agree:
+                self.guard(node, relation)
+            decision = decision._replace(grade="bounded")
         will_run = policy.tentative or question.self_check or (names and names <= policy.witness.keys())
         if decision.is_open and not will_run:
             raise Unclear(decision)
         self.made.append(decision)
         return choice
+
+    def _runs_outside(self, relations: Sequence[Relation]) -> bool:
+        """Returns whether the result will be run at sizes where one of `relations` fails."""
+        resolve, baked = self._solver.resolve, self._solver.equations.baked_values
+        return not all(
+            Relation(resolve(left), sign, resolve(right)).holds({**baked, **sizes})
+            for left, sign, right in relations
+            for sizes in self.policy.run_sizes
+        )
 
     def _resolved(self, question: Question) -> Question:
         """Returns the question in the input dims."""
@@ -167,7 +195,7 @@ class Decisions:
         likeliest = left[min(self.policy.readings.get(question.kind, 0), len(left) - 1)]
         rule = self._rules.setdefault(group, likeliest.rule)
         taken = next((candidate for candidate in left if candidate.rule == rule), likeliest)
-        evidence: Source = "assumed" if self.may_assume(question.site.node) else "none"
+        evidence: Source = "assumed" if question.assumable and self.may_assume(question.site.node) else "none"
         if question.idiom and taken is question.candidates[0]:
             evidence = "idiom"
         return Choice(taken, tuple([other for other in left if other is not taken]), evidence)

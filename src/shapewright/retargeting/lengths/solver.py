@@ -158,6 +158,8 @@ class SizeSolver:
             if not follows and (node.op == "Constant" or node in roles.sizing or node in roles.weighing):
                 continue
             inputs = [None if value is None else self.info(value) for value in node.inputs]
+            if self.policy.exports:
+                self.policy.exports.fitted_inputs(self, node, inputs)
             follows |= self._open_constants(node, inputs)
             if not follows and node.op not in MAKERS:
                 continue
