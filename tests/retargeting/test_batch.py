@@ -259,9 +259,21 @@ def test_named_rows_that_are_written_into_one_baked_buffer_are_kept_apart():
     assert_rowwise(original, {"x": floats(3, 1, 4)})
 
 
-def test_pinning_a_named_batch_that_is_baked_inside_frees_it_first():
-    original = model("(float[batch,4,6] x) => (y) <int64[3] to = {1,-1,3}> { y = Reshape(x, to) }")
-    assert_rowwise(original, {"x": floats(4, 4, 6)}, batch=4)
+FOLDED = "(float[batch,4,6] x) => ({} y) <int64[3] to = {{1,-1,3}}> {{ y = Reshape(x, to) }}"
+
+
+@pytest.mark.parametrize("declared", ["float[batch,8,3]", "float[1,8,3]"])
+def test_a_pin_frees_a_batch_first_where_the_declared_output_shows_it_baked(declared):
+    assert_rowwise(model(FOLDED.format(declared)), {"x": floats(4, 4, 6)}, batch=4)
+
+
+def test_a_pin_keeps_the_meaning_of_a_model_that_runs_as_it_is_declared():
+    original, x = model(FOLDED.format("float[1,?,3]")), floats(4, 4, 6)
+    pinned = sw.reshape(original, dims={"batch": 4})
+    assert_array_equal(run(pinned, x=x)[0], x.reshape(1, -1, 3))
+    assert "--traced-at batch=1" in pinned.report.notes[0]
+    with pytest.raises(sw.Refusal, match="--traced-at batch=1"):
+        sw.reshape(original, batch=4)
 
 
 def test_pinning_leaves_a_model_that_mixes_its_rows_as_it_is():

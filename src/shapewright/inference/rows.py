@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..dims import Dim
 
 
-class Place(NamedTuple):
+class BatchPlace(NamedTuple):
     """An axis of `outer * inner` elements a row becomes one of `outer * batch * inner`.
 
     A negative axis is a new first one: -1 directly before the old axes, -2 with a size-1 axis between.
@@ -28,9 +28,12 @@ class Rows(NamedTuple):
     """The number of rows that the original takes at once."""
     inputs: dict[str, int]
     """The batch axis of each input that has one."""
-    outputs: dict[str, Place]
+    outputs: dict[str, BatchPlace]
     """An output that is missing here does not depend on the batch."""
     numbered: frozenset[str] = frozenset()
     """Outputs in which some entries count rows, such as the batch column of NonMaxSuppression."""
     totals: frozenset[str] = frozenset()
     """Outputs that give the length of a ragged axis, and so count all rows together."""
+
+
+Place = BatchPlace

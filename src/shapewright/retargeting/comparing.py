@@ -5,8 +5,9 @@ from __future__ import annotations
 from ..dims import Expr
 from ..errors import Refusal
 from ..inference import Inference, infer, input_shapes
-from ..inference.rows import Place, Rows
-from .batch import batch_axes, is_length_name
+from ..inference.input_roles import is_length_name
+from ..inference.rows import BatchPlace, Rows
+from .batch import batch_axes
 from .batch.plan import Plan
 from .preparing import expose, prepare
 
@@ -25,11 +26,15 @@ def rows_between(baked: Inference, freed: Inference) -> list[Rows]:
             continue
         model = baked.model.copy()
         prepare(model, ())
+        model.tidy()
         expose(infer(model))
         inference = infer(model)
         try:
             plan = Plan(
-                inference, {v: Place(axes[v.name]) for v in model.graph.feeds if v.name in axes}, size
+                inference,
+                {v: BatchPlace(axes[v.name]) for v in model.graph.feeds if v.name in axes},
+                size,
+                keep_states=True,
             )
         except Refusal:
             continue
@@ -38,6 +43,6 @@ def rows_between(baked: Inference, freed: Inference) -> list[Rows]:
             stated = [value.info.shape or () for value in freed.model.graph.outputs]
             for port, shape in zip(model.graph.ports, stated):
                 if port.name in places and shape.count(dim) == 1 and places[port.name].axis >= 0:
-                    places[port.name] = Place(shape.index(dim))
+                    places[port.name] = BatchPlace(shape.index(dim))
             found.append(Rows(dim.name, size, axes, places))
     return found

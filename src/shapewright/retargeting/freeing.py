@@ -12,10 +12,20 @@ from ..errors import Refusal
 from ..graph import Model, Node
 from ..inference import Inference, NodeError, Shapes, allowed_sizes, declare, infer, substituted
 from ..inference.rows import Rows
-from .batch import Stuck, free_batch, varies_by_row
+from .batch import CannotBatch, free_batch, varies_by_row
 from .decisions import Decision, Policy
 from .preparing import expose
 from .request import Request
+from .traced import is_narrow
+
+
+class HeldSize(Refusal):
+    """A node lets a dim have its baked size only, or next to no other."""
+
+    def __init__(self, name: str, node: str, held: str) -> None:
+        self.dims, self.reason = frozenset([name]), f"{node} holds it {held}"
+        hint = "it fits only that size; export the model again at the size you need"
+        super().__init__(f"cannot free `{name}`: {self.reason}", node=node, hint=hint)
 
 
 @dataclass
@@ -39,21 +49,21 @@ class Freed:
 
 def free(fresh: Callable[[], Model], request: Request, policy: Policy, kept: list[Condition]) -> Freed:
     """`fresh` gives the model anew for each attempt. The result fails at run time outside `kept` too."""
-    opset, cautious, first = 0, False, None
+    opset, loop_ragged, first = 0, False, None
     while True:
         model = fresh()
         notes = [f"the opset was raised from {model.opset} to {opset}, for the new nodes"] if opset else []
         repair_legacy(model, request.baked)
         try:
-            freed = _attempt(upgraded(model, opset) if opset else model, request, policy, kept, cautious)
+            freed = _attempt(upgraded(model, opset) if opset else model, request, policy, kept, loop_ragged)
         except NeedsOpset as need:
             if need.version <= opset:
                 raise
             opset = need.version
-        except Stuck as stuck:
-            first = first or stuck
-            if not cautious and any(map(varies_by_row, infer(fresh(), request.baked).model.graph.walk())):
-                cautious = True
+        except CannotBatch as failure:
+            first = first or failure
+            if not loop_ragged and any(map(varies_by_row, infer(fresh(), request.baked).model.graph.walk())):
+                loop_ragged = True
             elif doubtful := [name for name in request.batches if name not in request.sure]:
                 request = replace(request, batches=[name for name in request.batches if name != doubtful[0]])
             else:
@@ -63,7 +73,9 @@ def free(fresh: Callable[[], Model], request: Request, policy: Policy, kept: lis
             return freed
 
 
-def _attempt(model: Model, request: Request, policy: Policy, kept: list[Condition], cautious: bool) -> Freed:
+def _attempt(
+    model: Model, request: Request, policy: Policy, kept: list[Condition], loop_ragged: bool
+) -> Freed:
     batches = {name: request.hints[name] for name in request.batches}
     lengths = {name: size for name, size in request.hints.items() if name not in batches}
     freed = Freed(infer(model, request.baked), lengths=lengths)
@@ -85,11 +97,13 @@ def _attempt(model: Model, request: Request, policy: Policy, kept: list[Conditio
             inference = _infer_result(model, shapes, given)
         # The new targets rely on these conditions, and so may no longer check them.
         guards += inference.conditions()
-        batch = free_batch(inference, name, batches.pop(name), request.axes(name), cautious, guards)
+        batch = free_batch(inference, name, batches.pop(name), request.axes(name), loop_ragged, guards)
         given.append(at_most(1, symbol(name)))
         freed.rows.append(batch.rows)
         freed.note_edits(batch.edited)
-        freed.notes += [f"{node} cannot take a batch, so a Loop runs it row by row" for node in batch.looped]
+        if batch.looped:
+            more = f", as do {len(batch.looped) - 1} more" if len(batch.looped) > 1 else ""
+            freed.notes.append(f"{batch.looped[0]} cannot take a batch, so it runs in a Loop over rows{more}")
     freed.inference = _infer_result(model, request.freed, [])
     if any(len(condition.symbols) > 1 for condition in freed.inference.conditions()):
         # Conditions on several dims often follow from those on each, once they are checked first.
@@ -107,30 +121,19 @@ def _attempt(model: Model, request: Request, policy: Policy, kept: list[Conditio
 def _require_free(freed: Freed, request: Request) -> None:
     for name, size in request.hints.items():
         allowed = allowed_sizes(freed.inference, name)
-        # A range within a stride of the baked size leaves some inner size as it was.
-        if (
-            allowed.high is not None
-            and allowed.high - allowed.low <= size // 4 < allowed.low
-            and not allowed.extras
-        ):
-            asked = next(c for c in freed.inference.conditions() if c.symbols == {name})
-            others = [key for key, shape in request.freed.items() if size in (shape or ()) and size > 1]
-            why = [
-                f"{d.node} {d.unclear or d.what}"
-                for d in freed.decisions
-                if d.grade == "bounded" and name in d.dims
-            ]
-            held = (
-                f"at {size}" if allowed.low == allowed.high else f"between {allowed.low} and {allowed.high}"
+        if not is_narrow(allowed, size) or allowed.extras:
+            continue
+        asked = next(c for c in freed.inference.conditions() if c.symbols == {name})
+        bounds = [d for d in freed.decisions if d.grade == "bounded" and name in d.dims]
+        held = f"at {size}" if allowed.low == allowed.high else f"between {allowed.low} and {allowed.high}"
+        refusal = HeldSize(name, asked.node, held)
+        refusal.details = [f"{d.node} {d.unclear or d.what}" for d in bounds[:3]]
+        others = [key for key, shape in request.freed.items() if size in (shape or ()) and size > 1]
+        if others:
+            refusal.hint = (
+                f'if the {size} in "{others[0]}" is the same dim, give that input its new shape too'
             )
-            raise Refusal(
-                f"cannot free `{name}`: {asked.node} holds it {held}",
-                node=asked.node,
-                details=why[:3],
-                hint=f'if the {size} in "{others[0]}" is the same dim, give that input its new shape too'
-                if others
-                else "it fits only that size; export the model again at the size you need",
-            )
+        raise refusal
 
 
 def _infer_result(model: Model, shapes: Shapes, given: list[Relation]) -> Inference:

@@ -41,9 +41,16 @@ class ModelSource:
         return self._unused.pop() if self._unused else self._new()
 
     def request(
-        self, batch: bool | int | str | None, dims: Mapping[str, Any] | Sequence[str] | None, thorough: bool
+        self,
+        batch: bool | int | str | None,
+        dims: Mapping[str, Any] | Sequence[str] | None,
+        thorough: bool,
+        traced_at: Mapping[str, int] | None = None,
+        follow_numbers: bool = False,
     ) -> Request:
-        return Reader(self.look(), self._new).read(self._inputs, batch, dims, thorough)
+        """Returns what the options mean for this model. `Reader.read` describes them."""
+        reader = Reader(self.look(), self._new)
+        return reader.read(self._inputs, batch, dims, thorough, traced_at, follow_numbers)
 
     def kept(self, request: Request) -> list[Condition]:
         """What the file promised, in the names of the request."""

@@ -10,9 +10,7 @@ from ..builder import Builder, branch_nodes
 from ..graph import Graph, Model, Node, dtypes
 from ..inference import Inference, taken_branch
 from ..onnx_file import inline_functions
-from ..ops import PARAMS
-
-_DRAWS = frozenset(["RandomNormal", "RandomUniform"])
+from ..ops import has_trait, inputs_holding
 
 
 def prepare(model: Model, asked: Collection[str]) -> list[str]:
@@ -35,14 +33,19 @@ def prepare(model: Model, asked: Collection[str]) -> list[str]:
 
 
 def _is_setting(node: Node, value: object) -> bool:
-    scales = PARAMS.get(node.op, {}).get("scales")
-    return scales is not None and value in node.inputs[1:]
+    return any(node.inputs[index] is value for index in inputs_holding(node, "ratio"))
+
+
+def _draws_from_nothing(node: Node) -> bool:
+    return not node.inputs and has_trait(node, "random")
 
 
 def expose(inference: Inference) -> bool:
     """Inlines the decided Ifs, and gives noise an input for its shape. Returns whether there were any."""
     graph = inference.model.graph
-    if not any(node.op in _DRAWS or (node.op == "If" and taken_branch(node)) for node in graph.walk()):
+    if not any(
+        _draws_from_nothing(node) or (node.op == "If" and taken_branch(node)) for node in graph.walk()
+    ):
         return False
     _expose(Builder(inference, graph), graph)
     inference.model.tidy()
@@ -56,7 +59,7 @@ def _expose(build: Builder, graph: Graph) -> None:
         if node.op == "If" and (branch := taken_branch(node)):
             pending += branch_nodes(build, node, branch)[::-1]
             continue
-        if node.op in _DRAWS:
+        if _draws_from_nothing(node):
             node.set_inputs([build.full(node.attrs["shape"], np.zeros((), np.float32))])
             node.set_attrs(shape=None, dtype=node.output.info.dtype)
             node.op += "Like"

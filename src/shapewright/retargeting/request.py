@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
@@ -13,7 +13,6 @@ from ..graph import Model
 from ..inference import (
     Inputs,
     Shapes,
-    allowed_sizes,
     asked_shapes,
     infer,
     input_shapes,
@@ -22,8 +21,12 @@ from ..inference import (
     unnamed_dim,
     wanted_shapes,
 )
+from ..inference.dim_names import in_file_names
+from ..inference.input_roles import input_roles, is_batch_name, is_length_name
 from ..inference.specs import Asked, read_dim
-from .batch import batch_axes, hidden_batch, is_batch_name, is_length_name, may_hide_batch
+from .baked_names import BakedNames
+from .batch import batch_axes, require_signal
+from .ties import changed_names, following_dims, following_numbers, tied_dims, unchanged_names
 
 _MAX_SEARCHED = 1 << 16
 
@@ -40,6 +43,11 @@ class Request:
     sure: set[str] = field(default_factory=set)
     """The batches that were named as such. Any other is a length if its rows turn out to meet."""
     pins: bool = False
+    baked_names: dict[str, int] = field(default_factory=dict)
+    """The dims that the file names and yet bakes inside, under the file's names."""
+    followers: list[str] = field(default_factory=list)
+    """The inputs that were left out, and changed since the graph ties them to others."""
+    notes: list[str] = field(default_factory=list)
 
     @property
     def baked(self) -> Shapes:
@@ -65,20 +73,77 @@ class Reader:
         batch: bool | int | str | None,
         dims: Mapping[str, Any] | Sequence[str] | None,
         thorough: bool,
+        traced_at: Mapping[str, int] | None = None,
+        follow_numbers: bool = False,
     ) -> Request:
-        """A pin looks for a batch that is baked inside only if the graph suggests one, or if `thorough`."""
+        """A pin looks for sizes that are baked inside only if the graph suggests one, or if `thorough`.
+
+        If `follow_numbers`, an input that is left out follows in its fixed sizes too.
+        """
         asked = asked_shapes(inputs, self._current)
-        named = set(asked)
+        listed = set(asked)
         marked = {} if batch is None or batch is False else self._mark_batch(asked, batch)
-        wanted = wanted_shapes(self._current, asked, dims)
-        hidden = self._hidden(wanted, named, marked, thorough)
-        request = Request(wanted, dict(wanted))
-        baked = self._baked_dims(request, substituted(self._current, hidden))
+        if dims:
+            asked, dims = in_file_names(self._model, asked, dims, self._batch_groups)
+        own = wanted_shapes(self._current, asked, dims)
+        wanted = self._with_followers(own, listed, follow_numbers)
+        baked_names = BakedNames(self._model, self._fresh, self._current, wanted)
+        baked_names.accept(traced_at or {})
+        baked_names.search(listed, marked, pin_failed=thorough)
+        request = Request(wanted, dict(wanted), notes=baked_names.notes, baked_names=baked_names.sizes)
+        request.followers = [key for key in wanted if wanted[key] != own[key]]
+        baked = self._baked_dims(request, substituted(self._current, baked_names.sizes))
         request.hints = _hints(baked)
         # Asking for the numbers that the file has already is a pin too.
         request.pins |= not names_in(wanted)
         self._choose_batches(request, marked)
         return request
+
+    def _with_followers(self, wanted: Shapes, listed: Collection[str], follow_numbers: bool) -> Shapes:
+        """Returns `wanted`, with the inputs that were left out following where the graph ties them."""
+        graph, current = self._model.graph, self._current
+        if all(value.name in listed for value in graph.feeds):
+            return wanted
+        changes = changed_names(current, wanted)
+        shapes = [current[value.name] or () for value in graph.feeds]
+        left_out = [
+            name
+            for name in unchanged_names(current, wanted, listed)
+            if any(shape and symbol(name) not in shape for shape in shapes)
+        ]
+        if changes and left_out:
+            spelled = {dim for value in graph.feeds if value.declared for dim in value.declared.dims or ()}
+            named = [name for name in left_out if name in spelled]
+            ties = tied_dims(infer(self._model, current))
+            wanted = substituted(wanted, following_dims(ties, changes, left_out, named))
+        if not any(isinstance(old, int) and old != new for old, new in self._pairs(wanted, listed)):
+            return wanted
+        wanted = wanted | self._batch_followers(wanted, listed, follow_numbers)
+        if follow_numbers:
+            lengths = dict(current)
+            for key, axis in [item for group in self._batch_groups() for item in group.items()]:
+                lengths[key] = _with(lengths[key], axis, (wanted[key] or ())[axis])
+            wanted |= following_numbers(graph, lengths, wanted, listed)
+        return wanted
+
+    def _pairs(self, wanted: Shapes, keys: Iterable[str]) -> list[tuple[Dim, Dim]]:
+        return [pair for key in keys for pair in zip(self._current[key] or (), wanted[key] or ())]
+
+    def _batch_followers(self, wanted: Shapes, listed: Collection[str], everything: bool) -> Shapes:
+        """A state follows the batch, or it could not be fed back. Other inputs may be shared by all rows."""
+        roles, found = input_roles(self._model.graph), Shapes()
+        if not everything and not any(role.output for key, role in roles.items() if key not in listed):
+            return found
+        for group in self._batch_groups():
+            olds = {key: (self._current[key] or ())[axis] for key, axis in group.items()}
+            news = {key: (wanted[key] or ())[axis] for key, axis in group.items()}
+            changed = {news[key] for key in group if key in listed and news[key] != olds[key]}
+            if len(changed) != 1 or is_length_name(str(size := changed.pop())):
+                continue
+            for key, axis in group.items():
+                if key not in listed and news[key] == olds[key] and (everything or roles[key].output):
+                    found[key] = _with(wanted[key], axis, size)
+        return found
 
     def _batch_groups(self) -> list[dict[str, int]]:
         if self._groups is None:
@@ -102,39 +167,8 @@ class Reader:
             for key, axis in group.items():
                 shape = asked.get(key) or self._current[key] or ()
                 asked[key], marked[key] = (*shape[:axis], dim, *shape[axis + 1 :]), axis
+        require_signal(self._model.graph, self._current, marked)
         return marked
-
-    def _hidden(
-        self, wanted: Shapes, named: set[str], marked: Mapping[str, int], thorough: bool
-    ) -> dict[str, int]:
-        """The dims that the file names, but that only work at one size."""
-        touched: dict[str, tuple[bool, bool]] = {}
-        for key, shape in self._current.items():
-            for axis, (old, new) in enumerate(zip(shape or (), wanted[key] or ())):
-                if (
-                    isinstance(old, Expr)
-                    and old.name
-                    and (key in named or marked.get(key) == axis or new != old)
-                ):
-                    is_batch = marked.get(key) == axis or is_batch_name(old.name) or is_batch_name(str(new))
-                    touched.setdefault(old.name, (is_batch and new != 1, isinstance(new, Expr)))
-        stays_free = any(free for _, free in touched.values())
-        suspect = any(is_batch for is_batch, _ in touched.values()) and may_hide_batch(self._model)
-        if not touched or not (thorough or stays_free or suspect):
-            return {}
-        found: dict[str, int] = {}
-        shapes = {key: wanted[key] if shape is None else shape for key, shape in self._current.items()}
-        inference = infer(self._model, shapes)
-        for name in touched:
-            allowed = allowed_sizes(inference, name)
-            if allowed.high == allowed.low and not allowed.extras:
-                found[name] = allowed.low
-        for name, (is_batch, free) in touched.items():
-            if is_batch and name not in found:
-                known = substituted(shapes, found)
-                size = hidden_batch(infer(self._model, known), self._fresh, known, name, sure=free)
-                found |= {} if size is None else {name: size}
-        return found
 
     def _baked_dims(self, request: Request, current: Shapes) -> list[tuple[Dim, int, str]]:
         """Each dim to free, with its baked size and its input. Equal changes of size share a symbol."""
@@ -162,7 +196,18 @@ class Reader:
                         request.wanted[key] = _with(request.wanted[key], axis, shape[axis])
                 baked.append((shape[axis], old, key))
             request.freed[key] = None if wanted is None else tuple(shape)
+        self._free_sums(request)
         return baked
+
+    def _free_sums(self, request: Request) -> None:
+        """A dim such as `past + seq` must follow the symbol under which a baked `seq` is freed."""
+        if not request.baked_names:
+            return
+        changes = changed_names(self._current, request.freed)
+        for key, shape in self._current.items():
+            for axis, old in enumerate(shape or ()):
+                if isinstance(old, Expr) and not old.name and old.symbols & request.baked_names.keys():
+                    request.freed[key] = _with(request.freed[key], axis, substitute(old, changes))
 
     def _is_batch_axis(self, key: str, axis: int) -> bool:
         return any(group.get(key) == axis for group in self._batch_groups())

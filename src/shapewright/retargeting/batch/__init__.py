@@ -1,19 +1,24 @@
-"""Frees a baked batch: row i of the result is the original model on row i."""
+"""Frees a baked batch: row i of the result is the original model on row i.
 
-from .choosing import Stuck
-from .finding import batch_axes, is_batch_name, is_length_name
-from .freeing import FreedBatch, free_batch
-from .hidden import hidden_batch, may_hide_batch
+`plan` lists the ways in which each node can carry the batch, `search` picks the cheapest, and `rewrite`
+edits the graph. `axes` finds the batch in the inputs, and `named` finds one that is named and yet baked.
+"""
+
+from ...inference.input_roles import is_batch_name
+from .axes import batch_axes, require_signal
+from .named import baked_batch, folding_node
 from .plan import varies_by_row
+from .rewrite import FreedBatch, free_batch
+from .search import CannotBatch
 
 __all__ = [
+    "CannotBatch",
     "FreedBatch",
-    "Stuck",
+    "baked_batch",
     "batch_axes",
+    "folding_node",
     "free_batch",
-    "hidden_batch",
     "is_batch_name",
-    "is_length_name",
-    "may_hide_batch",
+    "require_signal",
     "varies_by_row",
 ]

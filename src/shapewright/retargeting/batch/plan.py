@@ -1,52 +1,65 @@
-"""Lists the modes of every node that the batch reaches, through Ifs and Loops, and has them chosen."""
+"""Lists the strategies of every node that the batch reaches, through Ifs and Loops, and has them chosen."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
 from ...dims import symbols_of
-from ...graph import Graph, Node, Value, reads
+from ...graph import Graph, Node, Value, downstream, reads
 from ...inference import Inference
-from ...inference.rows import Place
-from .choosing import Step, Stuck, choose, movable
-from .modes import EXPAND_COST, Mode, modes_of
+from ...inference.input_roles import input_roles
+from ...inference.rows import BatchPlace
+from ...ops import has_trait
 from .places import NEW_PLACE, TRANSPOSE_COST, fronts, inner_size
-from .regions import REGION, SHAPE_READERS, outline, varies
-
-_NOISE = frozenset(["RandomNormalLike", "RandomUniformLike", "Bernoulli"])
+from .row_loop import REGION, outline, shared_sizes, varies
+from .search import CannotBatch, Step, choose, movable
+from .strategies import EXPAND_COST, Strategy, strategies_of
 
 
 class Plan:
     def __init__(
-        self, inference: Inference, inputs: Mapping[Value, Place], baked: int, cautious: bool = False
+        self,
+        inference: Inference,
+        inputs: Mapping[Value, BatchPlace],
+        baked: int,
+        loop_ragged: bool = False,
+        keep_states: bool = False,
     ) -> None:
-        """If `cautious`, detections and sequences are left to loops over the rows."""
+        """If `loop_ragged`, detections and sequences are left to loops over the rows.
+
+        If `keep_states`, an output that is fed back has the batch where its input has it.
+        """
         self.baked = baked
-        self.places: dict[Value, Place] = dict(inputs)
+        self.places: dict[Value, BatchPlace] = dict(inputs)
         self.regions: dict[Node, list[Node]] = {}
         self.entered: set[Node] = set()
         """The Ifs and Loops whose graphs carry the batch."""
         self.row_loops: set[Node] = set()
         """The Loops that make one trip for each baked row."""
-        self._cautious = cautious
-        self._options: dict[Value, Collection[Place]] = {value: (place,) for value, place in inputs.items()}
+        self._loop_ragged = loop_ragged
+        self._options: dict[Value, Collection[BatchPlace]] = {
+            value: (place,) for value, place in inputs.items()
+        }
         self._steps: list[Step] = []
-        self._known: dict[object, tuple[list[Mode], list[tuple[Place, ...]]]] = {}
-        self._shared = set(inference.facts.order)
+        self._known: dict[object, tuple[list[Strategy], list[tuple[BatchPlace, ...]]]] = {}
+        self._shared = shared_sizes(inference, inputs)
         graph = inference.model.graph
         self._list(inference, graph)
+        states = _state_places(graph, inputs) if keep_states else {}
         for value, port in zip(graph.outputs, graph.ports):
             if value in self._options:
-                self._add(Step(value.producer or graph.sink, [value], [port], self._output_modes(value)))
-            elif baked > 1 and _has_baked_rows(value, baked):
-                mode = Mode("join", (Place(0),), (Place(0),))
-                self._add(Step(value.producer or graph.sink, [value], [port], [mode]))
-        self.modes, self.cost = choose(self._steps, self._options, self.places, baked)
+                strategies = self._output_strategies(value, states.get(port.name))
+                self._add(Step(value.producer or graph.sink, [value], [port], strategies))
+            elif _has_baked_rows(value, baked):
+                strategy = Strategy("join", (BatchPlace(0),), (BatchPlace(0),))
+                self._add(Step(value.producer or graph.sink, [value], [port], [strategy]))
+        self.strategies, self.cost = choose(self._steps, self._options, self.places, baked)
 
     def _add(self, step: Step) -> None:
         self._steps.append(step)
         for index, value in enumerate(step.outputs):
-            self._options[value] = _offered(step.modes, index)
+            self._options[value] = _offered(step.strategies, index)
 
     def _list(self, inference: Inference, graph: Graph) -> None:
         options, position = self._options, 0
@@ -54,14 +67,16 @@ class Plan:
         while position < len(graph.nodes):
             node = graph.nodes[position]
             batched = not options.keys().isdisjoint(reads(node) if node.graphs else node.inputs)
-            if batched and node.op not in SHAPE_READERS and not self._carry(inference, node):
+            if batched and not has_trait(node, "reads_shape") and not self._carry(inference, node):
                 if self.baked > 1:
-                    raise Stuck(node, f"does not treat the {self.baked} baked rows alike and apart")
+                    raise CannotBatch(node, f"does not treat the {self.baked} baked rows alike and apart")
                 self.regions.update(outline(inference, graph, position, self._shared))
                 continue
-            if not batched and self.baked == 1 and node.op in _NOISE and node.output.info.shape is not None:
-                places = fronts(node.output.info.shape, 1)  # each row draws its own
-                self._add(Step(node, node.inputs, node.outputs, [Mode("lane", (p,), (p,)) for p in places]))
+            if not batched and self.baked == 1 and _is_noise(node):
+                places = fronts(node.output.info.dims, 1)  # each row draws its own
+                self._add(
+                    Step(node, node.inputs, node.outputs, [Strategy("lane", (p,), (p,)) for p in places])
+                )
             if opaque:
                 self._shared.update(*[symbols_of(*value.info.shape or ()) for value in node.outputs])
             position += 1
@@ -72,16 +87,19 @@ class Plan:
             for value in node.outputs:
                 if varies(value, self._shared):
                     why = f'gives each row a result of its own size, which reaches "{value.name}"'
-                    raise Stuck(self.regions[node][0], why)
+                    raise CannotBatch(self.regions[node][0], why)
             places = tuple([NEW_PLACE if places else None for places in options])
-            modes = [Mode("loop", places, (NEW_PLACE,) * len(node.outputs))]
-            self._add(Step(node, node.inputs, node.outputs, modes))
+            strategies = [Strategy("loop", places, (NEW_PLACE,) * len(node.outputs))]
+            self._add(Step(node, node.inputs, node.outputs, strategies))
             return True
-        if self._cautious and varies_by_row(node):
+        if self._loop_ragged and varies_by_row(node):
             return False
         if node.graphs:
-            runs = all(graph in inference.scopes for graph in node.graphs.values())
-            return runs and node.op in _NESTED and _NESTED[node.op](self, inference, node)
+            if not all(graph in inference.scopes for graph in node.graphs.values()):
+                return False
+            if node.op == "If":
+                return self._if(inference, node)
+            return node.op == "Loop" and self._loop(inference, node)
         key = (
             node.op,
             id(node.attrs),
@@ -92,14 +110,17 @@ class Plan:
         )
         known = self._known.get(key)
         if known is None:
-            modes = modes_of(inference.call(node), options, self.baked)
-            known = self._known[key] = modes, [_offered(modes, index) for index in range(len(node.outputs))]
+            strategies = strategies_of(inference.call(node), options, self.baked)
+            known = self._known[key] = (
+                strategies,
+                [_offered(strategies, index) for index in range(len(node.outputs))],
+            )
         if known[0]:
             self._steps.append(Step(node, node.inputs, node.outputs, known[0]))
             self._options.update(zip(node.outputs, known[1]))
         return bool(known[0])
 
-    def _joint_places(self, sources: Sequence[Value], values: Sequence[Value]) -> list[Place]:
+    def _joint_places(self, sources: Sequence[Value], values: Sequence[Value]) -> list[BatchPlace]:
         """The places that suit all of `values`, those that `sources` have first."""
         offered = [place for value in sources for place in self._options.get(value, ())]
         if any(value.info.shape is None or value.info.container for value in values):
@@ -117,14 +138,14 @@ class Plan:
         node: Node,
         inputs: list[Value],
         output: Value,
-        places: list[Place],
+        places: list[BatchPlace],
         follows: Value | None = None,
     ) -> None:
         if not places:
-            raise Stuck(node, f'has no one axis for the batch in "{output.name}"')
+            raise CannotBatch(node, f'has no one axis for the batch in "{output.name}"')
         cost = EXPAND_COST * sum(value not in self._options for value in inputs)
-        modes = [Mode("join", (place,) * len(inputs), (place,), cost) for place in places]
-        self._add(Step(node, inputs, [output], modes, follows))
+        strategies = [Strategy("join", (place,) * len(inputs), (place,), cost) for place in places]
+        self._add(Step(node, inputs, [output], strategies, follows))
 
     def _if(self, inference: Inference, node: Node) -> bool:
         if node.input(0) in self._options:
@@ -134,21 +155,26 @@ class Plan:
             self._list(inference.scopes[graph], graph)
         for output, *results in zip(node.outputs, *[graph.outputs for graph in node.graphs.values()]):
             if any(value in self._options for value in results):
-                self._join(node, results, output, self._joint_places(results, results))
+                filled = [value for value in results if 0 not in (value.info.shape or ())]
+                if len(filled) == 1 and output.uses.keys() == {inference.model.graph.sink}:
+                    output.info = filled[0].info  # the other branch returns a placeholder
+                self._join(node, results, output, self._joint_places(results, [*results, output]))
         return True
 
     def _loop(self, inference: Inference, node: Node) -> bool:
         body = node.graphs["body"]
         if self.baked > 1 and self._takes_rows_in_turn(node, body):
             self.row_loops.add(node)
-            self._add(Step(node, (), node.outputs, [Mode("join", (), (Place(0),) * len(node.outputs))]))
+            self._add(
+                Step(node, (), node.outputs, [Strategy("join", (), (BatchPlace(0),) * len(node.outputs))])
+            )
             return True
         carried = list(zip(node.inputs[2:], body.inputs[2:], body.outputs[1:], node.outputs))
         reached = set(self._options)
         while True:
             seeds = {inner for first, inner, last, _ in carried if first in reached or last in reached}
             known = len(reached)
-            _spread(body, reached, seeds, inference.facts.opaque)
+            reached = downstream(body, reached | seeds, partial(_passes_values, inference.facts.opaque))
             if len(reached) == known:
                 break
         if any(value in reached for value in (*node.inputs[:2], body.outputs[0])):
@@ -166,10 +192,12 @@ class Plan:
         for value, output in zip(body.outputs[1 + len(carried) :], node.outputs[len(carried) :]):
             if value in self._options:
                 places = [place for place in self._joint_places([value], [value]) if place.axis >= 0]
-                modes = [Mode("join", (place,), (place._replace(axis=place.axis + 1),)) for place in places]
-                if not modes and self.baked == 1:  # the rows of a scalar lie inside the trips
-                    modes = [Mode("join", (NEW_PLACE,), (Place(0, output.info.dims[0]),))]
-                self._add(Step(node, [value], [output], modes))
+                strategies = [
+                    Strategy("join", (place,), (place._replace(axis=place.axis + 1),)) for place in places
+                ]
+                if not strategies and self.baked == 1:  # the rows of a scalar lie inside the trips
+                    strategies = [Strategy("join", (NEW_PLACE,), (BatchPlace(0, output.info.dims[0]),))]
+                self._add(Step(node, [value], [output], strategies))
         return True
 
     def _takes_rows_in_turn(self, loop: Node, body: Graph) -> bool:
@@ -183,7 +211,7 @@ class Plan:
                 return False
             shape = node.input(0).info.dims
             axis = node.attrs.get("axis", 0) % len(shape)
-            if shape[axis] != self.baked or self._options.get(node.input(0)) != (Place(axis),):
+            if shape[axis] != self.baked or self._options.get(node.input(0)) != (BatchPlace(axis),):
                 return False
         going = body.outputs[0]
         while going.producer is not None and going.producer.op == "Identity":
@@ -191,19 +219,42 @@ class Plan:
         endless = going is body.inputs[1] or going.info.data == (1,)
         return endless and not any(value is trip or value in self._options for value in body.outputs)
 
-    def _output_modes(self, value: Value) -> list[Mode]:
-        """An axis of size 1, the lowest first; else the front of axis 0."""
+    def _output_strategies(self, value: Value, state: BatchPlace | None) -> list[Strategy]:
+        """A `state`'s place going in; else an axis of size 1, the lowest first; else the front of axis 0."""
         shape, own = movable(value), self._options[value]
+        if state is not None and shape is not None and (self.baked == 1 or state in own):
+            return [Strategy("join", (state,), (state,))]
         if self.baked > 1 or shape is None or any(place.ragged for place in own):
-            return [Mode("join", (place,), (place,), max(place.axis, 0) / 8) for place in own]
-        costs = {Place(axis): axis / 8 for axis, size in enumerate(shape) if size == 1}
+            return [Strategy("join", (place,), (place,), max(place.axis, 0) / 8) for place in own]
+        costs = {BatchPlace(axis): axis / 8 for axis, size in enumerate(shape) if size == 1}
         # A last axis of size 1 is more often a lone feature than the batch.
         front = 10 * TRANSPOSE_COST if 1 in shape[:-1] else TRANSPOSE_COST / 10
-        costs.setdefault(Place(0) if shape else NEW_PLACE, front)
-        return [Mode("join", (place,), (place,), cost) for place, cost in costs.items()]
+        costs.setdefault(BatchPlace(0) if shape else NEW_PLACE, front)
+        return [Strategy("join", (place,), (place,), cost) for place, cost in costs.items()]
 
 
-_NESTED = {"If": Plan._if, "Loop": Plan._loop}
+def _state_places(graph: Graph, inputs: Mapping[Value, BatchPlace]) -> dict[str, BatchPlace]:
+    """Returns the place of each batched state, under the name of the output that is fed back into it."""
+    if len(graph.feeds) < 2:
+        return {}
+    roles, shapes = input_roles(graph), {p.name: v.info.shape for p, v in zip(graph.ports, graph.outputs)}
+    found = {}
+    for value, place in inputs.items():
+        output = roles[value.name].output if value.name in roles else None
+        shape = shapes[output] if output else None
+        if (
+            output
+            and shape
+            and len(shape) == value.info.rank
+            and shape[place.axis] == value.info.dims[place.axis]
+        ):
+            found[output] = place
+    return found
+
+
+def _is_noise(node: Node) -> bool:
+    draws = has_trait(node, "random") and has_trait(node, "creates", "elementwise")
+    return draws and bool(node.inputs) and node.output.info.shape is not None
 
 
 def varies_by_row(node: Node) -> bool:
@@ -213,21 +264,24 @@ def varies_by_row(node: Node) -> bool:
 def _has_baked_rows(value: Value, baked: int) -> bool:
     """For an output that no row reaches, such as each row's length: whether it has an entry for each."""
     info = value.info
-    return bool(info.shape) and info.dims[0] == baked and not info.container and len(set(info.data or ())) < 2
+    if not info.shape or info.dims[0] != baked or info.container:
+        return False
+    if baked > 1:
+        return len(set(info.data or ())) < 2
+    # A leading 1 says little: a table of anchors has one too. A lone number or a filled tensor is a row's.
+    if value.const is not None:
+        array = value.const.array()
+        return bool((array == array.ravel()[:1]).all())
+    return info.known and len(set(info.data or ())) == 1
 
 
-def _offered(modes: list[Mode], index: int) -> tuple[Place, ...]:
-    return tuple({mode.outputs[index]: None for mode in modes})
+def _offered(strategies: list[Strategy], index: int) -> tuple[BatchPlace, ...]:
+    return tuple({strategy.outputs[index]: None for strategy in strategies})
 
 
-def _spread(graph: Graph, reached: set[Value], seeds: set[Value], opaque: Collection[str]) -> None:
-    """Adds to `reached` what may depend on a row's values."""
-    reached |= seeds
-    for node in graph.nodes:
-        used = [value for value in reads(node) if value in reached]
-        if used and node.op in SHAPE_READERS:
-            shape = used[0].info.shape
-            if shape is not None and not any(name in opaque for name in symbols_of(*shape)):
-                continue
-        if used:
-            reached.update(node.outputs)
+def _passes_values(opaque: Collection[str], node: Node) -> bool:
+    """Returns whether a node's result may depend on its inputs' values. A shape does if data decides it."""
+    if not has_trait(node, "reads_shape"):
+        return True
+    shape = node.input(0).info.shape
+    return shape is None or any(name in opaque for name in symbols_of(*shape))

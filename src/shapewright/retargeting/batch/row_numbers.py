@@ -6,27 +6,31 @@ import numpy as np
 
 from ...dims import Dim, Shape
 from ...graph import Array, Value, dtypes
-from ...inference.rows import Place
+from ...inference.rows import BatchPlace
 from ...ops import Op
-from .choosing import Stuck
-from .modes import Mode
-from .operands import Operands
+from .edits import Operands
 from .places import inner_size
+from .search import CannotBatch
+from .strategies import Strategy
 
 
-class Numbering:
+class RowNumbers:
     def __init__(self, operands: Operands) -> None:
         self._operands = operands
         self._ragged: dict[Dim, Value] = {}
         """For the size of each ragged axis, the row of each entry."""
 
-    def _rows(self, shape: Shape, place: Place, dtype: int) -> Value:
+    def _rows(self, shape: Shape, place: BatchPlace, dtype: int) -> Value:
         own = self._ragged[shape[place.axis]] if place.ragged else None
-        return self._operands.build.cast(self._operands.mover.row_numbers(shape, place, own), dtype)
+        return self._operands.build.cast(self._operands.relocator.row_numbers(shape, place, own), dtype)
 
-    def address(self, op: Op, mode: Mode, steps: Array | None) -> None:
+    def address(self, op: Op, strategy: Strategy, steps: Array | None) -> None:
         """Moves each row's indices on to that row's part of the data."""
-        build, baked, (data, place) = self._operands.build, self._operands.mover.baked, mode.inputs[:2]
+        build, baked, (data, place) = (
+            self._operands.build,
+            self._operands.relocator.baked,
+            strategy.inputs[:2],
+        )
         assert data is not None and place is not None
         node, dims, shape, dtype = op.node, op.input(0).dims, op.input(1).dims, op.input(1).dtype
         part = inner_size(dims, data, baked) or 0
@@ -40,7 +44,7 @@ class Numbering:
         if baked == 1:  # an index below 0 counts from the end of its own row
             indices = build.op("Mod", indices, operand([dims[axis] for axis in columns]))
         elif steps is None or (sized(steps) != sized(np.array(stride, object))).any():
-            raise Stuck(node, "reads from other rows than its own")
+            raise CannotBatch(node, "reads from other rows than its own")
         starts = build.op("Mul", self._rows(shape, place, dtype), operand(stride))
         node.set_input(1, build.op("Add", indices, starts))
 
@@ -54,7 +58,7 @@ class Numbering:
         operands.stand_in(selected, plain)
         operands.steps[plain] = np.array([[1, 0, 0]], object)
 
-    def restore(self, x: Value, shape: Shape, place: Place, steps: Array) -> Value:
+    def restore(self, x: Value, shape: Shape, place: BatchPlace, steps: Array) -> Value:
         build, dtype = self._operands.build, x.info.dtype
         offsets = build.op("Mul", self._rows(shape, place, dtype), steps.astype(dtypes.to_numpy(dtype)))
         return build.op("Add", x, offsets)

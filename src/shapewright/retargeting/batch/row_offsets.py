@@ -1,7 +1,7 @@
 """Follows row numbers through a graph.
 
-A value drifts if row r of it is row 0 plus `r * step`, as with `arange(batch) * seq + last`. The
-result computes row 0's numbers for every row, and adds the steps where they address the batch.
+Row r of such a value is row 0 plus `r * step`, as with `arange(batch) * seq + last`. The result
+computes row 0's numbers for every row, and adds the steps where they address the batch.
 """
 
 from __future__ import annotations
@@ -13,9 +13,9 @@ import numpy as np
 
 from ...dims import Shape, product
 from ...graph import Array, Info
-from ...ops import Op
+from ...ops import Op, has_trait
 from ...ops.joining import split_sizes
-from ...ops.layout import REGROUPING, permutation
+from ...ops.layout import permutation
 from ...ops.scalars import as_array
 from ...ops.slicing import cuts
 
@@ -37,8 +37,10 @@ def carried(op: Op, steps: Sequence[Array | None]) -> list[Array] | None:
     if op.name == "Concat":
         return _joined(op, infos, filled)
     result: Any = None
-    if op.name in ("Add", "Sub"):
-        result = filled[0] + (filled[1] if op.name == "Add" else -filled[1])
+    if op.name == "Add":
+        result = filled[0] + filled[1]
+    elif op.name == "Sub":
+        result = filled[0] - filled[1]
     elif op.name == "Mul" and sum(s is None for s in steps) == 1:
         own = steps[0] is None
         factor = infos[not own]
@@ -62,9 +64,9 @@ def _joined(op: Op, infos: list[Info], steps: list[Array]) -> list[Array] | None
 
 def _moved(op: Op, infos: list[Info], steps: Array) -> list[Array] | None:
     x, out = infos[0], op.outputs[0].dims
-    if op.name in ("Identity", "Cast", "Expand"):
+    if has_trait(op.node, "identity", "casts") or op.name == "Expand":
         return [steps.reshape((1,) * (len(out) - x.rank) + steps.shape)]
-    if op.name in REGROUPING:
+    if has_trait(op.node, "regroups"):
         return _regrouped(steps, x.dims, out)
     if op.name == "Transpose":
         return [steps.transpose(permutation(op, x.rank))]
@@ -75,13 +77,13 @@ def _moved(op: Op, infos: list[Info], steps: Array) -> list[Array] | None:
                     return None
                 steps = steps.take(cut.first + cut.step * np.arange(cut.count), axis)
         return [steps]
-    if op.name not in ("Split", "Gather"):
-        return None
-    axis = op.axis(x.rank)
     if op.name == "Split":
+        axis = op.axis(x.rank)
         ends: Any = np.cumsum(np.array(split_sizes(op, x.dims[axis]), object))[:-1].tolist()
         return np.split(steps, ends, axis) if steps.shape[axis] > 1 else [steps] * op.output_count
-    picks = infos[1]
+    if op.name != "Gather":
+        return None
+    axis, picks = op.axis(x.rank), infos[1]
     if steps.shape[axis] == 1:
         return [np.asarray(steps.take(np.zeros((1,) * picks.rank, int), axis), object)]
     if picks.data is None or not all(isinstance(pick, int) for pick in picks.data):

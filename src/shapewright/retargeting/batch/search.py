@@ -1,4 +1,9 @@
-"""Chooses a mode for each step: totals are added up backwards, and then taken greedily forwards."""
+"""Chooses a strategy for each step: totals are added up backwards, and then taken greedily forwards.
+
+Take `x[1, 6] -> Reshape -> [1, 1, 6] -> Softmax<axis=0>`. The Reshape can put the batch on axis 0 or on
+axis 1 at no cost. The Softmax has no lane on axis 0, so going backwards, that place is charged the move
+to axis 1. Going forwards, the Reshape sees this total and takes axis 1 at once.
+"""
 
 from __future__ import annotations
 
@@ -10,18 +15,18 @@ from typing import NamedTuple
 from ...dims import Shape, format_shape
 from ...errors import Refusal
 from ...graph import Node, Value
-from ...inference.rows import Place
-from .modes import Mode
+from ...inference.rows import BatchPlace
 from .places import move_cost
+from .strategies import Strategy
 
 Costs = tuple[float, ...]
-Options = Mapping[Value, Collection[Place]]
+Options = Mapping[Value, Collection[BatchPlace]]
 
 _HOPELESS = 1e9
 """Stands for an endless later cost, so that the error comes at the step that is at fault."""
 
 
-class Stuck(Refusal):
+class CannotBatch(Refusal):
     """The batch cannot pass a node."""
 
     def __init__(self, node: Node, why: str, hint: str = "") -> None:
@@ -37,7 +42,7 @@ class Step(NamedTuple):
     node: Node
     inputs: Sequence[Value | None]
     outputs: Sequence[Value]
-    modes: list[Mode]
+    strategies: list[Strategy]
     follows: Value | None = None
     """The step that makes this value decides for both."""
 
@@ -47,51 +52,54 @@ def movable(value: Value) -> Shape | None:
 
 
 def choose(
-    steps: Sequence[Step], options: Options, places: dict[Value, Place], baked: int
-) -> tuple[dict[Value, Mode], float]:
-    """Fills `places`. Returns the mode of each step, under its first output, and their cost.
+    steps: Sequence[Step], options: Options, places: dict[Value, BatchPlace], baked: int
+) -> tuple[dict[Value, Strategy], float]:
+    """Fills `places`. Returns the strategy of each step, under its first output, and their cost.
 
-    Repeated layers share their lists of modes, so each distinct case is worked out once.
+    Repeated layers share their lists of strategies, so each distinct case is worked out once.
     """
-    modes, total = {}, 0.0
-    known: dict[object, tuple[Mode, float]] = {}
+    strategies, total = {}, 0.0
+    known: dict[object, tuple[Strategy, float]] = {}
     for step, later in zip(steps, _totals(steps, options, baked)):
         given = [places.get(value) for value in step.inputs]  # type: ignore[arg-type]
-        key = (id(step.modes), later, *given)
+        key = (id(step.strategies), later, *given)
         if key not in known:
             known[key] = _best(step, later, given, step.follows and places[step.follows], baked)
-        mode, cost = known[key]
-        modes[step.outputs[0]], total = mode, total + cost
-        places.update(zip(step.outputs, mode.outputs))
-    return modes, total
+        strategy, cost = known[key]
+        strategies[step.outputs[0]], total = strategy, total + cost
+        places.update(zip(step.outputs, strategy.outputs))
+    return strategies, total
 
 
 def _best(
-    step: Step, later: Costs, given: list[Place | None], forced: object, baked: int
-) -> tuple[Mode, float]:
-    moves = [0 if not forced or mode.outputs[0] == forced else math.inf for mode in step.modes]
+    step: Step, later: Costs, given: list[BatchPlace | None], forced: object, baked: int
+) -> tuple[Strategy, float]:
+    moves = [0 if not forced or strategy.outputs[0] == forced else math.inf for strategy in step.strategies]
     for index, (value, place) in enumerate(zip(step.inputs, given)):
         if value is not None and place is not None:
             moves = list(map(add, moves, _moves(step, index, value, place, baked)))
     costs = [move + min(cost, _HOPELESS) for move, cost in zip(moves, later)]
     best = costs.index(min(costs))
     if costs[best] == math.inf:
-        raise Stuck(step.node, "gets the batch on axes that do not line up")
-    return step.modes[best], moves[best] + step.modes[best].cost
+        raise CannotBatch(step.node, "gets the batch on axes that do not line up")
+    return step.strategies[best], moves[best] + step.strategies[best].cost
 
 
-def _moves(step: Step, index: int, value: Value, place: Place, baked: int) -> list[float]:
-    return [move_cost(movable(value), place, mode.inputs[index] or place, baked) for mode in step.modes]
+def _moves(step: Step, index: int, value: Value, place: BatchPlace, baked: int) -> list[float]:
+    return [
+        move_cost(movable(value), place, strategy.inputs[index] or place, baked)
+        for strategy in step.strategies
+    ]
 
 
 def _totals(steps: Sequence[Step], options: Options, baked: int) -> list[Costs]:
-    """For each step and mode, its own cost and the least that it causes later on."""
+    """For each step and strategy, its own cost and the least that it causes later on."""
     later: dict[Value, Costs] = {}
     known: dict[object, tuple[Costs, list[tuple[int, Costs]]]] = {}
     totals = []
     for step in reversed(steps):
         after = [later.pop(value, None) for value in step.outputs]
-        key = (id(step.modes), *after)
+        key = (id(step.strategies), *after)
         if key not in known:
             known[key] = _weigh(step, after, options, baked)
         own, shares = known[key]
@@ -107,10 +115,12 @@ def _weigh(
     step: Step, after: list[Costs | None], options: Options, baked: int
 ) -> tuple[Costs, list[tuple[int, Costs]]]:
     """The step's totals, and what each place of each batched input would cost."""
-    own = [mode.cost for mode in step.modes]
+    own = [strategy.cost for strategy in step.strategies]
     for index, (output, costs) in enumerate(zip(step.outputs, after)):
         by_place = dict(zip(options[output], costs or ()))
-        own = [total + by_place.get(mode.outputs[index], 0) for total, mode in zip(own, step.modes)]
+        own = [
+            total + by_place.get(strategy.outputs[index], 0) for total, strategy in zip(own, step.strategies)
+        ]
     least = min(own)
     totals = tuple([round(total - least, 3) if least < math.inf else 0 for total in own])
     shares = [

@@ -6,24 +6,25 @@ import numpy as np
 
 from ...graph import Array, Node, Value
 from ...inference import Inference
-from ...inference.rows import Place
-from ...ops import RANDOM
-from ...ops.layout import REGROUPING
+from ...inference.rows import BatchPlace
+from ...ops import has_trait
 from ..probing import Probe
-from .choosing import Stuck
-from .drift import compact
-from .modes import covering_lanes
 from .places import offset, places_at, size_at
+from .row_offsets import compact
+from .search import CannotBatch
+from .strategies import covering_lanes
 
 
-def steps_between_rows(probe: Probe, node: Node, value: Value, place: Place, baked: int) -> Array | None:
+def steps_between_rows(probe: Probe, node: Node, value: Value, place: BatchPlace, baked: int) -> Array | None:
     """By how much each row of `value` exceeds the one before. None if alike; refuses if irregular."""
     array = probe.array(value)
     if array is None:
         if _is_repeated(probe, value, place, baked):
             return None
         why = f'takes "{value.name}", which has a part for each row but is no batched input or constant'
-        raise Stuck(node, why, "name the batch in every input that has it, with --input")
+        raise CannotBatch(node, why, "name the batch in every input that has it, with --input")
+    if not array.size:
+        return None
     rows = _by_row(probe, array, place, baked)
     axis, first = place.axis, rows.take([0], place.axis + 1)
     if _are_alike(rows, place):
@@ -34,20 +35,20 @@ def steps_between_rows(probe: Probe, node: Node, value: Value, place: Place, bak
             steps = compact(step.reshape(*array.shape[:axis], -1, *array.shape[axis + 1 :]))
             if steps.shape[axis] == 1:
                 return steps
-    raise Stuck(node, f'takes "{value.name}", which differs between the baked rows')
+    raise CannotBatch(node, f'takes "{value.name}", which differs between the baked rows')
 
 
-def _by_row(probe: Probe, array: Array, place: Place, baked: int) -> Array:
+def _by_row(probe: Probe, array: Array, place: BatchPlace, baked: int) -> Array:
     count = array.shape[place.axis] if place.ragged else baked
     return array.reshape(*array.shape[: place.axis], probe.size(place.outer), count, -1)
 
 
-def _are_alike(rows: Array, place: Place) -> bool:
+def _are_alike(rows: Array, place: BatchPlace) -> bool:
     first = np.broadcast_to(rows.take([0], place.axis + 1), rows.shape)
     return np.array_equal(rows, first, equal_nan=rows.dtype.kind == "f")
 
 
-def _is_repeated(probe: Probe, value: Value, place: Place, baked: int) -> bool:
+def _is_repeated(probe: Probe, value: Value, place: BatchPlace, baked: int) -> bool:
     """Follows the axis back through lanes, to where one value was spread over it, as a shared timestep is."""
     pending, seen = [(value, place)], set()
     while pending:
@@ -56,7 +57,7 @@ def _is_repeated(probe: Probe, value: Value, place: Place, baked: int) -> bool:
             continue
         seen.add(step)
         if (array := probe.array(value)) is not None:
-            if not _are_alike(_by_row(probe, array, place, baked), place):
+            if array.size and not _are_alike(_by_row(probe, array, place, baked), place):
                 return False
         elif (sources := _sources(probe.inference, value, place, baked)) is None:
             return False
@@ -66,17 +67,17 @@ def _is_repeated(probe: Probe, value: Value, place: Place, baked: int) -> bool:
 
 
 def _sources(
-    inference: Inference, value: Value, place: Place, baked: int
-) -> list[tuple[Value, Place]] | None:
+    inference: Inference, value: Value, place: BatchPlace, baked: int
+) -> list[tuple[Value, BatchPlace]] | None:
     node = value.producer
     if (
         node is None
         or node.graphs
-        or node.op in RANDOM
+        or has_trait(node, "random")
         or any(x and x.info.shape is None for x in node.inputs)
     ):
         return None
-    if node.op in REGROUPING or node.op == "Tile":
+    if has_trait(node, "regroups") or node.op == "Tile":
         x = node.input(0)
         if node.op == "Tile":
             same = x.info.dims[place.axis] in (1, value.info.dims[place.axis])
