@@ -2,18 +2,10 @@
 
 from .branches import branch_nodes
 from .builder import Builder
-from .guards import (
-    CONDITIONS_KEY,
-    against_emptiness,
-    credit_guards,
-    has_guards,
-    lift_guards,
-    place_guards,
-    record_conditions,
-)
+from .guards import against_emptiness, credit_guards, has_guards, lift_guards, place_guards
 from .legacy import repair_legacy
 from .opsets import NeedsOpset, upgraded
-from .promises import carried, promised
+from .recorded_conditions import CONDITIONS_KEY, carried, promised, record_conditions
 
 __all__ = [
     "CONDITIONS_KEY",

@@ -33,7 +33,7 @@ def made_by(value: Value | None, *ops: str) -> Node | None:
     return node if node is not None and node.op in ops else None
 
 
-def private(value: Value | None, *ops: str) -> Node | None:
+def sole_producer(value: Value | None, *ops: str) -> Node | None:
     """As `made_by`, if just one node reads `value`, so that the producer dies with that node."""
     return made_by(value, *ops) if value is not None and len(value.uses) == 1 else None
 

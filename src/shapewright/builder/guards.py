@@ -1,29 +1,68 @@
-"""Nodes that make a model fail at run time outside its conditions, where it would not by itself."""
+"""Nodes that make a model fail at run time outside its conditions, in any runtime.
+
+An input passes through `Expand(x, [k, k, 1, 1, ...])`, where `k` is 1 if the conditions hold and 2 if they do
+not. A Squeeze then takes the first axis away, and fails at 2, and a Gather takes the second. No optimiser can
+take that for a no-op, and all dims of `x` stay known behind it. The second axis is for OpenVINO, which turns
+a Squeeze that leaves just one variable dim into a Reshape by -1.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
-from ..dims import Condition, Dim, Facts, Relation, product, symbols_of
-from ..graph import Model, Node
+from ..dims import Condition, Dim, Expr, Facts, Relation, symbols_of
+from ..dims.expr import MAX_WEIGHT
+from ..graph import Graph, Model, Node, Value
 from ..inference import Inference
 from ..inference.conditions import shortest
+from ..ops import has_trait
 from .builder import Builder
+from .editing import made_by
+from .opsets import INTRODUCED
 
 GUARD = "shapewright requires "
 """Begins a guard's name, which the runtime prints when it fails."""
-CONDITIONS_KEY = "shapewright.conditions"
+
+_MAX_WEIGHT = MAX_WEIGHT // 4
+"""The most atoms in the conditions of one guard, whose test holds each of them twice."""
 
 
-def _violation(facts: Facts, relation: Relation) -> Dim:
-    """0 where `relation` holds, else positive."""
-    gap = relation.left - relation.right
-    if relation.sign == "<=":
-        return facts.max(gap, 0)
-    distance = facts.max(gap, -gap)
-    return distance if relation.sign == "==" else facts.max(1 - distance, 0)
+def place_guards(
+    inference: Inference, wanted: Iterable[Condition], nonempty: Iterable[Condition] = ()
+) -> None:
+    """Guards those of `wanted` that the model's own nodes do not enforce, and adds them to the facts.
+
+    Those of `nonempty` are guarded although only a size of 0 breaks them.
+    """
+    graph, facts = inference.model.graph, inference.facts
+    missing = [*_unenforced(inference, wanted), *nonempty]
+    if not missing:
+        return
+    x = _carrier(graph, missing)
+    nodes, users = graph.take_nodes(), list(x.uses)
+    if x not in graph.inputs:
+        users, graph.nodes, nodes = [graph.sink], nodes, []
+    # With no facts, since what the graph's own nodes require must not fold a guard away.
+    build = Builder(Inference(inference.model), graph)
+    groups = _grouped(missing)
+    copies = [_copies(build.facts, group) for group in groups]
+    targets = [build.vector((count, count, *[1] * x.info.rank)) for count in copies]
+    passed = x
+    for group, target in zip(groups, targets):
+        passed = _guarded(build, passed, target, GUARD + as_one(group))
+        passed.info = x.info
+    for condition in missing:
+        facts.asker = condition.node
+        facts.require(*condition.options)
+    for node in users:
+        node.set_inputs([passed if value is x else value for value in node.inputs])
+    graph.nodes += nodes
+    inference.model.tidy()
+
+
+def as_one(conditions: Iterable[Condition]) -> str:
+    """Returns the text of an expression that holds where all of `conditions` do."""
+    return " and ".join([f"({c})" if len(c.options) > 1 else str(c) for c in conditions])
 
 
 def _unenforced(inference: Inference, wanted: Iterable[Condition]) -> list[Condition]:
@@ -38,43 +77,62 @@ def _unenforced(inference: Inference, wanted: Iterable[Condition]) -> list[Condi
     ]
 
 
-def place_guards(
-    inference: Inference, wanted: Iterable[Condition], nonempty: Iterable[Condition] = ()
-) -> None:
-    """An input is reshaped to its own shape, by zeros that each guard first reshapes to their own length.
+def _carrier(graph: Graph, conditions: Sequence[Condition]) -> Value:
+    """Returns the tensor to guard: an input whose values are read, so that the guard leads to an output."""
+    names = frozenset[str]().union(*[condition.symbols for condition in conditions])
 
-    Those of `nonempty` are guarded although only a size of 0 breaks them.
-    """
-    graph, facts = inference.model.graph, inference.facts
-    missing = [*_unenforced(inference, wanted), *nonempty]
-    if not missing:
-        return
-    names = frozenset[str]().union(*[condition.symbols for condition in missing])
-    feeds = [value for value in graph.feeds if value.info.shape and not value.info.container]
-    x = max(feeds, key=lambda value: (bool(value.uses), len(symbols_of(*value.info.dims) & names)))
-    nodes, users = graph.take_nodes(), list(x.uses)
-    if not users:  # the guards must lead to an output, or they would be dropped
-        x, users, graph.nodes, nodes = graph.outputs[0], [graph.sink], nodes, []
-    # With no facts, since what the graph's own nodes require must not fold a guard away.
-    build = Builder(Inference(inference.model), graph)
-    failures = [product([_violation(build.facts, option) for option in c.options]) for c in missing]
-    lengths = [build.vector((x.info.rank + failure,)) for failure in failures]
-    zeros = build.constant(np.zeros(x.info.rank, np.int64))
-    for condition, length in zip(missing, lengths):
-        zeros = build.op("Reshape", zeros, length)
-        graph.nodes[-1].name = f"{GUARD}{condition}"
-        facts.asker = condition.node
-        facts.require(*condition.options)
-    passed = build.op("Reshape", x, zeros)
-    passed.info = x.info
-    for node in users:
-        node.set_inputs([passed if value is x else value for value in node.inputs])
-    graph.nodes += nodes
-    inference.model.tidy()
+    def merit(value: Value) -> tuple[bool, bool, int]:
+        is_read = not all(has_trait(user, "reads_shape") for user in value.uses)
+        return is_read, not names.isdisjoint(symbols_of(*value.info.dims)), -value.info.rank
+
+    def tensors(values: Iterable[Value]) -> list[Value]:
+        return [x for x in values if x.uses and x.info.shape is not None and not x.info.container]
+
+    return max(tensors(graph.feeds) or tensors(graph.outputs) or graph.feeds, key=merit)
+
+
+def _grouped(conditions: Sequence[Condition]) -> list[list[Condition]]:
+    """Returns the conditions in as few groups as the limit on an expression's size allows."""
+    groups: list[list[Condition]] = [[]]
+    total = 0
+    for condition in conditions:
+        sides = [side for option in condition.options for side in (option.left, option.right)]
+        weight = sum(1 + side.weight for side in sides if isinstance(side, Expr))
+        if groups[-1] and total + weight > _MAX_WEIGHT:
+            groups, total = [*groups, []], 0
+        groups[-1].append(condition)
+        total += weight
+    return groups
+
+
+def _copies(facts: Facts, conditions: Sequence[Condition]) -> Dim:
+    """Returns 1 where all conditions hold, else 2: any more would cost memory on the way to the error."""
+    violations = [facts.min(*[_violation(facts, option) for option in c.options]) for c in conditions]
+    return facts.min(facts.max(*violations) + 1, 2)
+
+
+def _violation(facts: Facts, relation: Relation) -> Dim:
+    """Returns 0 where `relation` holds, else a positive number. OpenVINO would fold an Abs of it wrongly."""
+    gap = relation.left - relation.right
+    if relation.sign == "<=":
+        return facts.max(gap, 0)
+    if relation.sign == "==":
+        return facts.max(gap, -gap)
+    return facts.max(facts.min(1 - gap, 1 + gap), 0)
+
+
+def _guarded(build: Builder, x: Value, target: Value, name: str) -> Value:
+    if build.model.opset < INTRODUCED["Expand"]:
+        copies = build.op("Tile", build.op("Unsqueeze", x, axes=(0, 1)), target)
+    else:
+        copies = build.op("Expand", x, target)
+    checked = build.op("Squeeze", copies, axes=(0,))
+    build.graph.nodes[-1].name = name
+    return build.op("Gather", checked, build.scalar(0))
 
 
 def against_emptiness(conditions: Iterable[Condition]) -> list[Condition]:
-    """Those that a guard asks for and only a size of 0 breaks. A list of conditions leaves them out."""
+    """Returns those that a guard asks for and only a size of 0 breaks. Lists of conditions leave them out."""
     return [condition for condition in conditions if GUARD in condition.node and not shortest([condition])]
 
 
@@ -88,7 +146,7 @@ def credit_guards(inference: Inference, wanted: Sequence[Condition]) -> None:
 
 
 def _guards(model: Model) -> list[Node]:
-    return [node for node in model.graph.nodes if node.op == "Reshape" and node.name.startswith(GUARD)]
+    return [node for node in model.graph.nodes if node.name.startswith(GUARD)]
 
 
 def has_guards(model: Model) -> bool:
@@ -96,18 +154,28 @@ def has_guards(model: Model) -> bool:
 
 
 def lift_guards(model: Model) -> None:
-    """Removes the guards, so that a pass need not preserve them."""
+    """Removes the guards, in every form that a release has written. The recorded conditions stay."""
     guards = _guards(model)
-    for user in [user for guard in guards for user in guard.output.uses if user not in guards]:
-        if user.op == "Reshape":
-            user.output.replace_with(user.input(0))
+    for guard in guards:
+        if guard.op == "Squeeze":
+            _lift_squeeze(guard)
+        elif guard.op == "Reshape":
+            _lift_reshape(guard)
     if guards:
         model.tidy()
 
 
-def record_conditions(model: Model, conditions: Iterable[Condition]) -> None:
-    """States them in the file, as one Python expression."""
-    texts = [f"({c})" if len(c.options) > 1 else str(c) for c in conditions]
-    model.metadata.pop(CONDITIONS_KEY, None)
-    if texts:
-        model.metadata[CONDITIONS_KEY] = " and ".join(texts)
+def _lift_squeeze(guard: Node) -> None:
+    copies = made_by(guard.input(0), "Expand", "Tile")
+    if copies is not None and copies.op == "Tile":
+        copies = made_by(copies.input(0), "Unsqueeze")
+    for user in list(guard.output.uses):
+        if copies is not None and user.op == "Gather" and user.input(0) is guard.output:
+            user.output.replace_with(copies.input(0))
+
+
+def _lift_reshape(guard: Node) -> None:
+    """Removes the first form: a Reshape of an input by zeros, which each guard reshaped to their length."""
+    for user in list(guard.output.uses):
+        if user.op == "Reshape" and user.input(1) is guard.output and not user.name.startswith(GUARD):
+            user.output.replace_with(user.input(0))

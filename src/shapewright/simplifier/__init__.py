@@ -1,5 +1,6 @@
 """The rewrites that make a graph smaller."""
 
 from .pipeline import simplified, simplify
+from .table import FAMILIES, GUARDS, skipped
 
-__all__ = ["simplified", "simplify"]
+__all__ = ["FAMILIES", "GUARDS", "simplified", "simplify", "skipped"]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
-from ..builder import CONDITIONS_KEY, against_emptiness, place_guards, record_conditions
+from ..builder import CONDITIONS_KEY, against_emptiness, lift_guards, place_guards, record_conditions
 from ..builder.builder import Builder
 from ..builder.constants import pool_constants, sort_constants
 from ..builder.dim_formulas import recipes
@@ -15,59 +15,73 @@ from ..inference import Inference, declare, start, taken_branch
 from ..inference.conditions import implied
 from ..onnx_file import inline_functions, paused_gc
 from . import rules  # noqa: F401 (fills the table of rewrites)
-from .draft import Draft
+from .common_subexpressions import CommonSubexpressions
+from .constant_folding import Folder
 from .driver import Driver
-from .folding import Folder
-from .lowering import lower
-from .resolving import resolve, runnable
-from .sharing import Twins
+from .resolve import resolve, runnable
+from .rewrite_builder import RewriteBuilder
+from .size_nodes import lower
+from .table import FOLD_CONSTANTS, GUARDS, MERGE_DUPLICATES, skipped
 
 _MAX_ROUNDS = 8
 
 
 def simplified(
-    model: Model, kept: list[Condition], shapes: Mapping[str, Shape | None] | None = None
+    model: Model,
+    kept: list[Condition],
+    shapes: Mapping[str, Shape | None] | None = None,
+    skip: Iterable[str] = (),
 ) -> Inference:
-    inference = simplify(model, shapes)
+    """Simplifies `model` in place and makes it ready to save. It goes on failing outside `kept`."""
+    skip = skipped(skip)
+    inference = simplify(model, shapes, skip)
     # Given symbolic shapes, onnxruntime makes fusions that are slower on the CPU.
     model.states_symbols = False
     if kept:
         place_guards(inference, kept, against_emptiness(kept))
+    if GUARDS in skip:
+        lift_guards(model)
     if CONDITIONS_KEY in model.metadata:
         record_conditions(model, inference.conditions())
     declare(model, inference.facts.opaque)
     return inference
 
 
-def simplify(model: Model, shapes: Mapping[str, Shape | None] | None = None) -> Inference:
+def simplify(
+    model: Model, shapes: Mapping[str, Shape | None] | None = None, skip: Iterable[str] = ()
+) -> Inference:
     """Edits `model` in place. With `shapes` for its inputs, the result need only be right for those."""
+    skip = skipped(skip)
     with paused_gc():
         inline_functions(model)
         folder = Folder(0)
         for _ in range(_MAX_ROUNDS):
             folder = Folder(folder.spent)
-            inference, reveals_more = _round(model, shapes, folder)
+            inference, reveals_more = _round(model, shapes, folder, skip)
             if not reveals_more:
                 break
     return inference
 
 
-def _round(model: Model, shapes: Mapping[str, Shape | None] | None, folder: Folder) -> tuple[Inference, bool]:
-    """Returns also whether another round may find more, which is rare."""
-    graph, driver = model.graph, Driver(folder.tensors)
+def _round(
+    model: Model, shapes: Mapping[str, Shape | None] | None, folder: Folder, skip: frozenset[str]
+) -> tuple[Inference, bool]:
+    """Simplifies once, and returns also whether another round may find more, which is rare."""
+    graph, driver = model.graph, Driver(folder.tensors, skip)
     model.tidy()  # what a dead node needs of the sizes must not count as known
     pool_constants(model)
     inference = start(model, shapes)
-    resolve(Builder(inference, graph), folder, Twins())
+    resolve(Builder(inference, graph), folder, CommonSubexpressions(merges=MERGE_DUPLICATES not in skip))
     if any(len(condition.options) > 1 for condition in inference.facts.conditions.values()):
         for relation in implied(inference.facts):
             inference.facts.assume(relation)
     inference.settle(graph)
 
-    folded, old_ways = folder.worth_storing(graph), recipes(graph.nodes, inference.facts)
+    folded = {} if FOLD_CONSTANTS in skip else folder.worth_storing(graph)
+    old_ways = recipes(graph.nodes, inference.facts)
     # A subgraph's results were inferred before its constants were computed.
     folds_inside = bool(folded and folded.keys() - {value for node in graph.nodes for value in node.outputs})
-    draft = Draft(inference, graph)
+    draft = RewriteBuilder(inference, graph)
     draft.share_constants()
     draft.detach(folded, set())
     _drop_dead(graph)

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from ...builder.constants import dense
-from ...builder.editing import made_by, orders, private
+from ...builder.editing import made_by, orders, sole_producer
 from ...builder.emitter import is_static
 from ...graph import Node, Value, dtypes
 from ...ops.reductions import reduced_axes
-from ..draft import Draft
-from ..driver import rewrite
+from ..rewrite_builder import RewriteBuilder
+from ..table import rewrite
 
 _TOLERANCE = 1e-6
 _MAX_FACTORS = 4
@@ -35,7 +35,7 @@ def _is(number: float | None, wanted: float) -> bool:
 
 def _shifted(value: Value) -> tuple[Value, float] | None:
     """The `x` and `k` of a private `x + k`."""
-    add = private(value, "Add")
+    add = sole_producer(value, "Add")
     for x, other in orders(add) if add else ():
         if (number := _number(other, x.info.rank)) is not None:
             return x, number
@@ -49,7 +49,7 @@ def _factors(node: Node, depth: int = _MAX_FACTORS) -> tuple[list[Value], float]
         divides = index == 1 and node.op == "Div"
         constant, inner = (
             _number(value, min(rank, node.input(1 - index).info.rank)),
-            private(value, "Mul", "Div"),
+            sole_producer(value, "Mul", "Div"),
         )
         if constant:
             number *= 1 / constant if divides else constant
@@ -64,7 +64,7 @@ def _factors(node: Node, depth: int = _MAX_FACTORS) -> tuple[list[Value], float]
 
 
 def _product(value: Value) -> tuple[list[Value], float]:
-    node = private(value, "Mul", "Div")
+    node = sole_producer(value, "Mul", "Div")
     return _factors(node) if node else ([value], 1.0)
 
 
@@ -79,7 +79,7 @@ def _gates(node: Node) -> Iterator[tuple[Value, Value, float]]:
 def _as_gelu(node: Node) -> tuple[Value, dict[str, str]] | None:
     for x, gate, number in _gates(node):
         shifted = _shifted(gate) if _is(number, 0.5) else None
-        curve = private(shifted[0], "Erf", "Tanh") if shifted and shifted[1] == 1 else None
+        curve = sole_producer(shifted[0], "Erf", "Tanh") if shifted and shifted[1] == 1 else None
         if curve is None:
             continue
         tensors, slope = _product(curve.input(0))
@@ -97,7 +97,7 @@ def ends_gelu(node: Node) -> bool:
 
 
 @rewrite("Mul", "Div", after=["Mul", "Div", "Add"])
-def gelu(build: Draft, node: Node) -> Value | None:
+def gelu(build: RewriteBuilder, node: Node) -> Value | None:
     """x/2 * (1 + erf(x/√2)) == Gelu(x), and likewise its approximation by tanh."""
     found = _as_gelu(node) if build.model.opset >= 20 else None
     return found and build.op("Gelu", found[0], **found[1])
@@ -105,7 +105,7 @@ def gelu(build: Draft, node: Node) -> Value | None:
 
 def _is_cubic(value: Value, x: Value) -> bool:
     """Whether `value` is `x + 0.044715 * x**3`."""
-    add = private(value, "Add")
+    add = sole_producer(value, "Add")
     for first, second in orders(add) if add else ():
         tensors, number = _product(second)
         is_cube = tensors == [x] * 3 or (len(tensors) == 1 and _base(tensors[0], 3) is x)
@@ -116,7 +116,7 @@ def _is_cubic(value: Value, x: Value) -> bool:
 
 def _base(value: Value, exponent: int) -> Value | None:
     """The `x` of a private `x ** exponent`."""
-    node = private(value, "Pow", "Mul")
+    node = sole_producer(value, "Pow", "Mul")
     if node is None or node.op == "Mul":
         return node.input(0) if node and exponent == 2 and node.inputs[0] is node.inputs[1] else None
     power = dense(node.input(1))
@@ -124,9 +124,9 @@ def _base(value: Value, exponent: int) -> Value | None:
     return node.input(0) if power and is_scalar and power.array().item() == exponent else None
 
 
-def _ramp(build: Draft, value: Value) -> tuple[Value, float, float] | None:
+def _ramp(build: RewriteBuilder, value: Value) -> tuple[Value, float, float] | None:
     """The `x`, `shift` and `top` of a private `clip(x + shift, 0, top)`."""
-    clip = private(value, "Clip")
+    clip = sole_producer(value, "Clip")
     shifted = _shifted(clip.input(0)) if clip else None
     if clip is None or shifted is None:
         return None
@@ -136,7 +136,7 @@ def _ramp(build: Draft, value: Value) -> tuple[Value, float, float] | None:
 
 
 @rewrite("Mul", "Div", after=["Mul", "Div", "Clip"])
-def hard_sigmoid(build: Draft, node: Node) -> Value | None:
+def hard_sigmoid(build: RewriteBuilder, node: Node) -> Value | None:
     """clip(x + 3, 0, 6) / 6 == HardSigmoid(x), also as one factor of a product."""
     if node.output.info.dtype != dtypes.FLOAT:
         return None
@@ -152,10 +152,10 @@ def hard_sigmoid(build: Draft, node: Node) -> Value | None:
 
 
 @rewrite("Mul", after=["HardSigmoid"])
-def hard_swish(build: Draft, node: Node) -> Value | None:
+def hard_swish(build: RewriteBuilder, node: Node) -> Value | None:
     """x * HardSigmoid(x, 1/6, 1/2) == HardSwish(x)"""
     for x, other in orders(node) if build.model.opset >= 14 else ():
-        gate = private(other, "HardSigmoid")
+        gate = sole_producer(other, "HardSigmoid")
         if gate is None or gate.input(0) is not x or x.info.dtype != dtypes.FLOAT:
             continue
         if _is(gate.attrs.get("alpha"), 1 / 6) and _is(gate.attrs.get("beta", 0.5), 0.5):
@@ -163,7 +163,7 @@ def hard_swish(build: Draft, node: Node) -> Value | None:
     return None
 
 
-def _mean_of(build: Draft, value: Value) -> tuple[Value, int] | None:
+def _mean_of(build: RewriteBuilder, value: Value) -> tuple[Value, int] | None:
     """The `x` of a mean over its last axes that keeps them, and the first of those axes."""
     node = made_by(value, "ReduceMean")
     if node is None or not node.attrs.get("keepdims", 1):
@@ -174,9 +174,9 @@ def _mean_of(build: Draft, value: Value) -> tuple[Value, int] | None:
 
 
 @rewrite("Div", after=["Sqrt"])
-def normalization(build: Draft, node: Node) -> Value | None:
+def normalization(build: RewriteBuilder, node: Node) -> Value | None:
     """d / sqrt(mean(d²) + ε) == RMSNormalization(d), which is LayerNormalization(x) if d == x - mean(x)."""
-    d, root = node.input(0), private(node.input(1), "Sqrt")
+    d, root = node.input(0), sole_producer(node.input(1), "Sqrt")
     shifted = _shifted(root.input(0)) if root and build.model.opset >= 17 else None
     mean = _mean_of(build, shifted[0]) if shifted and len(shifted[0].uses) == 1 else None
     if shifted is None or mean is None or _base(mean[0], 2) is not d:
@@ -192,10 +192,10 @@ def normalization(build: Draft, node: Node) -> Value | None:
 
 
 @rewrite("Mul", "Add", after=["LayerNormalization", "RMSNormalization"])
-def gain_in_normalization(build: Draft, node: Node) -> Value | None:
+def gain_in_normalization(build: RewriteBuilder, node: Node) -> Value | None:
     """LayerNormalization(x, 1) * gain + bias == LayerNormalization(x, gain, bias)"""
     for y, other in orders(node):
-        norm = private(y, "LayerNormalization", "RMSNormalization")
+        norm = sole_producer(y, "LayerNormalization", "RMSNormalization")
         if norm is None or len(norm.outputs) > 1 or norm.optional_input(2) or other.const is None:
             continue
         shape = norm.input(1).info.dims
@@ -209,12 +209,12 @@ def gain_in_normalization(build: Draft, node: Node) -> Value | None:
 
 
 @rewrite("Clip")
-def relu_in_clip(build: Draft, node: Node) -> Value | None:
+def relu_in_clip(build: RewriteBuilder, node: Node) -> Value | None:
     """clip(relu(x), low, high) == clip(x, max(low, 0), high), and a Clip with no limits is nothing."""
     op = build.inference.call(node)
     if not op.has("min") and not op.has("max"):
         return node.input(0)
-    relu, (low,) = private(node.input(0), "Relu"), op.entries("min", (0.0,))
+    relu, (low,) = sole_producer(node.input(0), "Relu"), op.entries("min", (0.0,))
     if relu is None or not isinstance(low, float) or node.output.info.dtype != dtypes.FLOAT:
         return None
     return build.like(node, relu.input(0), min=max(low, 0.0))

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...builder.editing import made_by, orders, private
+from ...builder.editing import made_by, orders, sole_producer
 from ...dims import Dim
 from ...graph import Node, Value, dtypes
 from ...ops.elementwise import COMPARISONS
-from ..draft import Draft
-from ..driver import CONSTANT, rewrite
+from ..rewrite_builder import RewriteBuilder
+from ..table import CONSTANT, rewrite
 
 WIDE_FLOATS = (dtypes.FLOAT, dtypes.DOUBLE)
 
@@ -17,19 +17,19 @@ _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": True, "Or":
 _ONE_SIDED = ("Sub", "Div", "Pow")
 
 
-def stretched(build: Draft, x: Value, node: Node) -> Value:
+def stretched(build: RewriteBuilder, x: Value, node: Node) -> Value:
     """`x`, broadcast to the shape of the result of `node`."""
     return build.expand(x, node.output.info.dims)
 
 
 @rewrite("Identity", "Sum", "Min", "Max", "Mean", "Concat")
-def drop_lone_operand(build: Draft, node: Node) -> Value | None:
+def drop_lone_operand(build: RewriteBuilder, node: Node) -> Value | None:
     """f(x) == x"""
     return node.input(0) if len(node.inputs) == 1 else None
 
 
 @rewrite("Dropout")
-def drop_dropout(build: Draft, node: Node) -> Value | None:
+def drop_dropout(build: RewriteBuilder, node: Node) -> Value | None:
     """Dropout(x) == x outside training."""
     training = node.optional_input(2)
     if (training and training.info.data != (0,)) or any(mask.uses for mask in node.outputs[1:]):
@@ -38,7 +38,7 @@ def drop_dropout(build: Draft, node: Node) -> Value | None:
 
 
 @rewrite(*_NEUTRAL, after=[CONSTANT])
-def drop_neutral_operand(build: Draft, node: Node) -> Value | None:
+def drop_neutral_operand(build: RewriteBuilder, node: Node) -> Value | None:
     """x + 0 == x * 1 == x & True == x"""
     for x, other in orders(node)[: 1 if node.op in _ONE_SIDED else 2]:
         if other.const is not None and build.fill(other) == _NEUTRAL[node.op]:
@@ -50,7 +50,7 @@ def drop_neutral_operand(build: Draft, node: Node) -> Value | None:
 
 
 @rewrite("And", "Or", "Mul")
-def absorb_operand(build: Draft, node: Node) -> Value | None:
+def absorb_operand(build: RewriteBuilder, node: Node) -> Value | None:
     """x & False == False, x | True == True, x & x == x; and x * 0 == 0 for integers, which are never NaN."""
     for x, other in orders(node) if node.output.info.dtype in (dtypes.BOOL, *dtypes.INTEGERS) else ():
         fill = build.fill(other)
@@ -62,27 +62,27 @@ def absorb_operand(build: Draft, node: Node) -> Value | None:
 
 
 @rewrite("Not", "Neg", after=["Not", "Neg"])
-def cancel_involution(build: Draft, node: Node) -> Value | None:
+def cancel_involution(build: RewriteBuilder, node: Node) -> Value | None:
     """f(f(x)) == x"""
     inner = made_by(node.input(0), node.op)
     return inner.input(0) if inner else None
 
 
 @rewrite("Relu", "Abs", "Floor", "Ceil", "Round", "Sign")
-def drop_repetition(build: Draft, node: Node) -> Value | None:
+def drop_repetition(build: RewriteBuilder, node: Node) -> Value | None:
     """f(f(x)) == f(x)"""
     return node.input(0) if made_by(node.input(0), node.op) else None
 
 
 @rewrite("CastLike")
-def name_the_type(build: Draft, node: Node) -> Value | None:
+def name_the_type(build: RewriteBuilder, node: Node) -> Value | None:
     """CastLike(x, y) == Cast(x, the type of y)"""
     to = node.input(1).info.dtype
     return build.op("Cast", node.input(0), to=to, **node.attrs) if to else None
 
 
 @rewrite("Cast")
-def shorten_casts(build: Draft, node: Node) -> Value | None:
+def shorten_casts(build: RewriteBuilder, node: Node) -> Value | None:
     """Cast(x, its own type) == x; and Cast(Cast(x, a), b) == Cast(x, b) if `a` holds every x."""
     x, to = node.input(0), node.output.info.dtype
     if to and x.info.dtype == to:
@@ -103,7 +103,7 @@ def _is_number(dtype: int) -> bool:
 
 
 @rewrite("Where")
-def decide_where(build: Draft, node: Node) -> Value | None:
+def decide_where(build: RewriteBuilder, node: Node) -> Value | None:
     """Where(True, a, b) == Where(c, a, a) == a; Where(~c, a, b) == Where(c, b, a); c is known inside."""
     condition, a, b = map(node.input, range(3))
     fill = build.fill(condition)
@@ -118,13 +118,13 @@ def decide_where(build: Draft, node: Node) -> Value | None:
     return None
 
 
-def _extent(build: Draft, x: Value) -> tuple[Dim, Dim] | None:
+def _extent(build: RewriteBuilder, x: Value) -> tuple[Dim, Dim] | None:
     fill = build.fill(x)
     return (int(fill), int(fill)) if fill is not None else x.info.extent
 
 
 @rewrite(*COMPARISONS)
-def decide_comparison(build: Draft, node: Node) -> Value | None:
+def decide_comparison(build: RewriteBuilder, node: Node) -> Value | None:
     """a < b everywhere if the greatest a is below the least b."""
     if node.input(0).info.dtype not in dtypes.INTEGERS:
         return None
@@ -139,10 +139,10 @@ def decide_comparison(build: Draft, node: Node) -> Value | None:
 
 
 @rewrite("Mul", after=["Reciprocal"])
-def divide_directly(build: Draft, node: Node) -> Value | None:
+def divide_directly(build: RewriteBuilder, node: Node) -> Value | None:
     """x * (1 / y) == x / y"""
     for x, other in orders(node):
-        if inverse := private(other, "Reciprocal"):
+        if inverse := sole_producer(other, "Reciprocal"):
             return build.op("Div", x, inverse.input(0))
     return None
 
@@ -160,10 +160,10 @@ def scaling(node: Node | None) -> tuple[Value, float] | None:
 
 
 @rewrite("Mul", "Div", after=["Mul", "Div"])
-def merge_scales(build: Draft, node: Node) -> Value | None:
+def merge_scales(build: RewriteBuilder, node: Node) -> Value | None:
     """(x * j) * k == x * (j * k)"""
     outer = scaling(node)
-    inner = outer and scaling(private(outer[0], "Mul", "Div"))
+    inner = outer and scaling(sole_producer(outer[0], "Mul", "Div"))
     if outer is None or inner is None:
         return None
     return build.op("Mul", inner[0], np.array(inner[1] * outer[1], dtypes.to_numpy(node.output.info.dtype)))

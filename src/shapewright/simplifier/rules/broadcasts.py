@@ -10,14 +10,14 @@ from ...dims import Shape
 from ...graph import Node, Value, dtypes
 from ...ops.elementwise import ARITHMETIC, COMPARISONS, UNARY
 from ...ops.layout import REGROUPING
-from ..draft import Draft
-from ..driver import rewrite
+from ..rewrite_builder import RewriteBuilder
+from ..table import rewrite
 
 _REPEATING = ("Expand", "ConstantOfShape")
 _BROADCASTING = [*ARITHMETIC, *COMPARISONS, "Where"]
 
 
-def seed_of(build: Draft, x: Value) -> Value | None:
+def seed_of(build: RewriteBuilder, x: Value) -> Value | None:
     """The value that `x` is a broadcast of."""
     node = x.producer
     if node is None or node.op not in _REPEATING:
@@ -33,7 +33,7 @@ def _padded(shape: Shape, rank: int) -> Shape:
 
 
 @rewrite("Expand")
-def shorten_expand(build: Draft, node: Node) -> Value | None:
+def shorten_expand(build: RewriteBuilder, node: Node) -> Value | None:
     """An Expand that repeats nothing is a Reshape; Expand(Expand(x)) == Expand(x)."""
     x, shape = node.input(0), node.output.info.dims
     if _padded(x.info.dims, len(shape)) == shape:
@@ -45,7 +45,7 @@ def shorten_expand(build: Draft, node: Node) -> Value | None:
 
 
 @rewrite("Tile")
-def tile_as_expand(build: Draft, node: Node) -> Value | None:
+def tile_as_expand(build: RewriteBuilder, node: Node) -> Value | None:
     """A Tile that repeats only axes of size 1 is an Expand."""
     x, shape = node.input(0), node.output.info.dims
     return build.expand(x, shape) if all(old in (1, new) for old, new in zip(x.info.dims, shape)) else None
@@ -60,7 +60,7 @@ def _broadcast(shapes: list[Shape], rank: int) -> Shape | None:
 
 
 @rewrite(*_BROADCASTING, *UNARY, "Cast", "IsNaN", "IsInf", after=_REPEATING)
-def expand_afterwards(build: Draft, node: Node) -> Value | None:
+def expand_afterwards(build: RewriteBuilder, node: Node) -> Value | None:
     """f(Expand(x), y) == Expand(f(x, y)), and the Expand goes if y has the shape already."""
     for x in node.inputs:
         seed = seed_of(build, x) if x else None
@@ -82,7 +82,7 @@ def _can_expand(node: Node) -> bool:
 
 
 @rewrite(*REGROUPING, "Transpose", "Slice", "Gather", "Tile", after=_REPEATING)
-def rearrange_uniform(build: Draft, node: Node) -> Value | None:
+def rearrange_uniform(build: RewriteBuilder, node: Node) -> Value | None:
     """Any arrangement of one repeated number is that number, repeated."""
     seed = seed_of(build, node.input(0))
     if seed is None or seed.const is None or seed.const.size != 1:
@@ -91,7 +91,7 @@ def rearrange_uniform(build: Draft, node: Node) -> Value | None:
 
 
 @rewrite("MatMul", after=["Expand"])
-def broadcast_in_matmul(build: Draft, node: Node) -> Value | None:
+def broadcast_in_matmul(build: RewriteBuilder, node: Node) -> Value | None:
     """Expand(a) @ b == a @ b, if b has the leading dims already."""
     for index in 0, 1:
         expand, other = made_by(node.input(index), "Expand"), node.input(1 - index)

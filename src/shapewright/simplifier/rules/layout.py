@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ...builder.editing import made_by, private
+from ...builder.editing import made_by, sole_producer
 from ...builder.emitter import is_static
 from ...dims import Shape, divide_exactly
 from ...graph import Node, Value, dtypes
 from ...ops.elementwise import ARITHMETIC, COMPARISONS, UNARY
 from ...ops.layout import REGROUPING
 from ...ops.reductions import REDUCTIONS, reduced_axes
-from ..draft import PLACEHOLDER, Draft
-from ..driver import rewrite
+from ..rewrite_builder import PLACEHOLDER, RewriteBuilder
+from ..table import rewrite
 from ..views import Step, spellings, view_of
 from .activations import ends_gelu
 
@@ -89,13 +89,13 @@ def _options(chain: list[Node], dying: int) -> list[tuple[int, list[Step]]]:
     return _shorter(tuple([node.input(0).info.dims for node in chain]), tuple(map(_step, chain)), dying)
 
 
-def _follow(build: Draft, x: Value, steps: Sequence[Step]) -> Value:
+def _follow(build: RewriteBuilder, x: Value, steps: Sequence[Step]) -> Value:
     for shape, perm in steps:
         x = build.reshape(x, shape) if perm is None else build.transpose(x, perm)
     return x
 
 
-def _computed_targets(build: Draft, source: Shape, steps: Sequence[Step]) -> int | None:
+def _computed_targets(build: RewriteBuilder, source: Shape, steps: Sequence[Step]) -> int | None:
     """How many of the steps need sizes at run time. None if one cannot be written at all."""
     count = 0
     for shape, perm in steps:
@@ -108,7 +108,7 @@ def _computed_targets(build: Draft, source: Shape, steps: Sequence[Step]) -> int
 
 
 @rewrite(*LAYOUT)
-def collapse_chain(build: Draft, node: Node) -> Value | None:
+def collapse_chain(build: RewriteBuilder, node: Node) -> Value | None:
     """A chain is at most Reshape, Transpose, Reshape, where axes that move together are one axis."""
     chain, dying = _chain(node)
     if len(chain) == 1 and not _may_be_idle(node.input(0).info.dims, _step(node)):
@@ -127,7 +127,7 @@ def collapse_chain(build: Draft, node: Node) -> Value | None:
 
 
 @rewrite("Reshape")
-def name_the_target(build: Draft, node: Node) -> Value | None:
+def name_the_target(build: RewriteBuilder, node: Node) -> Value | None:
     """A Reshape needs no target from data if the shape of its result is known without it."""
     target = node.optional_input(1)
     if target is None or target.const is not None or made_by(target, PLACEHOLDER):
@@ -144,13 +144,13 @@ def _pointwise_operand(node: Node | None) -> Value | None:
 
 
 @rewrite(*LAYOUT, after=_POINTWISE)
-def collapse_across_pointwise(build: Draft, node: Node) -> Value | None:
+def collapse_across_pointwise(build: RewriteBuilder, node: Node) -> Value | None:
     """g(f(h(x))) == f(g(h(x))) for layout ops g and h and a pointwise f, where g and h then shorten."""
     between, x = list[tuple[Node, Value]](), node.input(0)
     while len(between) < _MAX_CHAIN and x.producer and (operand := _pointwise_operand(x.producer)):
         between.append((x.producer, operand))
         x = operand
-    inner = private(x, *LAYOUT) if between else None
+    inner = sole_producer(x, *LAYOUT) if between else None
     if inner is None:
         return None
     chain, dying = _chain(inner)
@@ -171,9 +171,9 @@ def collapse_across_pointwise(build: Draft, node: Node) -> Value | None:
 
 
 @rewrite(*REGROUPING, after=_REDUCING)
-def keep_reduced_axes(build: Draft, node: Node) -> Value | None:
+def keep_reduced_axes(build: RewriteBuilder, node: Node) -> Value | None:
     """A reduction that is then given back its axes, or rid of them, can do that itself."""
-    reduction = private(node.input(0), *_REDUCING)
+    reduction = sole_producer(node.input(0), *_REDUCING)
     if reduction is None:
         return None
     dims, keeps = reduction.input(0).info.dims, not reduction.attrs.get("keepdims", 1)
@@ -183,10 +183,10 @@ def keep_reduced_axes(build: Draft, node: Node) -> Value | None:
 
 
 @rewrite("Transpose", after=["Softmax", "LogSoftmax"])
-def softmax_in_place(build: Draft, node: Node) -> Value | None:
+def softmax_in_place(build: RewriteBuilder, node: Node) -> Value | None:
     """Softmax between a Transpose and its inverse is a Softmax along another axis."""
-    softmax = private(node.input(0), "Softmax", "LogSoftmax")
-    inner = softmax and private(softmax.input(0), "Transpose")
+    softmax = sole_producer(node.input(0), "Softmax", "LogSoftmax")
+    inner = softmax and sole_producer(softmax.input(0), "Transpose")
     if softmax is None or inner is None or build.model.opset < 13:
         return None
     perm = perm_of(inner)
@@ -196,11 +196,11 @@ def softmax_in_place(build: Draft, node: Node) -> Value | None:
 
 
 @rewrite(*ARITHMETIC, *COMPARISONS, "Concat", after=["Transpose"])
-def transpose_once(build: Draft, node: Node) -> Value | None:
+def transpose_once(build: RewriteBuilder, node: Node) -> Value | None:
     """f(a.T, b.T) == f(a, b).T"""
-    if private(node.inputs[0], "Transpose") is None or len(set(node.inputs)) < 2:
+    if sole_producer(node.inputs[0], "Transpose") is None or len(set(node.inputs)) < 2:
         return None
-    inners = [inner for value in node.inputs if (inner := private(value, "Transpose"))]
+    inners = [inner for value in node.inputs if (inner := sole_producer(value, "Transpose"))]
     perm = perm_of(inners[0])
     if len(inners) < len(node.inputs) or any(perm_of(inner) != perm for inner in inners):
         return None
@@ -209,7 +209,7 @@ def transpose_once(build: Draft, node: Node) -> Value | None:
 
 
 @rewrite("Reshape", after=["Transpose"])
-def shuffle_pixels(build: Draft, node: Node) -> Value | None:
+def shuffle_pixels(build: RewriteBuilder, node: Node) -> Value | None:
     """DepthToSpace and SpaceToDepth are defined as these Reshape, Transpose, Reshape chains of rank 6."""
     if node.output.info.rank != 4 or node.output.info.dtype != dtypes.FLOAT or build.model.opset < 11:
         return None

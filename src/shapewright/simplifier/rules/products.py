@@ -5,21 +5,21 @@ from __future__ import annotations
 import numpy as np
 
 from ...builder.constants import derived
-from ...builder.editing import made_by, orders, private
+from ...builder.editing import made_by, orders, sole_producer
 from ...builder.evaluation import QUANTIZING
 from ...dialects.matrices import flatten
 from ...dims import Dim
 from ...graph import Node, Value
 from ...ops.layout import REGROUPING
-from ..draft import Draft
-from ..driver import Replacement, rewrite
+from ..rewrite_builder import RewriteBuilder
+from ..table import Replacement, rewrite
 from .layout import perm_of
 from .weights import FLOATS, own_weight
 
 _MAX_SIBLINGS = 16
 
 
-def _is_plain_product(build: Draft, node: Node) -> bool:
+def _is_plain_product(build: RewriteBuilder, node: Node) -> bool:
     """Whether it multiplies two float matrices that no quantizer has marked."""
     if node.output.info.dtype not in FLOATS or build.model.opset < 7:
         return False
@@ -27,10 +27,10 @@ def _is_plain_product(build: Draft, node: Node) -> bool:
 
 
 @rewrite("Add", after=["MatMul", "Gemm"])
-def add_in_gemm(build: Draft, node: Node) -> Value | None:
+def add_in_gemm(build: RewriteBuilder, node: Node) -> Value | None:
     """a @ b + c == Gemm(a, b, c) for matrices, where c does not widen the result."""
     for y, c in orders(node):
-        product = private(y, "MatMul", "Gemm")
+        product = sole_producer(y, "MatMul", "Gemm")
         if product is None or y is c or product.optional_input(2) or not _is_plain_product(build, product):
             continue
         if y.info.dims == node.output.info.dims:
@@ -40,7 +40,7 @@ def add_in_gemm(build: Draft, node: Node) -> Value | None:
 
 
 @rewrite("Gemm", "MatMul", after=["Transpose"])
-def transpose_in_gemm(build: Draft, node: Node) -> Value | None:
+def transpose_in_gemm(build: RewriteBuilder, node: Node) -> Value | None:
     """a.T @ b == Gemm(a, b, transA=1)"""
     for index, flag in enumerate(("transA", "transB")):
         inner = made_by(node.input(index), "Transpose")
@@ -54,9 +54,9 @@ def transpose_in_gemm(build: Draft, node: Node) -> Value | None:
 
 
 @rewrite(*REGROUPING, after=["MatMul", "Gemm"])
-def multiply_in_place(build: Draft, node: Node) -> Value | None:
+def multiply_in_place(build: RewriteBuilder, node: Node) -> Value | None:
     """(x.reshape(-1, k) @ w + b).reshape(*x.shape[:-1], n) == x @ w + b"""
-    product = private(node.input(0), "Gemm", "MatMul")
+    product = sole_producer(node.input(0), "Gemm", "MatMul")
     rows = product and made_by(product.input(0), *REGROUPING)
     if (
         product is None
@@ -83,13 +83,13 @@ def multiply_in_place(build: Draft, node: Node) -> Value | None:
     return build.op("Add", result, bias) if bias else result
 
 
-def _saves_sizes(build: Draft, node: Node, x: Value, width: Dim) -> bool:
+def _saves_sizes(build: RewriteBuilder, node: Node, x: Value, width: Dim) -> bool:
     shape = node.output.info.dims
     needs_sizes = not build.regrouping(node.input(0).info.dims, shape).is_free
     return needs_sizes and build.regrouping(x.info.dims, (*shape[:-1], width)).is_free
 
 
-def _projection(build: Draft, product: Node) -> tuple[Value, Value, Node] | None:
+def _projection(build: RewriteBuilder, product: Node) -> tuple[Value, Value, Node] | None:
     """The weight, the bias and the last node of `regroup(x @ w + b)`, where a matrix regroups as freely."""
     if product.op != "MatMul" or len(product.output.uses) != 1 or product.output.info.dtype not in FLOATS:
         return None
@@ -106,10 +106,10 @@ def _projection(build: Draft, product: Node) -> tuple[Value, Value, Node] | None
 
 
 @rewrite(*REGROUPING, after=["Add"])
-def project_as_matrix(build: Draft, node: Node) -> Replacement:
+def project_as_matrix(build: RewriteBuilder, node: Node) -> Replacement:
     """regroup(x @ w + b) == regroup(Gemm(x.reshape(-1, k), w, b)), where several share that Reshape."""
-    add = private(node.input(0), "Add")
-    product = add and (private(add.input(0), "MatMul") or private(add.input(1), "MatMul"))
+    add = sole_producer(node.input(0), "Add")
+    product = add and (sole_producer(add.input(0), "MatMul") or sole_producer(add.input(1), "MatMul"))
     if product is None or build.model.opset < 7:
         return None
     x = product.input(0)

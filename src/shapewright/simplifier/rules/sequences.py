@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ...graph import Node, Unknown, Value
-from ..draft import Draft
-from ..driver import rewrite
+from ..rewrite_builder import RewriteBuilder
+from ..table import rewrite
 
 _MAX_ITEMS = 256
 _READERS = ("SequenceAt", "SequenceInsert", "SequenceErase", "ConcatFromSequence")
@@ -26,14 +26,14 @@ def _position(node: Node, default: int) -> int:
 
 
 @rewrite("SequenceAt")
-def pick_item(build: Draft, node: Node) -> Value | None:
+def pick_item(build: RewriteBuilder, node: Node) -> Value | None:
     """[a, b][1] == b"""
     items, index = _items(node.input(0)), _position(node, 0)
     return items[index] if -len(items) <= index < len(items) else None
 
 
 @rewrite("SequenceInsert", "SequenceErase")
-def edit_items(build: Draft, node: Node) -> Value | None:
+def edit_items(build: RewriteBuilder, node: Node) -> Value | None:
     """[a] + [b] == [a, b]"""
     items, inserts = _items(node.input(0)), node.op == "SequenceInsert"
     index = _position(node, len(items) if inserts else -1)
@@ -47,7 +47,7 @@ def edit_items(build: Draft, node: Node) -> Value | None:
 
 
 @rewrite("ConcatFromSequence")
-def concat_items(build: Draft, node: Node) -> Value | None:
+def concat_items(build: RewriteBuilder, node: Node) -> Value | None:
     """ConcatFromSequence([a, b]) == Concat(a, b)"""
     items, axis = _items(node.input(0)), node.attrs["axis"]
     if node.attrs.get("new_axis"):
@@ -56,7 +56,7 @@ def concat_items(build: Draft, node: Node) -> Value | None:
 
 
 @rewrite("SplitToSequence")
-def split_to_items(build: Draft, node: Node) -> Value | None:
+def split_to_items(build: RewriteBuilder, node: Node) -> Value | None:
     """SplitToSequence(x) == [*Split(x)], where every reader then goes."""
     x, items = node.input(0), node.output.info.items
     if not items or len(items) > _MAX_ITEMS or any(user.op not in _READERS for user in node.output.uses):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...builder.editing import made_by, private
+from ...builder.editing import made_by, sole_producer
 from ...builder.emitter import is_static
 from ...dims import Dim, Expr, Shape
 from ...graph import Node, Unknown, Value, dtypes
@@ -15,8 +15,8 @@ from ...ops.call import elements
 from ...ops.joining import padding
 from ...ops.layout import REGROUPING
 from ...ops.slicing import Cut, cuts
-from ..draft import Draft
-from ..driver import Replacement, rewrite
+from ..rewrite_builder import RewriteBuilder
+from ..table import Replacement, rewrite
 from .broadcasts import seed_of
 
 _MAX_PARTS = 64
@@ -27,7 +27,7 @@ def _axis(node: Node) -> int:
     return int(node.attrs.get("axis", int(node.op == "Concat"))) % (node.input(0).info.rank or 1)
 
 
-def _taken(build: Draft, node: Node) -> dict[int, Cut]:
+def _taken(build: RewriteBuilder, node: Node) -> dict[int, Cut]:
     """What a Slice, or a Gather of one index, takes from each axis that it changes."""
     if node not in build.cuts:
         x, op = node.input(0).info, build.inference.call(node)
@@ -49,7 +49,7 @@ def _taken(build: Draft, node: Node) -> dict[int, Cut]:
     return build.cuts[node]
 
 
-def _run(build: Draft, node: Node) -> tuple[int, Dim, Dim] | None:
+def _run(build: RewriteBuilder, node: Node) -> tuple[int, Dim, Dim] | None:
     """The axis, start and stop of a node that takes adjacent elements along one axis."""
     try:
         taken = _taken(build, node) if node.op in ("Slice", "Gather") else {}
@@ -62,13 +62,13 @@ def _run(build: Draft, node: Node) -> tuple[int, Dim, Dim] | None:
 
 
 @rewrite("Slice", "Gather")
-def drop_whole_slice(build: Draft, node: Node) -> Value | None:
+def drop_whole_slice(build: RewriteBuilder, node: Node) -> Value | None:
     """x[:] == x, and taking the only element of an axis is a Reshape."""
     return None if _taken(build, node) else build.reshape(node.input(0), node.output.info.dims)
 
 
 @rewrite("Slice", after=["Slice"])
-def merge_slices(build: Draft, node: Node) -> Value | None:
+def merge_slices(build: RewriteBuilder, node: Node) -> Value | None:
     """x[a:b][:, c:d] == x[a:b, c:d], and x[a:b][c:d] == x[a+c:a+d] where the bounds are numbers."""
     inner = made_by(node.input(0), "Slice")
     if inner is None:
@@ -90,7 +90,7 @@ def merge_slices(build: Draft, node: Node) -> Value | None:
     return build.like(node, inner.input(0), starts=starts, ends=ends, axes=tuple(merged), steps=steps)
 
 
-def _bounds(build: Draft, node: Node) -> dict[int, tuple[Any, ...]]:
+def _bounds(build: RewriteBuilder, node: Node) -> dict[int, tuple[Any, ...]]:
     """The start, end and step that a Slice spells for each axis that it changes."""
     op, taken = build.inference.call(node), _taken(build, node)
     starts = op.dims("starts")
@@ -100,7 +100,7 @@ def _bounds(build: Draft, node: Node) -> dict[int, tuple[Any, ...]]:
 
 
 @rewrite("Slice", "Gather", after=["Concat"])
-def take_from_concat(build: Draft, node: Node) -> Value | None:
+def take_from_concat(build: RewriteBuilder, node: Node) -> Value | None:
     """Concat(a, b)[:len(a)] == a"""
     concat = made_by(node.input(0), "Concat")
     run = _run(build, node) if concat else None
@@ -121,13 +121,13 @@ def take_from_concat(build: Draft, node: Node) -> Value | None:
 
 
 @rewrite("Gather")
-def gather_as_slice(build: Draft, node: Node) -> Value | None:
+def gather_as_slice(build: RewriteBuilder, node: Node) -> Value | None:
     """x[arange(a, b)] == x[a:b] for indices that are not negative, and x[arange(len(x))] == x."""
     x, indices = node.input(0), node.input(1)
     axis, size = _axis(node), x.info.dims[_axis(node)]
     if isinstance(size, int) and size and indices.info.data == tuple(range(min(size, 129))):
         return build.reshape(x, node.output.info.dims) if len(indices.info.data or ()) == size else None
-    arange = private(indices, "Range")
+    arange = sole_producer(indices, "Range")
     if arange is None or arange.input(2).info.data != (1,):
         return None
     start, stop = [(arange.input(index).info.data or (None,))[0] for index in (0, 1)]
@@ -138,7 +138,7 @@ def gather_as_slice(build: Draft, node: Node) -> Value | None:
 
 
 @rewrite("Slice", "Gather")
-def split_once(build: Draft, node: Node) -> Replacement:
+def split_once(build: RewriteBuilder, node: Node) -> Replacement:
     """x[:a], x[a:b], x[b:] == Split(x)"""
     x = node.input(0)
     run = _run(build, node) if 1 < len(x.uses) <= _MAX_PARTS else None
@@ -170,17 +170,17 @@ def _can_split(node: Node) -> bool:
 
 
 @rewrite("Split")
-def drop_single_split(build: Draft, node: Node) -> Value | None:
+def drop_single_split(build: RewriteBuilder, node: Node) -> Value | None:
     """Split(x) into one part == x"""
     return node.input(0) if len(node.outputs) == 1 else None
 
 
 @rewrite("Concat")
-def shorten_concat(build: Draft, node: Node) -> Value | None:
+def shorten_concat(build: RewriteBuilder, node: Node) -> Value | None:
     """Concat(Concat(a, b), empty, c) == Concat(a, b, c), and the parts of x in their order are x."""
     axis, parts = _axis(node), list[Value]()
     for value in map(node.input, range(len(node.inputs))):
-        inner = private(value, "Concat")
+        inner = sole_producer(value, "Concat")
         is_short = inner and len(inner.inputs) + len(node.inputs) <= _MAX_PARTS
         if inner and is_short and _axis(inner) == axis and node.inputs.count(value) == 1:
             parts += map(inner.input, range(len(inner.inputs)))
@@ -194,7 +194,7 @@ def shorten_concat(build: Draft, node: Node) -> Value | None:
     return build.concat(parts, axis)
 
 
-def _whole(build: Draft, parts: list[Value], axis: int) -> Value | None:
+def _whole(build: RewriteBuilder, parts: list[Value], axis: int) -> Value | None:
     first = made_by(parts[0], "Split", "Slice")
     if first is None or first.op == "Split":
         return first.input(0) if first and list(first.outputs) == parts and _axis(first) == axis else None
@@ -209,12 +209,12 @@ def _whole(build: Draft, parts: list[Value], axis: int) -> Value | None:
 
 
 @rewrite("Pad")
-def drop_empty_pad(build: Draft, node: Node) -> Value | None:
+def drop_empty_pad(build: RewriteBuilder, node: Node) -> Value | None:
     """Pad(x, 0) == x"""
     return None if padding(build.inference.call(node), node.input(0).info.rank) else node.input(0)
 
 
-def _counts_along(build: Draft, x: Value, shape: Shape, axis: int) -> bool:
+def _counts_along(build: RewriteBuilder, x: Value, shape: Shape, axis: int) -> bool:
     """Whether each element of `x`, broadcast to `shape`, is its own index along `axis`."""
     if shape[axis] == 1:
         return build.fill(seed_of(build, x) or x) == 0
@@ -233,9 +233,9 @@ def _counts_along(build: Draft, x: Value, shape: Shape, axis: int) -> bool:
 
 
 @rewrite("ScatterND", after=["Concat"])
-def overwrite_everything(build: Draft, node: Node) -> Value | None:
+def overwrite_everything(build: RewriteBuilder, node: Node) -> Value | None:
     """After x[...] = y, x == y. Exporters spell that with a grid of every index."""
-    x, grid, updates = node.input(0), private(node.input(1), "Concat"), node.input(2)
+    x, grid, updates = node.input(0), sole_producer(node.input(1), "Concat"), node.input(2)
     if grid is None or node.attrs.get("reduction", "none") != "none" or x.info.dims != updates.info.dims:
         return None
     shape = x.info.dims[: len(grid.inputs)]
@@ -252,7 +252,7 @@ def overwrite_everything(build: Draft, node: Node) -> Value | None:
 
 
 @rewrite("Resize", "Upsample")
-def drop_idle_resize(build: Draft, node: Node) -> Value | None:
+def drop_idle_resize(build: RewriteBuilder, node: Node) -> Value | None:
     """Resize(x) by a scale of 1 == x, unless it crops or shifts."""
     op, x = build.inference.call(node), node.input(0)
     if x.info.dims != node.output.info.dims or op.attr("coordinate_transformation_mode", "").startswith(

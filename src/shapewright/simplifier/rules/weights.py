@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...builder.constants import LIGHT_ELEMENTS, dense, derived
-from ...builder.editing import made_by, orders, private
+from ...builder.editing import made_by, orders, sole_producer
 from ...builder.emitter import is_static
 from ...builder.evaluation import QUANTIZING
 from ...graph import Array, Node, Tensor, Unknown, Value, dtypes
 from ...ops.joining import padding
-from ..draft import Draft
-from ..driver import rewrite
+from ..rewrite_builder import RewriteBuilder
+from ..table import rewrite
 from .activations import ends_gelu
 from .arithmetic import scaling
 from .layout import LAYOUT
@@ -44,7 +44,7 @@ def _vector(value: Value | None) -> Array:
     return tensor.array().astype(np.float64)
 
 
-def _affine(build: Draft, node: Node, axis: int = 1) -> Affine | None:
+def _affine(build: RewriteBuilder, node: Node, axis: int = 1) -> Affine | None:
     """What `node` does to each channel along `axis`."""
     if node.output.info.dtype not in FLOATS or build.model.opset < 7:
         return None
@@ -86,7 +86,7 @@ def own_weight(value: Value) -> Tensor:
     return tensor
 
 
-def _stored(build: Draft, like: Value, compute: Callable[[Array], Array]) -> Value:
+def _stored(build: RewriteBuilder, like: Value, compute: Callable[[Array], Array]) -> Value:
     """`compute` of the weight `like`, in its type and shape. Half precision must not overflow."""
     old = own_weight(like)
     tensor = derived(old.dtype, old.shape, lambda weight: compute(weight).reshape(old.shape), old)
@@ -95,7 +95,7 @@ def _stored(build: Draft, like: Value, compute: Callable[[Array], Array]) -> Val
     return build.constant(tensor, like.name)
 
 
-def _bias(build: Draft, layer: Node, vector: Array) -> Value:
+def _bias(build: RewriteBuilder, layer: Node, vector: Array) -> Value:
     with np.errstate(over="ignore"):
         array = vector.astype(dtypes.to_numpy(layer.output.info.dtype))
     if not np.isfinite(array).all():
@@ -104,7 +104,7 @@ def _bias(build: Draft, layer: Node, vector: Array) -> Value:
     return build.constant(array, old.name if old else f"{layer.input(1).name}_bias")
 
 
-def _scaled(build: Draft, weight: Value, scale: Array, axis: int, groups: int = 1) -> Value:
+def _scaled(build: RewriteBuilder, weight: Value, scale: Array, axis: int, groups: int = 1) -> Value:
     """`weight` with each channel scaled. Axis 0 counts all its channels, and axis 1 those of one group."""
     shape: Any = weight.info.dims
     factors = scale.astype(np.float64 if weight.info.dtype == dtypes.DOUBLE else np.float32)
@@ -114,16 +114,16 @@ def _scaled(build: Draft, weight: Value, scale: Array, axis: int, groups: int = 
 
 
 @rewrite(*_AFFINE, after=_LAYERS)
-def fold_into_layer(build: Draft, node: Node) -> Value | None:
+def fold_into_layer(build: RewriteBuilder, node: Node) -> Value | None:
     """(x @ w + b)*scale + shift == x @ (w*scale) + (b*scale + shift), for Conv and BatchNorm too."""
-    if not any(private(value, *_LAYERS) for value in node.inputs[:2]):
+    if not any(sole_producer(value, *_LAYERS) for value in node.inputs[:2]):
         return None
     affine = _affine(build, node)
     return affine and _into_layer(build, affine)
 
 
-def _into_layer(build: Draft, affine: Affine) -> Value | None:
-    layer = private(affine.x, *_LAYERS)
+def _into_layer(build: RewriteBuilder, affine: Affine) -> Value | None:
+    layer = sole_producer(affine.x, *_LAYERS)
     if layer is None or not _is_tame(affine.scale, affine.shift):
         return None
     if len(layer.outputs) > 1 or any(made_by(value, *QUANTIZING) for value in layer.inputs):
@@ -149,20 +149,20 @@ def _into_layer(build: Draft, affine: Affine) -> Value | None:
 
 
 @rewrite("Mul", "Div", after=["MatMul", "Add"])
-def scale_matmul_weight(build: Draft, node: Node) -> Value | None:
+def scale_matmul_weight(build: RewriteBuilder, node: Node) -> Value | None:
     """(x @ w + b) * scale == x @ (w*scale) + b*scale"""
-    if not any(private(value, "MatMul", "Add") for value in node.inputs):
+    if not any(sole_producer(value, "MatMul", "Add") for value in node.inputs):
         return None
     affine = _affine(build, node, node.output.info.rank - 1)
     return affine and _into_matmul(build, affine)
 
 
-def _into_matmul(build: Draft, outer: Affine) -> Value | None:
+def _into_matmul(build: RewriteBuilder, outer: Affine) -> Value | None:
     if outer.scale is None or not _is_tame(outer.scale):
         return None
-    add = private(outer.x, "Add")
+    add = sole_producer(outer.x, "Add")
     inner = _affine(build, add, outer.x.info.rank - 1) if add else Affine(outer.x, None, None)
-    product = inner and private(inner.x, "MatMul")
+    product = inner and sole_producer(inner.x, "MatMul")
     if inner is None or product is None or product.input(1).info.rank != 2:
         return None
     if made_by(product.input(0), *QUANTIZING):
@@ -173,16 +173,16 @@ def _into_matmul(build: Draft, outer: Affine) -> Value | None:
 
 
 @rewrite("Mul", "Div", after=LAYOUT)
-def scale_before_layout(build: Draft, node: Node) -> Value | None:
+def scale_before_layout(build: RewriteBuilder, node: Node) -> Value | None:
     """g(layer(x)) * k == g(layer(x) * k) for layout ops g, where the layer's weights then take k."""
     scaled = scaling(node)
     if scaled is None:
         return None
     (x, number), steps = scaled, list[Node]()
-    while len(steps) < _MAX_STEPS and (step := private(x, *LAYOUT)):
+    while len(steps) < _MAX_STEPS and (step := sole_producer(x, *LAYOUT)):
         steps.append(step)
         x = step.input(0)
-    if not private(x, "MatMul", "Add", *_LAYERS):
+    if not sole_producer(x, "MatMul", "Add", *_LAYERS):
         return None
     affine = Affine(x, np.array([number]), None)
     result = _into_layer(build, affine) or _into_matmul(build, affine)
@@ -192,9 +192,9 @@ def scale_before_layout(build: Draft, node: Node) -> Value | None:
 
 
 @rewrite("Conv", after=_AFFINE)
-def fold_input_affine(build: Draft, node: Node) -> Value | None:
+def fold_input_affine(build: RewriteBuilder, node: Node) -> Value | None:
     """Conv(x*scale + shift, w, b) == Conv(x, w*scale, b + sum(w*shift)). With a shift, it must not pad."""
-    before = private(node.input(0), *_AFFINE)
+    before = sole_producer(node.input(0), *_AFFINE)
     affine = _affine(build, before) if before and not ends_gelu(before) else None
     if affine is None or not _is_tame(affine.scale, affine.shift) or node.output.info.dtype == dtypes.FLOAT16:
         return None
@@ -218,7 +218,7 @@ def fold_input_affine(build: Draft, node: Node) -> Value | None:
 
 
 @rewrite("Conv", "AveragePool", after=["Pad"])
-def pad_in_place(build: Draft, node: Node) -> Value | None:
+def pad_in_place(build: RewriteBuilder, node: Node) -> Value | None:
     """Conv(Pad(x, 0)) == Conv(x) with more padding; likewise an AveragePool that counts its padding."""
     pad = made_by(node.input(0), "Pad")
     if pad is None or pad.attrs.get("mode", "constant") != "constant" or pad.attrs.get("value"):

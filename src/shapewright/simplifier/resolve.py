@@ -9,11 +9,11 @@ from ..builder.builder import Builder
 from ..builder.legacy import flatten_operands
 from ..graph import Graph
 from ..inference import taken_branch
-from .folding import Folder
-from .sharing import Twins
+from .common_subexpressions import CommonSubexpressions
+from .constant_folding import Folder
 
 
-def resolve(build: Builder, folder: Folder, twins: Twins) -> None:
+def resolve(build: Builder, folder: Folder, seen: CommonSubexpressions) -> None:
     """Infers each node, computes constants, and dissolves decided Ifs."""
     inference, graph = build.inference, build.graph
     waiting = graph.take_nodes()[::-1]
@@ -25,7 +25,7 @@ def resolve(build: Builder, folder: Folder, twins: Twins) -> None:
         if node.op == "Gemm":
             flatten_operands(build, node)
         # Before inference, which would name a size that depends on data anew for each of the two.
-        if twin := twins.earlier(node):
+        if twin := seen.earlier(node):
             for old, new in zip(node.outputs, twin.outputs):
                 old.replace_with(new)
             node.unlink()
@@ -34,7 +34,7 @@ def resolve(build: Builder, folder: Folder, twins: Twins) -> None:
         inference.node(node)
         folder.fold(inference, node)
         for subgraph in runnable(build, node.graphs.values()) if node.graphs else ():
-            resolve(build.inside(subgraph), folder, Twins(twins))
+            resolve(build.inside(subgraph), folder, CommonSubexpressions(seen))
 
 
 def runnable(build: Builder, graphs: Iterable[Graph]) -> list[Graph]:

@@ -15,10 +15,11 @@ from ..ops.layout import REGROUPING
 _COMMUTATIVE = frozenset(["Add", "Mul", "And", "Or", "Equal"])
 
 
-class Twins:
+class CommonSubexpressions:
     """The nodes so far that a scope can see, by what they compute."""
 
-    def __init__(self, outer: Twins | None = None) -> None:
+    def __init__(self, outer: CommonSubexpressions | None = None, *, merges: bool = True) -> None:
+        self._merges: bool = outer._merges if outer else merges
         self._nodes: MutableMapping[object, Node] = table(outer._nodes if outer else None)
         self._keys: dict[int, tuple[Mapping[str, Any], str]] = outer._keys if outer else {}
 
@@ -26,7 +27,7 @@ class Twins:
         """A node that computes the same. With `by_shape`, regroupings are compared by their results."""
         inputs: Any = node.inputs
         first = inputs[0] if inputs else None
-        if first is None or len(first.uses) < 2 or not is_repeatable(node):
+        if first is None or len(first.uses) < 2 or not self._merges or not is_repeatable(node):
             return None
         if by_shape and node.op in REGROUPING and node.output.info.shape is not None:
             key: object = first, node.output.info.shape

@@ -11,8 +11,8 @@ from ..builder.emitter import is_static
 from ..builder.targets import Target, expand_targets
 from ..graph import NO_ATTRS, Node, Value
 from ..ops import PARAMS
-from .draft import PLACEHOLDER
-from .resolving import runnable
+from .resolve import runnable
+from .rewrite_builder import PLACEHOLDER
 
 
 def lower(build: Builder) -> None:

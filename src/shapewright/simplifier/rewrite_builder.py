@@ -17,7 +17,7 @@ from ..errors import Refusal
 from ..graph import Array, Graph, Info, Node, Tensor, Value, dtypes
 from ..inference import Inference
 from ..ops.slicing import Cut
-from .resolving import runnable
+from .resolve import runnable
 
 PLACEHOLDER = "<dims>"
 """The op of a node that is in no graph. Its inputs are the tensors that have its data-dependent dims."""
@@ -29,12 +29,12 @@ class Inexpressible(Refusal):
     """A rewrite would need a size that is not at hand. The driver takes it as declining."""
 
 
-class Draft(Builder):
+class RewriteBuilder(Builder):
     """The builder that rewrites use. Its emitter knows just the inputs, and adds no node."""
 
     checks_reshapes = False
 
-    def __init__(self, inference: Inference, graph: Graph, outer: Draft | None = None) -> None:
+    def __init__(self, inference: Inference, graph: Graph, outer: RewriteBuilder | None = None) -> None:
         super().__init__(inference, graph, outer)
         self.waiting: dict[Node, None] = {}
         """The nodes of this graph that the pass has not reached, the next one last."""

@@ -1,0 +1,81 @@
+"""The table of rewrites, by the op that each ends at, and the names by which users leave some out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias, TypeVar
+
+from ..errors import UsageError
+from ..graph import Node, Value
+from .rewrite_builder import RewriteBuilder
+
+Replacement: TypeAlias = "Value | Mapping[Value, Value] | None"
+"""What stands for the node's output; or for each of several values; or None, to decline."""
+Rewrite: TypeAlias = Callable[[RewriteBuilder, Node], Replacement]
+_Rewrite = TypeVar("_Rewrite", bound=Rewrite)
+
+CONSTANT = "Constant"
+"""Stands for the op that makes a constant input."""
+
+FOLD_CONSTANTS, MERGE_DUPLICATES, GUARDS = "constants", "duplicates", "guards"
+"""What can be skipped besides the rewrites of the table."""
+
+FAMILIES: dict[str, list[str]] = {FOLD_CONSTANTS: [], MERGE_DUPLICATES: [], GUARDS: []}
+"""The names of the rewrites in each family."""
+
+
+class _Entry(NamedTuple):
+    name: str
+    after: frozenset[str]
+    apply: Rewrite
+
+
+_ENTRIES: dict[str, list[_Entry]] = {}
+
+
+def rewrite(*ops: str, after: Iterable[str] = ()) -> Callable[[_Rewrite], _Rewrite]:
+    """Registers a rewrite by its last op. With `after`, one of those ops must make an input of that one.
+
+    A rewrite declines by returning None, or by asking for a rank or a value that is unknown. Users know it
+    by its function's name, and its family by its module's.
+    """
+
+    def register(function: _Rewrite) -> _Rewrite:
+        entry = _Entry(function.__name__.replace("_", "-"), frozenset(after), function)
+        FAMILIES.setdefault(function.__module__.rpartition(".")[2], []).append(entry.name)
+        for op in ops:
+            _ENTRIES.setdefault(op, []).append(entry)
+        return function
+
+    return register
+
+
+@lru_cache(maxsize=4096)
+def candidates(skip: frozenset[str], op: str, *makers: str) -> list[Rewrite]:
+    """Returns the rewrites that may apply to a node of `op` whose inputs are made by `makers`."""
+    entries = [entry for entry in _ENTRIES.get(op, ()) if entry.name not in skip]
+    return [entry.apply for entry in entries if not entry.after or not entry.after.isdisjoint(makers)]
+
+
+def skipped(names: str | Iterable[str]) -> frozenset[str]:
+    """Returns `names` and the rewrites of each family among them. A wrong name is a UsageError."""
+    known = [*FAMILIES, *[name for family in FAMILIES.values() for name in family]]
+    found: set[str] = set()
+    for name in [names] if isinstance(names, str) else names:
+        if name not in known:
+            raise _wrong_name(str(name), known)
+        found.update([name, *FAMILIES.get(name, ())])
+    return frozenset(found)
+
+
+def _wrong_name(name: str, known: list[str]) -> UsageError:
+    from difflib import get_close_matches
+
+    spelled = name.lower().replace("_", "-")
+    close = get_close_matches(spelled, known, 3) or [other for other in known if spelled in other][:3]
+    guess = "did you mean " + " or ".join(f'"{other}"' for other in close) + "? " if close else ""
+    return UsageError(
+        f'there is no rewrite named "{name}" to skip',
+        hint=f"{guess}the families are {', '.join(sorted(FAMILIES))}; docs/simplify.md lists their rewrites",
+    )
