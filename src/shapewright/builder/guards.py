@@ -9,11 +9,14 @@ a Squeeze that leaves just one variable dim into a Reshape by -1.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import partial, reduce
 
-from ..dims import Condition, Dim, Expr, Facts, Relation, symbols_of
+import numpy as np
+
+from ..dims import Condition, Dim, Expr, Relation, symbols_of
 from ..dims.expr import MAX_WEIGHT
-from ..graph import Graph, Model, Node, Value
-from ..inference import Inference
+from ..graph import Graph, Model, Node, Value, dtypes
+from ..inference import Inference, infer
 from ..inference.conditions import shortest
 from ..ops import has_trait
 from .builder import Builder
@@ -22,42 +25,55 @@ from .opsets import INTRODUCED
 
 GUARD = "shapewright requires "
 """Begins a guard's name, which the runtime prints when it fails."""
+GUARDS = "guards"
+"""The name by which users leave them out."""
 
 _MAX_WEIGHT = MAX_WEIGHT // 4
 """The most atoms in the conditions of one guard, whose test holds each of them twice."""
 
 
 def place_guards(
-    inference: Inference, wanted: Iterable[Condition], nonempty: Iterable[Condition] = ()
+    inference: Inference,
+    wanted: Iterable[Condition],
+    nonempty: Iterable[Condition] = (),
+    *,
+    is_stale: bool = False,
 ) -> None:
     """Guards those of `wanted` that the model's own nodes do not enforce, and adds them to the facts.
 
-    Those of `nonempty` are guarded although only a size of 0 breaks them.
+    Those of `nonempty` are guarded although only a size of 0 breaks them. With `is_stale`, the graph has
+    been rewritten since `inference`, and so may have lost a node that enforced a condition.
     """
-    graph, facts = inference.model.graph, inference.facts
-    missing = [*_unenforced(inference, wanted), *nonempty]
-    if not missing:
-        return
+    model, wanted = inference.model, list(wanted)
+    current = inference
+    if wanted and (is_stale or has_guards(model)):
+        current = infer(model.copy(), {value.name: value.info.shape for value in model.graph.inputs})
+    missing = [*_unenforced(current, wanted), *nonempty]
+    if missing and GUARDS not in model.skipped:
+        _add_guards(model, missing)
+    for condition in missing:
+        inference.facts.asker = condition.node
+        inference.facts.require(*condition.options)
+
+
+def _add_guards(model: Model, missing: Sequence[Condition]) -> None:
+    graph = model.graph
     x = _carrier(graph, missing)
     nodes, users = graph.take_nodes(), list(x.uses)
     if x not in graph.inputs:
         users, graph.nodes, nodes = [graph.sink], nodes, []
     # With no facts, since what the graph's own nodes require must not fold a guard away.
-    build = Builder(Inference(inference.model), graph)
+    build = Builder(Inference(model), graph)
     groups = _grouped(missing)
-    copies = [_copies(build.facts, group) for group in groups]
-    targets = [build.vector((count, count, *[1] * x.info.rank)) for count in copies]
+    targets = [_target(build, group, x.info.rank) for group in groups]
     passed = x
     for group, target in zip(groups, targets):
         passed = _guarded(build, passed, target, GUARD + as_one(group))
         passed.info = x.info
-    for condition in missing:
-        facts.asker = condition.node
-        facts.require(*condition.options)
     for node in users:
         node.set_inputs([passed if value is x else value for value in node.inputs])
     graph.nodes += nodes
-    inference.model.tidy()
+    model.tidy()
 
 
 def as_one(conditions: Iterable[Condition]) -> str:
@@ -65,16 +81,25 @@ def as_one(conditions: Iterable[Condition]) -> str:
     return " and ".join([f"({c})" if len(c.options) > 1 else str(c) for c in conditions])
 
 
-def _unenforced(inference: Inference, wanted: Iterable[Condition]) -> list[Condition]:
+def _unenforced(inference: Inference, wanted: Sequence[Condition]) -> list[Condition]:
+    if not wanted:
+        return []
     own = inference.conditions()
     enforced = set(map(str, own))
-    wanted = [condition for condition in wanted if str(condition) not in enforced]
-    return [
+    missing = [
         condition
-        for condition in shortest(wanted)
+        for condition in shortest([condition for condition in wanted if str(condition) not in enforced])
         if not any(map(inference.facts.decide, condition.options))
         and set(map(str, shortest([*own, condition]))) != enforced
     ]
+    lenient = {str(node) for node in inference.model.graph.walk() if _is_lenient(node)} if own else set()
+    unchecked = [condition for condition in own if condition.node in lenient]
+    return shortest([*missing, *unchecked]) if unchecked else missing
+
+
+def _is_lenient(node: Node) -> bool:
+    """Returns whether OpenVINO runs the node on where onnxruntime fails, as at an index past the end."""
+    return has_trait(node, "gathers", "scatters") or (node.op == "Squeeze" and GUARD not in node.name)
 
 
 def _carrier(graph: Graph, conditions: Sequence[Condition]) -> Value:
@@ -105,20 +130,28 @@ def _grouped(conditions: Sequence[Condition]) -> list[list[Condition]]:
     return groups
 
 
-def _copies(facts: Facts, conditions: Sequence[Condition]) -> Dim:
-    """Returns 1 where all conditions hold, else 2: any more would cost memory on the way to the error."""
-    violations = [facts.min(*[_violation(facts, option) for option in c.options]) for c in conditions]
-    return facts.min(facts.max(*violations) + 1, 2)
+def _target(build: Builder, conditions: Sequence[Condition], rank: int) -> Value:
+    """Returns `[k, k, 1, 1, ...]`, where `k` is 1 if all conditions hold and 2 otherwise."""
+    either, both = partial(build.op, "Or"), partial(build.op, "And")
+    broken = [reduce(both, [_is_broken(build, option) for option in c.options]) for c in conditions]
+    k = build.op("Add", build.cast(reduce(either, broken), dtypes.INT64), build.numbers((1,)))
+    return build.concat([k, k, build.numbers((1,) * rank)] if rank else [k, k], 0)
 
 
-def _violation(facts: Facts, relation: Relation) -> Dim:
-    """Returns 0 where `relation` holds, else a positive number. OpenVINO would fold an Abs of it wrongly."""
-    gap = relation.left - relation.right
-    if relation.sign == "<=":
-        return facts.max(gap, 0)
-    if relation.sign == "==":
-        return facts.max(gap, -gap)
-    return facts.max(facts.min(1 - gap, 1 + gap), 0)
+def _is_broken(build: Builder, relation: Relation) -> Value:
+    left, sign, right = relation
+    if sign == "!=":
+        return build.op("And", _exceeds(build, left + 1, right), _exceeds(build, right + 1, left))
+    if sign == "<=" or build.facts.le(right, left):
+        return _exceeds(build, left, right)
+    return build.op("Or", _exceeds(build, left, right), _exceeds(build, right, left))
+
+
+def _exceeds(build: Builder, a: Dim, b: Dim) -> Value:
+    """Returns `[a > b]`. Arithmetic by Abs would not do, since OpenVINO drops an Abs of sizes."""
+    if build.model.opset < 9:  # Greater took only floats, in which a difference keeps its sign
+        return build.op("Greater", build.cast(build.vector([a - b]), dtypes.FLOAT), np.zeros(1, np.float32))
+    return build.op("Greater", build.vector([a]), build.vector([b]))
 
 
 def _guarded(build: Builder, x: Value, target: Value, name: str) -> Value:

@@ -95,14 +95,24 @@ def _not_above_zero(facts: Facts, dim: Dim) -> list[list[Relation]]:
         if math.prod(map(len, ways)) <= _MAX_NEEDS:
             return [list(itertools.chain(*choice)) for choice in itertools.product(*ways)]
     elif len(parts := flattened("max", [dim])) > 1:
-        needs = []
-        for index, part in enumerate(parts):
-            if -part in parts[index + 1 :]:
-                needs.append([equal(*_two_sides(part))])
-            elif -part not in parts[:index] and not facts.le(part, 0):
-                needs += _not_above_zero(facts, part)
-        return needs
+        needs = [need for part in parts if not facts.le(part, 0) for need in _not_above_zero(facts, part)]
+        return _with_equalities(needs)
     return [[(equal if facts.lower(dim) == 0 else at_most)(*_two_sides(dim))]]
+
+
+def _with_equalities(needs: list[list[Relation]]) -> list[list[Relation]]:
+    """Returns `needs`, with `a == b` in the place of `a <= b` and `b <= a`."""
+    merged: list[list[Relation]] = []
+    gaps: dict[Dim, int] = {}
+    for need in needs:
+        left, sign, right = need[0]
+        if len(need) == 1 and sign == "<=":
+            if right - left in gaps:
+                merged[gaps[right - left]] = [equal(right, left)]
+                continue
+            gaps[left - right] = len(merged)
+        merged.append(need)
+    return merged
 
 
 def _two_sides(dim: Dim) -> tuple[Dim, Dim]:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
-from ..builder import CONDITIONS_KEY, against_emptiness, lift_guards, place_guards, record_conditions
+from ..builder import CONDITIONS_KEY, against_emptiness, place_guards, record_conditions
 from ..builder.builder import Builder
 from ..builder.constants import pool_constants, sort_constants
 from ..builder.dim_formulas import recipes
@@ -21,53 +21,43 @@ from .driver import Driver
 from .resolve import resolve, runnable
 from .rewrite_builder import RewriteBuilder
 from .size_nodes import lower
-from .table import FOLD_CONSTANTS, GUARDS, MERGE_DUPLICATES, skipped
+from .table import FOLD_CONSTANTS, MERGE_DUPLICATES
 
 _MAX_ROUNDS = 8
 
 
 def simplified(
-    model: Model,
-    kept: list[Condition],
-    shapes: Mapping[str, Shape | None] | None = None,
-    skip: Iterable[str] = (),
+    model: Model, kept: list[Condition], shapes: Mapping[str, Shape | None] | None = None
 ) -> Inference:
     """Simplifies `model` in place and makes it ready to save. It goes on failing outside `kept`."""
-    skip = skipped(skip)
-    inference = simplify(model, shapes, skip)
+    inference = simplify(model, shapes)
     # Given symbolic shapes, onnxruntime makes fusions that are slower on the CPU.
     model.states_symbols = False
     if kept:
-        place_guards(inference, kept, against_emptiness(kept))
-    if GUARDS in skip:
-        lift_guards(model)
+        place_guards(inference, kept, against_emptiness(kept), is_stale=True)
     if CONDITIONS_KEY in model.metadata:
         record_conditions(model, inference.conditions())
     declare(model, inference.facts.opaque)
     return inference
 
 
-def simplify(
-    model: Model, shapes: Mapping[str, Shape | None] | None = None, skip: Iterable[str] = ()
-) -> Inference:
+def simplify(model: Model, shapes: Mapping[str, Shape | None] | None = None) -> Inference:
     """Edits `model` in place. With `shapes` for its inputs, the result need only be right for those."""
-    skip = skipped(skip)
     with paused_gc():
         inline_functions(model)
         folder = Folder(0)
         for _ in range(_MAX_ROUNDS):
             folder = Folder(folder.spent)
-            inference, reveals_more = _round(model, shapes, folder, skip)
+            inference, reveals_more = _round(model, shapes, folder)
             if not reveals_more:
                 break
     return inference
 
 
-def _round(
-    model: Model, shapes: Mapping[str, Shape | None] | None, folder: Folder, skip: frozenset[str]
-) -> tuple[Inference, bool]:
+def _round(model: Model, shapes: Mapping[str, Shape | None] | None, folder: Folder) -> tuple[Inference, bool]:
     """Simplifies once, and returns also whether another round may find more, which is rare."""
-    graph, driver = model.graph, Driver(folder.tensors, skip)
+    graph, skip = model.graph, model.skipped
+    driver = Driver(folder.tensors, skip)
     model.tidy()  # what a dead node needs of the sizes must not count as known
     pool_constants(model)
     inference = start(model, shapes)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias, TypeVar
 
+from ..builder import GUARDS
 from ..errors import UsageError
 from ..graph import Node, Value
 from .rewrite_builder import RewriteBuilder
@@ -18,8 +19,8 @@ _Rewrite = TypeVar("_Rewrite", bound=Rewrite)
 CONSTANT = "Constant"
 """Stands for the op that makes a constant input."""
 
-FOLD_CONSTANTS, MERGE_DUPLICATES, GUARDS = "constants", "duplicates", "guards"
-"""What can be skipped besides the rewrites of the table."""
+FOLD_CONSTANTS, MERGE_DUPLICATES = "constants", "duplicates"
+"""What can be skipped besides guards and the rewrites of the table."""
 
 FAMILIES: dict[str, list[str]] = {FOLD_CONSTANTS: [], MERGE_DUPLICATES: [], GUARDS: []}
 """The names of the rewrites in each family."""
@@ -58,13 +59,14 @@ def candidates(skip: frozenset[str], op: str, *makers: str) -> list[Rewrite]:
     return [entry.apply for entry in entries if not entry.after or not entry.after.isdisjoint(makers)]
 
 
-def skipped(names: str | Iterable[str]) -> frozenset[str]:
-    """Returns `names` and the rewrites of each family among them. A wrong name is a UsageError."""
+def read_skipped(names: str | Iterable[str]) -> frozenset[str]:
+    """Returns `names` and the rewrites of each family among them. Commas separate names too."""
     known = [*FAMILIES, *[name for family in FAMILIES.values() for name in family]]
     found: set[str] = set()
-    for name in [names] if isinstance(names, str) else names:
+    lists = [names] if isinstance(names, str) else names
+    for name in [part.strip() for listed in lists for part in str(listed).split(",") if part.strip()]:
         if name not in known:
-            raise _wrong_name(str(name), known)
+            raise _wrong_name(name, known)
         found.update([name, *FAMILIES.get(name, ())])
     return frozenset(found)
 

@@ -65,7 +65,8 @@ def _finished(tape: Tape, shapes: Mapping[str, Shape]) -> Inference:
     model, conditions = tape.build.model, tape.inference.conditions()
     traced = [value.info.dims for value in model.graph.outputs]
     inference = simplify(model, shapes)
-    place_guards(inference, conditions, [branch for branch in tape.branches if not simplified([branch])])
+    nonempty = [branch for branch in tape.branches if not simplified([branch])]
+    place_guards(inference, conditions, nonempty, is_stale=True)
     # The trace knew each condition from the start, so it has them and the shapes in plainer words.
     inference = Inference(model, inference.facts)
     inference.facts.conditions = {condition.options: condition for condition in of_inputs(tape.facts)}
