@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ..dims import Shape
 from ..graph import Model
-from ..inference import Inference, NodeError, explained, infer
+from ..inference import Inference, NodeError, explained, infer, separate_shared_names
 from ..onnx_file import load, source_path
 from .result import Result
 
@@ -25,7 +25,9 @@ Progress: TypeAlias = Callable[[str], None] | None
 def opened(source: Source) -> Model:
     """A model of our own, which may be edited."""
     if not isinstance(source, Result):
-        return load(source)
+        model = load(source)
+        separate_shared_names(model)
+        return model
     model = source._inference.model.copy()
     model.skipped = frozenset()
     return model

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..errors import ShapewrightError, UsageError
+from ..errors import Refusal, ShapewrightError, UsageError
 from ..graph import Model
 from ..inference import Inference, NodeError, Shapes, explained
+from ..onnx_file import has_training_info
 from .result import Result
 from .sources import Progress, SampleSource, Source, opened, read_samples, subject
 
@@ -43,6 +44,11 @@ class Stage:
     def open(self) -> Model:
         """Returns a copy of the model, which may be edited."""
         model = opened(self.source)
+        if has_training_info(model):
+            raise Refusal(
+                "the model holds training information, which refers to tensors that would be rewritten",
+                hint="save it for inference alone, as by `del model.training_info[:]` with the onnx package",
+            )
         model.skipped = self.skipped
         return model
 

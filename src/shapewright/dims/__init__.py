@@ -4,6 +4,7 @@ from .conditions import Condition, Relation, at_most, equal, multiple, unequal
 from .domains import Domain
 from .examples import example_sizes
 from .expr import Atom, Dim, Expr, divide_exactly, product, symbol, symbols_of
+from .factors import axes_at, quotient, take_axis
 from .facts import Facts
 from .parse import parse_dim
 from .solving import nearest_sizes, simplified
@@ -22,6 +23,7 @@ __all__ = [
     "Relation",
     "Shape",
     "at_most",
+    "axes_at",
     "divide_exactly",
     "equal",
     "evaluate",
@@ -31,9 +33,11 @@ __all__ = [
     "nearest_sizes",
     "parse_dim",
     "product",
+    "quotient",
     "simplified",
     "substitute",
     "symbol",
     "symbols_of",
+    "take_axis",
     "unequal",
 ]

@@ -153,8 +153,7 @@ class Facts(Bounds):
             if verdict is None:
                 possible.append(option)
         if not possible:
-            needed = " or ".join(f"{left} {sign} {right}" for left, sign, right in options)
-            raise ShapeError(f"needs {what}: {needed} is false" if what else f"needs {needed}")
+            raise ShapeError(_impossible(options, what))
         self.conditions[options] = Condition(tuple(possible), str(self.asker))
         if len(possible) == 1:
             self.assume(possible[0])
@@ -249,6 +248,16 @@ class Facts(Bounds):
         if isinstance(dim, int):
             return False, 0
         return any(name in self.opaque for name in dim.symbols), dim.weight
+
+
+def _impossible(options: tuple[Relation, ...], what: str) -> str:
+    needed = " or ".join(f"{left} {sign} {right}" for left, sign, right in options)
+    if not what:
+        return f"needs {needed}"
+    left, sign, right = options[0]
+    if sign == "==" and isinstance(left, int) and isinstance(right, int) and right:  # 0 would be a remainder
+        return f"needs {what}, but gets {left} and {right}"
+    return f"needs {what}: {needed} is false"
 
 
 def is_rising(dim: Dim) -> bool:

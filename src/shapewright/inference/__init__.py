@@ -8,6 +8,7 @@ from .failures import NodeError
 from .requests import Shapes, names_in, substituted, wanted_shapes
 from .rows import Place, Rows
 from .run import allowed_sizes, infer, start
+from .shared_names import separate_shared_names
 from .signature import declaration, declare, input_shapes, unnamed_dim
 from .specs import Dims, Inputs, asked_shapes, size_variants
 
@@ -28,6 +29,7 @@ __all__ = [
     "input_shapes",
     "loops",
     "names_in",
+    "separate_shared_names",
     "size_refusal",
     "size_variants",
     "sizes_of",

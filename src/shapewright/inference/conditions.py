@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -10,6 +11,7 @@ from itertools import product as combinations
 
 from ..dims import (
     Condition,
+    Dim,
     Domain,
     Expr,
     Facts,
@@ -23,6 +25,7 @@ from ..dims import (
     symbol,
 )
 from ..errors import ShapeError, TooComplex
+from ..ops.slicing import ENDLESS
 
 _MAX_CASES = 64
 _ROUND_SIZE = 2**9 * 3**2 * 5 * 7
@@ -37,7 +40,7 @@ def of_inputs(facts: Facts) -> list[Condition]:
 
 def shortest(conditions: Iterable[Condition]) -> list[Condition]:
     """An equivalent list, for sizes of at least 1."""
-    merged = _without_periodic_truths(simplified(conditions))
+    merged = _without_periodic_truths([c for c in simplified(conditions) if not _holds_at_each_remainder(c)])
     while any(len(condition.symbols) > 1 for condition in merged):
         try:
             reduced = _reduced(merged)
@@ -48,6 +51,31 @@ def shortest(conditions: Iterable[Condition]) -> list[Condition]:
         if done:
             break
     return _without_periodic_truths(merged)
+
+
+def _holds_at_each_remainder(condition: Condition) -> bool:
+    """Returns whether an irregular condition on one dim is true at any size that a tensor can have."""
+    if len(condition.symbols) != 1 or Domain.of(name := min(condition.symbols), [condition]) is not None:
+        return False
+    period = math.lcm(*[n for option in condition.options for n in _divisors(option.right - option.left)])
+    if period > _MAX_CASES:
+        return False
+    facts, turns = Facts(), symbol(name)
+    facts.narrow(turns, high=ENDLESS // period)
+    with suppress(TooComplex, ShapeError):
+        cases = [condition.substituted({name: period * turns + first}) for first in range(1, period + 1)]
+        return all(any(map(facts.decide, case.options)) for case in cases)
+    return False
+
+
+def _divisors(dim: Dim) -> Iterator[int]:
+    if isinstance(dim, int):
+        return
+    for atom in {atom for atoms, _ in dim.terms for atom in atoms}:
+        if atom.kind == "floor" and isinstance(atom.args[1], int):
+            yield atom.args[1]
+        for arg in atom.args:
+            yield from _divisors(arg)
 
 
 def _without_periodic_truths(conditions: list[Condition]) -> list[Condition]:

@@ -24,7 +24,7 @@ class NodeError(ShapeError):
                 source = f"  from {value.producer}" if value.producer and value.const is None else ""
                 details.append(f"{value.name}  {format_shape(info.shape)}{content}{source}")
         super().__init__(f"{node}: {cause.message}", node=str(node), details=details, hint=cause.hint)
-        self.at = node
+        self.at, self.reason = node, cause.message
 
 
 def check_results(op: Op, result: Info | Sequence[Info]) -> Sequence[Info]:

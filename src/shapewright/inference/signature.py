@@ -7,7 +7,8 @@ from collections.abc import Mapping
 
 from ..dims import Dim, Expr, Shape, parse_dim, symbol, symbols_of
 from ..errors import ShapewrightError
-from ..graph import Declared, Info, Model, Value
+from ..graph import Declared, Graph, Info, Model, Value, downstream
+from ..ops import PROPERTIES, RULES
 
 Spelled = tuple[int | str | None, ...]
 
@@ -67,7 +68,10 @@ def declare(model: Model, opaque: Mapping[str, object]) -> None:
                 new = [a if _dim(a) == dim else b for a, b, dim in zip(old, new, value.info.dims)]
             value.declared = value.declared._replace(dims=tuple(new))
     taken = symbols_of(*[dim for value in graph.inputs for dim in value.info.shape or ()])
+    unknowable = _behind_unknown_ops(graph, opaque)
     for value, port in zip(graph.outputs, graph.ports):
+        if port.declared is not None and value in unknowable:
+            continue
         if port.declared is not None and port.declared.container != "other":
             dims = _output_dims(value.info, port.declared.dims, opaque, taken)
             port.declared = port.declared._replace(dims=dims)
@@ -76,6 +80,15 @@ def declare(model: Model, opaque: Mapping[str, object]) -> None:
     for body in [body for node in graph.walk() if node.graphs for body in node.graphs.values()]:
         for value, port in (*zip(body.inputs, body.inputs), *zip(body.outputs, body.ports)):
             _correct(port, value.info)
+
+
+def _behind_unknown_ops(graph: Graph, opaque: Mapping[str, object]) -> set[Value]:
+    """Returns the outputs of which the file knows more than inference does, if its inputs are unchanged."""
+    vague = [v for v in graph.outputs if v.info.shape is None or symbols_of(*v.info.shape) & opaque.keys()]
+    if not vague or any(v.origin is None or v.declared != v.origin.declared for v in graph.inputs):
+        return set()
+    unknown = [node for node in graph.nodes if node.op not in RULES and node.op not in PROPERTIES]
+    return downstream(graph, [value for node in unknown for value in node.outputs]).intersection(vague)
 
 
 def _correct(port: Value, info: Info) -> None:

@@ -2,13 +2,14 @@
 
 from .atomic import reporting_failures
 from .functions import inline_functions, instantiate, is_call
-from .loading import load, paused_gc, source_path
+from .loading import has_training_info, load, paused_gc, source_path
 from .protos import node_proto, to_bytes, to_proto
 from .saving import output_path, runnable, save, save_together
 from .value_infos import declared_type
 
 __all__ = [
     "declared_type",
+    "has_training_info",
     "inline_functions",
     "instantiate",
     "is_call",

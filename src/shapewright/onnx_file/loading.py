@@ -20,6 +20,7 @@ from . import schema
 from .calls import check_calls
 from .diagnosis import not_a_model
 from .external import DataFolder
+from .fields import ModelField
 from .reading import Reader
 
 if TYPE_CHECKING:
@@ -72,6 +73,10 @@ def source_path(model: Model) -> Path | None:
     return (
         origin.file.path if all(file.is_unchanged() for file in (origin.file, *origin.data_files)) else None
     )
+
+
+def has_training_info(model: Model) -> bool:
+    return model.origin is not None and any(wire.split(model.origin.notes, (ModelField.TRAINING,))[0])
 
 
 def _source_file(path: Path) -> SourceFile:
@@ -130,7 +135,7 @@ def _whole(message: Any) -> bytes:
 
 
 def _read(blob: Blob, file: SourceFile | None) -> Model:
-    (graphs, functions), rest = wire.split(blob, (7, 25))
+    (graphs, functions), rest = wire.split(blob, (ModelField.GRAPH, ModelField.FUNCTION))
     view = schema.ModelView.FromString(rest)
     if not graphs or view.ir_version < 1:
         raise wire.WireError

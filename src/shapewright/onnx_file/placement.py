@@ -8,6 +8,7 @@ from ..graph import dtypes, wire
 from ..graph.spans import SourceFile, Span
 from ..graph.tensor import Tensor
 from . import schema
+from .fields import TensorField
 from .stored import EXTERNAL, StoredTensor
 
 _SMALLEST_MOVED = 1024
@@ -86,4 +87,6 @@ def _external_span(tensor: Tensor) -> Span | None:
 
 def _reference(location: str, offset: int, size: int) -> bytes:
     entries = {"location": location, "offset": str(offset), "length": str(size)}
-    return b"".join(schema.entry(13, *entry) for entry in entries.items()) + wire.integer(14, EXTERNAL)
+    return b"".join(
+        schema.entry(TensorField.EXTERNAL_DATA, *entry) for entry in entries.items()
+    ) + wire.integer(TensorField.LOCATION, EXTERNAL)

@@ -11,6 +11,7 @@ from ..graph import wire
 from ..graph.ir import Node
 from ..graph.model import Model
 from ..graph.spans import SourceBytes, Span
+from .fields import GraphField, ModelField
 from .placement import Placement
 from .writing import Writer, encode
 
@@ -33,9 +34,9 @@ def to_proto(model: Model) -> onnx.ModelProto:
     if len(content) <= wire.MAX_MESSAGE:
         return _filled(onnx.ModelProto(), content)
     # A message can hold more than protobuf parses at once.
-    ((graph,),), rest = wire.split(Span(SourceBytes(content), 0, len(content)), (7,))
-    (nodes, initializers), graph_rest = wire.split(graph, (1, 5))
-    proto = _filled(onnx.ModelProto(), rest + wire.field(7, graph_rest))
+    ((graph,),), rest = wire.split(Span(SourceBytes(content), 0, len(content)), (ModelField.GRAPH,))
+    (nodes, initializers), graph_rest = wire.split(graph, (GraphField.NODE, GraphField.INITIALIZER))
+    proto = _filled(onnx.ModelProto(), rest + wire.field(ModelField.GRAPH, graph_rest))
     for repeated, parts in (proto.graph.node, nodes), (proto.graph.initializer, initializers):
         for part in parts:
             if len(part) > wire.MAX_MESSAGE:

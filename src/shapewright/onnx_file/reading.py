@@ -15,11 +15,24 @@ from . import schema
 from .attributes import Subgraphs, constant_of, read_attribute
 from .calls import MAX_NESTING
 from .external import DataFolder
+from .fields import FunctionField, GraphField
 from .functions import Function
+from .references import quantization_parameters
 from .stored import read_sparse, read_tensor
 from .value_infos import AnnotationReader
 
 _REDO = "export the model again, or undo the edit that caused this"
+
+
+_GRAPH_PARTS = (
+    GraphField.NODE,
+    GraphField.INITIALIZER,
+    GraphField.INPUT,
+    GraphField.OUTPUT,
+    GraphField.VALUE_INFO,
+    GraphField.SPARSE_INITIALIZER,
+)
+_FUNCTION_PARTS = (FunctionField.NODE, FunctionField.DEFAULT, FunctionField.VALUE_INFO)
 
 
 class GraphOrigin(NamedTuple):
@@ -27,6 +40,8 @@ class GraphOrigin(NamedTuple):
     """Its doc string, metadata, quantization annotations and unknown fields."""
     input_order: dict[str, int]
     """Before IR version 4, initializers are among the inputs."""
+    quantization: dict[str, Tensor]
+    """The scales and zero points that its quantization annotations name."""
 
 
 class _Attributes(NamedTuple):
@@ -93,13 +108,15 @@ class Reader:
         self._attribute_values: dict[Blob, tuple[str, Any, bool]] = {}
 
     def graph(self, blob: Blob, outer: _Scope | None = None) -> Graph:
-        (nodes, dense, inputs, outputs, infos, sparse), rest = wire.split(blob, (1, 5, 11, 12, 13, 15))
+        (nodes, dense, inputs, outputs, infos, sparse), rest = wire.split(blob, _GRAPH_PARTS)
         view, scope = schema.GraphView.FromString(rest), _Scope(outer)
         graph = Graph(view.name)
         graph.inputs = [self._annotated(blob, scope) for blob in inputs]
         order = {value.name: place for place, value in enumerate(graph.inputs)}
-        graph.origin = GraphOrigin(schema.unmodelled(view), order)
-        for name, tensor in self._initializers(dense, sparse).items():
+        notes, tensors = schema.unmodelled(view), self._initializers(dense, sparse)
+        parameters = {name: tensors[name] for name in quantization_parameters(notes) if name in tensors}
+        graph.origin = GraphOrigin(notes, order, parameters)
+        for name, tensor in tensors.items():
             value = scope.values[name] if name in order else scope.define(name)
             if name in order and self._ir_version >= 4:
                 value.default = tensor
@@ -112,7 +129,7 @@ class Reader:
         return graph
 
     def function(self, blob: Blob) -> Function:
-        (nodes, defaults, infos), rest = wire.split(blob, (7, 11, 12))
+        (nodes, defaults, infos), rest = wire.split(blob, _FUNCTION_PARTS)
         view, scope = schema.FunctionView.FromString(rest), _Scope(None)
         body = Graph(view.name)
         body.inputs = [scope.define(name) for name in view.inputs]

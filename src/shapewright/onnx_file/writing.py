@@ -5,18 +5,21 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from ..errors import InvalidModel
 from ..graph import dtypes, wire
-from ..graph.ir import Graph, Node
+from ..graph.ir import Graph, Node, Value
 from ..graph.model import Model
 from ..graph.spans import Blob
 from ..graph.tensor import Tensor
 from ..graph.wire import Piece
 from . import schema
 from .attributes import attribute_notes, encode_attribute
+from .fields import EntryField, FunctionField, GraphField, ModelField, NodeField, TensorField
 from .functions import Function
 from .loading import paused_gc
 from .naming import names_for_duplicates, separate_values
 from .placement import Placement
+from .references import true_graph_notes, true_node_notes
 from .stored import RAW, SparseTensor, StoredTensor
 from .value_infos import AnnotationWriter
 
@@ -24,7 +27,10 @@ from .value_infos import AnnotationWriter
 def encode(model: Model, placement: Placement) -> list[Piece]:
     with paused_gc():
         separate_values(model, model.graph)
-        return Writer(placement, lists_initializers=model.ir_version < 4).model(model)
+        try:
+            return Writer(placement, lists_initializers=model.ir_version < 4).model(model)
+        except wire.WireError:  # in a field that was carried along unread
+            raise InvalidModel("the model is damaged", hint="download or export it again") from None
 
 
 class Writer:
@@ -35,52 +41,68 @@ class Writer:
 
     def model(self, model: Model) -> list[Piece]:
         self._annotations = AnnotationWriter(model.states_symbols)
-        pieces = [wire.integer(1, model.ir_version), model.origin.notes if model.origin else b""]
-        graph = wire.nested(7, self._graph(model.graph))
-        functions = [piece for f in model.functions.values() for piece in wire.nested(25, self._function(f))]
-        opsets = [wire.field(8, wire.text(1, name) + wire.integer(2, n)) for name, n in model.opsets.items()]
-        metadata = [schema.entry(14, key, value) for key, value in model.metadata.items()]
+        pieces = [
+            wire.integer(ModelField.IR_VERSION, model.ir_version),
+            model.origin.notes if model.origin else b"",
+        ]
+        graph = wire.nested(ModelField.GRAPH, self._graph(model.graph))
+        functions = [
+            piece
+            for f in model.functions.values()
+            for piece in wire.nested(ModelField.FUNCTION, self._function(f))
+        ]
+        opsets = [
+            wire.field(ModelField.OPSET, wire.text(EntryField.KEY, name) + wire.integer(EntryField.VALUE, n))
+            for name, n in model.opsets.items()
+        ]
+        metadata = [schema.entry(ModelField.METADATA, key, value) for key, value in model.metadata.items()]
         # The opsets come last, so that a file cut short is never a valid model.
         return [*pieces, *graph, *metadata, *functions, *opsets]
 
     def _graph(self, graph: Graph) -> list[Piece]:
-        pieces = self._nodes(graph.nodes, 1)
-        pieces.append(wire.text(2, graph.name or "graph"))
-        for value in (*graph.initializers, *graph.inputs):
+        pieces = self._nodes(graph.nodes, GraphField.NODE)
+        pieces.append(wire.text(GraphField.NAME, graph.name or "graph"))
+        notes, constants = b"", graph.initializers
+        if graph.origin:
+            notes, missing = true_graph_notes(graph, graph.origin.notes, graph.origin.quantization)
+            constants = constants + [Value(name, tensor) for name, tensor in missing.items()]
+        for value in (*constants, *graph.inputs):
             tensor = value.const or value.default
             if tensor is not None:
-                pieces += wire.nested(
-                    15 if isinstance(tensor, SparseTensor) else 5, self._tensor(tensor, value.name)
-                )
+                is_sparse = isinstance(tensor, SparseTensor)
+                number = GraphField.SPARSE_INITIALIZER if is_sparse else GraphField.INITIALIZER
+                pieces += wire.nested(number, self._tensor(tensor, value.name))
         annotations = self._annotations
         inputs = {value.name: annotations.port(value, value) for value in graph.inputs}
-        constants = graph.initializers
         if self._lists_initializers:
-            inputs, constants = self._with_initializers(inputs, graph), []
-        pieces += [wire.field(11, message) for message in inputs.values()]
+            inputs, constants = self._with_initializers(inputs, constants, graph), []
+        pieces += [wire.field(GraphField.INPUT, message) for message in inputs.values()]
         pieces += [
-            wire.field(12, annotations.port(port, value)) for port, value in zip(graph.ports, graph.outputs)
+            wire.field(GraphField.OUTPUT, annotations.port(port, value))
+            for port, value in zip(graph.ports, graph.outputs)
         ]
         returned = {"", *(port.name for port in graph.ports)}
         values = [value for node in graph.nodes for value in node.outputs if value.name not in returned]
-        pieces.append(annotations.intermediates(values + constants, 13))
-        pieces.append(graph.origin.notes if graph.origin else b"")
+        pieces.append(annotations.intermediates(values + constants, GraphField.VALUE_INFO))
+        pieces.append(notes)
         return wire.compacted(pieces)
 
-    def _with_initializers(self, inputs: dict[str, bytes], graph: Graph) -> dict[str, bytes]:
+    def _with_initializers(
+        self, inputs: dict[str, bytes], constants: list[Value], graph: Graph
+    ) -> dict[str, bytes]:
         order = graph.origin.input_order if graph.origin else {}
         keeps_order = [name for name in order if name in inputs] == list(inputs)
-        inputs = inputs | {value.name: self._annotations.constant(value) for value in graph.initializers}
+        inputs = inputs | {value.name: self._annotations.constant(value) for value in constants}
         return {name: inputs[name] for name in order if keeps_order and name in inputs} | inputs
 
     def _function(self, function: Function) -> list[Piece]:
         body = function.body
-        pieces = [function.signature, *self._nodes(body.nodes, 7)]
+        pieces = [function.signature, *self._nodes(body.nodes, FunctionField.NODE)]
         for name, value in function.defaults.items():
-            pieces += wire.nested(11, encode_attribute(name, value, b"", self._message))
+            pieces += wire.nested(FunctionField.DEFAULT, encode_attribute(name, value, b"", self._message))
         for value in (*body.inputs, *(value for node in body.nodes for value in node.outputs)):
             if value.origin is not None:
-                pieces.append(wire.field(12, self._annotations.port(value, value)))
+                pieces.append(wire.field(FunctionField.VALUE_INFO, self._annotations.port(value, value)))
         return wire.compacted(pieces)
 
     def _nodes(self, nodes: list[Node], number: int) -> list[Piece]:
@@ -99,16 +121,18 @@ class Writer:
         fields: list[bytes] = []
         for value in node.inputs:
             encoded = b"" if value is None else value.name.encode()
-            fields += header(1, len(encoded)), encoded
+            fields += header(NodeField.INPUT, len(encoded)), encoded
         for value in node.outputs:
             encoded = value.name.encode()
-            fields += header(2, len(encoded)), encoded
+            fields += header(NodeField.OUTPUT, len(encoded)), encoded
         if name:
-            fields.append(wire.field(3, name.encode()))
-        fields.append(wire.field(4, node.op_type.encode()))
+            fields.append(wire.field(NodeField.NAME, name.encode()))
+        fields.append(wire.field(NodeField.OP_TYPE, node.op_type.encode()))
         old_attributes, notes = _old_parts(node.origin)
+        if notes:
+            notes = true_node_notes(node, notes)
         if node.domain:
-            notes = wire.text(7, node.domain) + notes
+            notes = wire.text(NodeField.DOMAIN, node.domain) + notes
         if node.graphs:
             attributes = self._encode_attributes({**node.attrs, **_graph_attributes(node)}, old_attributes)
         else:
@@ -122,7 +146,9 @@ class Writer:
         notes = dict(map(attribute_notes, old))
         pieces = []
         for name in [name for name in notes | dict(attrs) if name in attrs]:
-            pieces += wire.nested(5, encode_attribute(name, attrs[name], notes.get(name, b""), self._message))
+            pieces += wire.nested(
+                NodeField.ATTRIBUTE, encode_attribute(name, attrs[name], notes.get(name, b""), self._message)
+            )
         return wire.compacted(pieces)
 
     def _message(self, item: Graph | Tensor) -> list[Piece]:
@@ -139,11 +165,10 @@ class Writer:
             if place is None and tensor.is_verbatim and name == tensor.name:
                 return [tensor.message]
             notes = tensor.notes()
-        start = b"".join([wire.integer(1, int(size)) for size in tensor.shape]) + wire.integer(
-            2, tensor.dtype
-        )
+        start = b"".join([wire.integer(TensorField.DIMS, int(size)) for size in tensor.shape])
+        start += wire.integer(TensorField.TYPE, tensor.dtype)
         if name:
-            start += wire.text(8, name)
+            start += wire.text(TensorField.NAME, name)
         return [start, *(_elements(tensor) if place is None else [place]), notes]
 
 

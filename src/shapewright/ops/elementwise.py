@@ -83,14 +83,16 @@ def unary(op: Op, x: Info) -> Info:
 
 
 describe_op(*ARITHMETIC, traits="elementwise", inputs="data...")
-describe_op("Add", "Sub", "Sum", "Mean", traits="elementwise adds", inputs="term...")
-describe_op("Mul", traits="elementwise scales", inputs="factor factor")
+describe_op("Add", "Sum", "Mean", traits="elementwise adds commutes", inputs="term...")
+describe_op("Sub", traits="elementwise adds", inputs="term term")
+describe_op("Mul", traits="elementwise scales commutes", inputs="factor factor")
 describe_op("Div", traits="elementwise scales", inputs="factor factor", positive=(1,))
 describe_op("Mod", traits="elementwise rounds", inputs="data limit", positive=(1,))
 describe_op("Pow", traits="elementwise", inputs="data exponent", positive=(0,))
-describe_op("Min", "Max", traits="elementwise selects", inputs="limit...")
-describe_op("And", "Or", "Xor", traits="elementwise", inputs="condition condition")
+describe_op("Min", "Max", traits="elementwise selects commutes", inputs="limit...")
+describe_op("And", "Or", "Xor", traits="elementwise commutes", inputs="condition condition")
 describe_op(*COMPARISONS, traits="elementwise compares", inputs="limit limit")
+describe_op("Equal", traits="elementwise compares commutes", inputs="limit limit")
 
 
 @shape_rule(*ARITHMETIC, *COMPARISONS)

@@ -195,6 +195,9 @@ def grouped(op: Op, q: Info, *_: Info | None) -> list[Info]:
             continue
         cache = Heads(*op.shape_of(past, 4))
         op.equal(batch, cache.batch, "equal batches")
+        op.equal(cache.heads, op.positive("kv_num_heads"), "a cache with its number of heads")
+        if past.dtype == q.dtype:  # a quantized cache may pack its entries
+            op.equal(cache.size, size, "a cache with its head size")
         # A past that is long enough is a buffer, and is filled in place.
         grows = op.name == _GROUPED and not op.attr("sliding_window_cache")
         caches.append(

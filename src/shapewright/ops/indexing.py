@@ -157,7 +157,15 @@ def one_hot(op: Op, indices: Info, _: Info, values: Info) -> Info:
         return Info(values.dtype)
     axis, depth = op.axis(indices.rank + 1, -1), op.size(whole(op.entries("depth")[0]))
     op.at_most(1, depth, "a positive depth")
-    return values.with_shape(*indices.dims[:axis], depth, *indices.dims[axis:])
+    shape = (*indices.dims[:axis], depth, *indices.dims[axis:])
+    if not (values.data and _numbers(indices) and small_count(shape)):
+        return values.with_shape(*shape)
+    # Exporters make the repeats of a Tile so, with a size as the value for "on".
+    picks = as_array(elements(indices), indices.dims).astype(int)
+    if op.opset >= 11:
+        picks = np.where(picks < 0, picks + op.number(depth), picks)
+    is_on = np.moveaxis(picks[..., None] == np.arange(op.number(depth)), -1, axis)
+    return from_array(values.dtype, as_array(values.data, (2,))[is_on.astype(int)])
 
 
 @lane_rule("OneHot")

@@ -10,6 +10,7 @@ from .call import Op, normal_axis
 from .lanes import NEW, Lane, along, leading, other_axes, setting
 from .properties import describe_op
 from .registry import Param, lane_rule, microsoft, shape_rule
+from .scalars import rounded
 
 SOFTMAXES = ["Softmax", "LogSoftmax", "Hardmax", *microsoft("QLinearSoftmax")]
 LAYER_NORMS = ["LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"]
@@ -64,7 +65,7 @@ def running(op: Op, x: Info, *_: Info) -> Info:
     if x.dtype not in dtypes.INTEGERS:
         return Info(x.dtype, x.shape)
     ends = range(len(x.data)) if op.attr("exclusive") else range(1, len(x.data) + 1)
-    return Info(x.dtype, x.shape, tuple([sum(x.data[:end]) for end in ends]))  # type: ignore[arg-type]
+    return Info(x.dtype, x.shape, tuple([rounded(sum(x.data[:end]), x.dtype) for end in ends]))  # type: ignore[arg-type]
 
 
 @lane_rule("CumSum", "CumProd", "LogCumSumExp")

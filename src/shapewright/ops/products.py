@@ -123,8 +123,11 @@ describe_op(*PACKED_MATMULS, traits="multiplies_matrices sums", inputs="data wei
 
 @shape_rule(*PACKED_MATMULS, same_type=True)
 def packed_matmul(op: Op, x: Info, *_: Info | None) -> Info:
-    op.equal(x.dims[-1], op.integer("K"), "equal inner sizes")
-    return x.with_shape(*x.dims[:-1], op.integer("N"))
+    inner, columns = op.integer("K"), op.integer("N")
+    if not op.attr("transB", 1):
+        inner, columns = columns, inner
+    op.equal(x.dims[-1], inner, "equal inner sizes")
+    return x.with_shape(*x.dims[:-1], columns)
 
 
 @lane_rule(*PACKED_MATMULS)
@@ -134,7 +137,7 @@ def packed_matmul_lanes(op: Op, x: Info, *_: Info | None) -> list[Lane]:
 
 @cost_rule(*PACKED_MATMULS)
 def packed_matmul_cost(op: Op, x: Info, *_: Info | None) -> Dim:
-    return product(x.dims) * op.integer("N")
+    return product(x.dims) * op.outputs[0].dims[-1]
 
 
 def gemm_matrices(op: Op) -> tuple[Shape, Shape]:

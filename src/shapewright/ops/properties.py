@@ -24,6 +24,7 @@ Trait = Literal[
     "selects",  # each result is one of its operands' elements, chosen by their values
     "adds",  # a sum or a difference of its operands
     "scales",  # a product or a quotient of its operands
+    "commutes",  # the order of its inputs does not matter
     "compares",
     "rounds",
     "creates",  # it makes a tensor from sizes

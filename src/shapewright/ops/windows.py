@@ -151,7 +151,10 @@ def conv_transpose(op: Op, x: Info, weight: Info, _: Info | None = None) -> Info
         full = (size - 1) * window.stride + window.reach + extra
         cropped = full - window.before - window.after
         spread.append(op.facts.min(full, size * window.stride) if window.same else cropped)
-    spread = list(op.ints("output_shape")[-len(axes) :]) or spread
+    asked = op.ints("output_shape")[-len(axes) :]
+    for size, window, wanted in zip(sizes, axes, asked):
+        op.at_most(wanted, size * window.stride + window.reach - 1, "an input that fills its output_shape")
+    spread = list(asked) or spread
     for size in spread:
         op.at_most(1, size, "an output that is not empty")
     return x.with_shape(batch, per_group * op.attr("group", 1), *spread)
@@ -174,6 +177,9 @@ def _pooled(op: Op, size: Dim, window: Window) -> Dim:
 
     if window.same:
         most = positions(op, size, window)
+        if op.name == "MaxPool" and facts.upper(window.kernel) < stride:
+            # onnxruntime rejects the negative padding that a long stride leads to
+            op.at_most(size, (most - 1) * stride + window.kernel, "a last window that reaches the end")
         # onnxruntime leaves the dilation out of the padding, and ONNX does not.
         return most if window.reach == window.kernel else op.fresh(most)
 
