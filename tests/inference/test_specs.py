@@ -103,3 +103,43 @@ def test_any_text_gives_a_shape_or_an_error_of_ours(text):
         assert error.message
     else:
         assert len(shapes["x"]) == 4
+
+
+@pytest.mark.parametrize("spec", ["x:context", "x:max_len", "x:1xcontext"])
+def test_a_name_is_not_cut_at_an_x_to_fit_the_rank(spec):
+    with pytest.raises(UsageError, match="dims"):
+        asked_shapes(spec, {"x": (1,) * spec.count("x")})
+
+
+@pytest.mark.parametrize(
+    "spec, shape",
+    [("x:[1,480],", ["1", "480"]), ("x:max_b\u00d7max_n", ["max_b", "max_n"]), ("HxW", ["H", "W"])],
+)
+def test_more_spellings(spec, shape):
+    assert list(map(str, asked_shapes(spec, {"x": (1, 1)})["x"])) == shape
+
+
+CACHE = {"ids": (1, 1), "past.0.key": (1, 2), "past.0.value": (1, 2), "past.1.key:0": (1, 2)}
+
+
+@pytest.mark.parametrize("spec", ["past.*:3,4", "'past*'=3x4", {"past.?.*": [3, 4]}, "ids:1,1 past.*:3,4"])
+def test_a_glob_names_many_inputs(spec):
+    asked = asked_shapes(spec, CACHE)
+    assert [name for name, shape in asked.items() if shape == (3, 4)] == list(CACHE)[1:]
+
+
+def test_a_full_name_outranks_a_glob():
+    assert asked_shapes(["*:3,4", "ids:3,9"], CACHE) == dict.fromkeys(CACHE, (3, 4)) | {"ids": (3, 9)}
+
+
+def test_a_glob_that_matches_nothing_lists_the_inputs():
+    with pytest.raises(UsageError, match=r"past\.0\.key"):
+        asked_shapes("present.*:3,4", CACHE)
+
+
+def test_a_dim_may_be_set_twice_if_the_sizes_agree():
+    current = {"ids": (BATCH, 2), "mask": (BATCH, 2)}
+    asked = asked_shapes("mask:5,2", current)
+    assert wanted_shapes(current, asked, {"batch": 5})["ids"] == (5, 2)
+    with pytest.raises(UsageError, match="give it once"):
+        wanted_shapes(current, asked, {"batch": 6})

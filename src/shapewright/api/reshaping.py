@@ -57,7 +57,7 @@ def reshape(
     if batch is None or batch is False:
         batch = batch_first or None
     surgery, target = Surgery(values, start, end, layout), _Target(batch_first, static, max_rank)
-    resizes = bool(inputs or dims) or batch is not None
+    resizes = bool(inputs or dims or traced_at) or batch is not None
     if not (resizes or any(surgery) or target.is_asked or cache is not None):
         raise UsageError("no shape is asked for", hint="give --batch, --input NAME:SHAPE or --dim NAME=SIZE")
     variants = asked_variants(dims, cache, cache_output)
@@ -113,11 +113,11 @@ class _Sizing:
         stage, evidence = self.stage, self.evidence
         if slots is not None:
             raise UsageError("--cache is not built yet")
-        if not (self.inputs or sizes) and self.batch is None:
+        if not (self.inputs or sizes or self.traced_at) and self.batch is None:
             return stage, None, False
         model, self.unused = self.unused or stage.open(), None
         work = ModelSource(model, stage.open, self.inputs)
-        resized = resize(work, self.batch, sizes, evidence)
+        resized = resize(work, self.batch, sizes, evidence, _traced_sizes(self.traced_at))
         stage = stage.followed_by(resized.inference, resized.notes, resized.verification)
         return stage, resized.freed, resized.pinned
 

@@ -13,6 +13,8 @@ class Model:
         self.graph, self.ir_version = graph, ir_version
         self.opsets = opsets
         """Versions by domain; the default domain is the empty string."""
+        self.producer = ""
+        """The name of the exporter, as the file gives it."""
         self.metadata: dict[str, str] = {}
         self.functions: dict[Any, Any] = {}
         """Local functions; see `functions.py`."""

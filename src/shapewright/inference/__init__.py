@@ -6,13 +6,14 @@ from .branching import taken_branch
 from .engine import Inference
 from .failures import NodeError
 from .requests import Shapes, names_in, substituted, wanted_shapes
-from .rows import Place, Rows
+from .rows import BatchPlace, Place, Rows
 from .run import allowed_sizes, infer, start
 from .shared_names import separate_shared_names
 from .signature import declaration, declare, input_shapes, unnamed_dim
 from .specs import Dims, Inputs, asked_shapes, size_variants
 
 __all__ = [
+    "BatchPlace",
     "Dims",
     "Inference",
     "Inputs",

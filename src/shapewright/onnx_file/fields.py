@@ -3,6 +3,7 @@
 
 class ModelField:
     IR_VERSION = 1
+    PRODUCER = 2
     GRAPH = 7
     OPSET = 8
     METADATA = 14

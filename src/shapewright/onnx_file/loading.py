@@ -149,6 +149,8 @@ def _read(blob: Blob, file: SourceFile | None) -> Model:
     model.functions = {function.key: function for function in map(reader.function, functions)}
     model.names, model.metadata = reader.names, schema.entries(view.metadata)
     model.origin = ModelOrigin(schema.unmodelled(view), file, tuple(folder.files.values()))
+    (producers,), _ = wire.split(rest, (ModelField.PRODUCER,))
+    model.producer = bytes(producers[-1]).decode(errors="replace") if producers else ""
     if model.functions:
         check_calls(model)
     return model

@@ -37,10 +37,13 @@ class Writer:
     def __init__(self, placement: Placement, *, lists_initializers: bool = False) -> None:
         self._placement, self._lists_initializers = placement, lists_initializers
         self._annotations = AnnotationWriter()
+        self._only_annotated: Graph | None = None
         self._attributes: dict[tuple[Any, ...], list[Piece]] = {}
 
     def model(self, model: Model) -> list[Piece]:
         self._annotations = AnnotationWriter(model.states_symbols)
+        # Before opset 11, onnxruntime rejects an If whose branches are known to differ in shape.
+        self._only_annotated = model.graph if model.opset < 11 else None
         pieces = [
             wire.integer(ModelField.IR_VERSION, model.ir_version),
             model.origin.notes if model.origin else b"",
@@ -83,7 +86,8 @@ class Writer:
         ]
         returned = {"", *(port.name for port in graph.ports)}
         values = [value for node in graph.nodes for value in node.outputs if value.name not in returned]
-        pieces.append(annotations.intermediates(values + constants, GraphField.VALUE_INFO))
+        if self._only_annotated in (None, graph):
+            pieces.append(annotations.intermediates(values + constants, GraphField.VALUE_INFO))
         pieces.append(notes)
         return wire.compacted(pieces)
 

@@ -177,7 +177,8 @@ def _pooled(op: Op, size: Dim, window: Window) -> Dim:
 
     if window.same:
         most = positions(op, size, window)
-        if op.name == "MaxPool" and facts.upper(window.kernel) < stride:
+        is_strict = op.name == "MaxPool" or (op.name == "AveragePool" and op.opset < 19)
+        if is_strict and facts.upper(window.kernel) < stride:
             # onnxruntime rejects the negative padding that a long stride leads to
             op.at_most(size, (most - 1) * stride + window.kernel, "a last window that reaches the end")
         # onnxruntime leaves the dilation out of the padding, and ONNX does not.
