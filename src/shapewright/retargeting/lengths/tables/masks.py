@@ -1,0 +1,176 @@
+"""Tables that repeat their entries: uniform ones, the masks of shifted windows, and functions of distance."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from ....builder import Builder
+from ....dims import Dim, at_most
+from ....graph import Array, Node, Value, dtypes
+from ....ops import has_trait
+from .. import patterns
+from .coordinates import emit_line, with_box_sizes
+from .table import Emit, Option, Table, floats, positions
+
+_SMALLEST_WINDOW = 9
+"""It has more entries than a point or a box."""
+
+
+def _attention_after(node: Node) -> Node | None:
+    """Returns the softmax or the attention that takes the node's result, entry by entry."""
+    pending, seen = [node], {node}
+    while pending:
+        node = pending.pop(0)
+        if has_trait(node, "softmax", "attends"):
+            return node
+        if has_trait(node, "elementwise", "regroups", "repeats", "cuts"):
+            users = [user for user in node.output.uses if user not in seen]
+            seen.update(users)
+            pending += users
+    return None
+
+
+def _may_be_window(table: Table) -> bool:
+    """Returns whether it has an entry for each query and key of a sequence that attends to itself."""
+    solver, (*_, rows, columns) = table.solver, (1, 1, *table.shape)
+    attention = None if table.is_on_map or not solver.varies(columns) else _attention_after(table.node)
+    if attention is None:
+        return False
+    *_, queries, _ = 1, 1, *(solver.info(attention.input(0)).shape or ())
+    lengths_in = solver.decisions.lengths_in
+    return solver.baked_value(queries) == solver.baked_value(rows) and lengths_in(rows) <= lengths_in(columns)
+
+
+def uniform(table: Table) -> Emit:
+    """A constant that is the same at every position."""
+    solver, array = table.solver, table.least
+
+    def emit(build: Builder) -> Value:
+        return build.constant(array)
+
+    if array.size == 1 and float(array.flat[0]) in (0, 1) and _may_be_window(table):
+        keys = table.array.shape[-1]
+        what = f"which masks nothing but may be a window as long as {keys}"
+        table.may_extend("mask", what, {table.shape[-1]: keys})
+        return emit
+    table.forced("repeats a uniform constant")
+    factors = [factor for dim in table.dims for factor in (dim, *solver.equations.factors(dim))]
+    for dim in map(solver.resolve, factors):
+        size = table.size(dim)
+        is_mean = array.dtype.kind == "f" and np.allclose(array.astype(float) * size, 1, rtol=1e-3)
+        if is_mean and size > 2 and solver.varies(dim):
+
+            def divided(build: Builder, dim: Dim = dim) -> Value:
+                share = build.op("Reciprocal", build.scalar(dim, dtypes.FLOAT))
+                return build.expand(build.cast(share, dtypes.from_numpy(array.dtype)), array.shape)
+
+            options = [Option("mean", f"holds 1/`{dim}`", divided), Option("keep", "keeps its values", emit)]
+            return table.choose("weights", f"which holds 1/{size} and has an axis of that size", options)
+    cells = table.viewed([factor for dim in table.dims for factor in solver.equations.factors(dim)])
+    return with_box_sizes(cells, array, emit)
+
+
+def shifted_windows(table: Table) -> Emit | None:
+    """A constant that differs only in the last window of each axis, where a shift has joined two borders."""
+    array, solver = table.least, table.solver
+    tails = {axis: array.shape[axis] - patterns.changes(array, axis)[0] for axis in table.axes}
+    first = patterns.part(array, table.axes)
+    is_mask = first.size >= _SMALLEST_WINDOW and len(patterns.distinct(first)) == 1
+    is_mask = is_mask and not patterns.looks_learned(array)
+    is_clear = all(tail == 1 and (is_mask or array.shape[axis] > 2) for axis, tail in tails.items())
+    if not is_clear and not patterns.is_region_labels(array):
+        return None
+    table.forced("repeats all but the last window of a constant")
+    if not solver.decisions.may_assume(table.node):  # some models do not shift a single window
+        for axis, dim in table.axes.items():
+            solver.decisions.guard(table.node, at_most(tails[axis] + 1, dim))
+
+    def emit(build: Builder) -> Value:
+        short = array
+        for axis, tail in tails.items():
+            short = patterns.part(short, [axis], -tail - 1, None)
+        x = build.constant(short)
+        for axis, dim in table.axes.items():
+            before = build.facts.max(dim - tails[axis], 0)
+            start = 1 - before - dim * (1 - build.facts.min(before, 1))  # a single window is a first one
+            index = build.op("Relu", floats(build, build.arange(start, start + dim)))
+            x = build.op("Gather", x, build.cast(index, dtypes.INT64), axis=axis)
+        return x
+
+    return emit
+
+
+def distances(table: Table) -> Emit | None:
+    """A function of row - column: a causal mask, a sliding window, a bias, buckets of distances."""
+    array, axis = table.least, max(table.axes) - 1
+    is_step = list(table.axes) == [array.ndim - 1] and _is_visible_last(array) and _may_be_window(table)
+    if not is_step and (list(table.axes) != [axis, axis + 1] or table.is_on_map):
+        return None
+    if axis < 0:
+        array, axis = array[None], 0
+    values = patterns.by_distance(array, axis)
+    if values is None:
+        return None
+    *_, rows, columns = 1, *table.shape[: axis + 2]
+    height, width = array.shape[axis : axis + 2]
+    is_mask, line = patterns.is_mask(values), patterns.line_along(values, [axis])
+    # Queries come after a cache, unless the mask's edge starts in the top left corner.
+    edges = np.array(patterns.changes(values, axis)) - (width - 0.5)
+    at_top = (
+        is_mask and not is_step and (abs(edges) < 1).any() and not (abs(edges + width - height) < 2).any()
+    )
+    zero = width - 1 if at_top else height - 1 + columns - rows
+    what, cut = (
+        "a pattern of row - column that may change further out",
+        table.cut("first" if at_top else "last"),
+    )
+    if not is_mask and _follows_length(table, values, line, axis):
+        options = [
+            Option(
+                "first",
+                "keeps its first entries",
+                partial(_by_index, table, values, None, axis, columns - 1),
+                cut.needs,
+            ),
+            cut,
+        ]
+        return table.choose("distances", "whose values may depend on the length", options, self_check=True)
+    if not is_mask and line is None:
+        table.solver.decisions.bound(
+            table.node, "cuts a table of distances shorter", table.limits, table.takes(what)
+        )
+    elif table.may_extend("mask" if is_mask else "ramp", what):
+        return partial(_by_index, table, values, None if is_mask else line, axis, zero)
+    return cut.emit
+
+
+def _is_visible_last(array: Array) -> bool:
+    """Returns whether it is a mask that hides the oldest keys, as a window does in a step of a decoder."""
+    return patterns.is_mask(array) and array.flat[-1] == array.max() and array.flat[0] != array.max()
+
+
+def _follows_length(table: Table, values: Array, line: patterns.Line | None, axis: int) -> bool:
+    """Returns whether it holds `row - column + n - 1`, or distances divided by n."""
+    width = table.array.shape[axis + 1]
+    if values.dtype.kind in "iu":
+        return line is not None and values.min() == 0
+    steps = np.abs(np.diff(values.astype(float), axis=axis)).max()
+    return width & (width - 1) != 0 and bool(np.isclose(steps * width, 1))  # ALiBi's slopes are powers of two
+
+
+def _by_index(
+    table: Table, values: Array, line: patterns.Line | None, axis: int, zero: Dim, build: Builder
+) -> Value:
+    """Emits entry `zero + row - column` of `values`, which go on as a `line`, or as their outermost ones."""
+    *_, rows, columns = 1, *table.shape[: axis + 2]
+    rank = values.ndim + 1 if line else axis + 2
+    down, across = positions(build, zero, rows, axis, rank), positions(build, 0, columns, axis + 1, rank)
+    index = build.op("Sub", down, across)
+    if line is not None:
+        wider = patterns.Line(np.expand_dims(line.base, axis), {0: np.expand_dims(line.steps[axis], axis)})
+        return emit_line(build, wider, {0: index}, values.dtype)
+    last = np.array(values.shape[axis] - 1, np.float32)  # old opsets clip only floats
+    clipped = build.op("Min", build.op("Relu", floats(build, index)), last)
+    return build.op("Gather", values, build.cast(clipped, dtypes.INT64), axis=axis)
