@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -31,11 +32,10 @@ def gather(solver: SizeSolver, op: Op) -> Info | None:
         return None
     if not _holds_literals(solver, indices):
         return None
-    shift = None if indices.const is None else _roll(indices.const.array(), solver.baked_value(whole))
-    if shift is not None:
+    count = None if indices.const is None else _whole_axis(solver, node, whole, indices.const.array())
+    if count is not None:
         solver.constants[:] = [use for use in solver.constants if use.node is not node]
-        solver.review(lambda: _review_roll(solver, node, whole, shift))
-        return x
+        return x.with_shape(*x.dims[:axis], count, *x.dims[axis + 1 :])
     _tie_frames(solver, node, whole, picks.dims)
     solver.review(lambda: _review_picks(solver, node, whole, picks))
     return None
@@ -87,26 +87,32 @@ def _holds_literals(solver: SizeSolver, indices: Value) -> bool:
     return False
 
 
-def _roll(indices: Array, size: int) -> int | None:
-    if (
-        indices.shape != (size,)
-        or size < 3
-        or not np.array_equal(indices, (np.arange(size) + indices[0]) % size)
-    ):
+def _whole_axis(solver: SizeSolver, node: Node, whole: Dim, indices: Array) -> Dim | None:
+    """Rebuilds indices that roll, reverse or repeat the whole axis. Returns their number, if they do."""
+    size = solver.baked_value(whole)
+    if indices.ndim != 1 or size < 3:
         return None
-    return int(indices[0] - size * (2 * indices[0] > size))
+    ramp, times = np.arange(len(indices)), -(-len(indices) // size)
 
+    def rebuild(emit: Callable[[Builder, Dim], Value]) -> None:
+        solver.edit_if(node, [whole], lambda build: node.set_input(1, emit(build, solver.resolve(whole))))
 
-def _review_roll(solver: SizeSolver, node: Node, whole: Dim, shift: int) -> None:
-    if not solver.varies(whole):
-        return
-    size = solver.resolve(whole)
-    by = solver.resolve(rolled_by(solver, node, whole, shift % solver.baked_value(whole), shift))
+    def review_roll() -> None:
+        if solver.varies(whole):
+            first = int(indices[0])
+            by = solver.resolve(rolled_by(solver, node, whole, first, first - size * (2 * first > size)))
+            rebuild(lambda build, n: build.op("Mod", build.arange(by, n + by), build.scalar(n)))
 
-    def edit(build: Builder) -> None:
-        node.set_input(1, build.op("Mod", build.arange(by, size + by), build.scalar(size)))
-
-    solver.edits[node].append(edit)
+    if len(indices) == size and np.array_equal(indices, (ramp + indices[0]) % size):
+        solver.review(review_roll)
+    elif np.array_equal(indices, np.arange(size)[::-1]):
+        rebuild(lambda build, n: build.arange(n - 1, -1, -1))
+    elif len(indices) == times * size and np.array_equal(indices, ramp // times):
+        rebuild(lambda build, n: build.op("Div", build.arange(0, times * n), build.scalar(times)))
+        return times * whole
+    else:
+        return None
+    return whole
 
 
 def _review_picks(solver: SizeSolver, node: Node, whole: Dim, picks: Info) -> None:

@@ -24,9 +24,7 @@ _MODES: dict[str, dict[str, Any]] = {
     "linear-corners": {"mode": "linear", **_CORNERS},
 }
 """The settings of a Resize that equal those of torch's `interpolate`, the commonest first."""
-_HINT = (
-    "--interpolate cubic resamples it, as most vision transformers do; --reference or --sample finds the mode"
-)
+_HINT = "--interpolate cubic resamples it, and --reference finds the mode; or export the model again"
 
 
 def _resampled(array: Array, axes: Mapping[int, Dim], mode: str, build: Builder) -> Value:
@@ -113,7 +111,11 @@ def learned(table: Table) -> Emit:
     if table.is_on_map and modes and (len(axes) == 1 or not patterns.is_separable(array, axes)):
         options = [*modes, table.cut("first"), table.cut("middle")]
         return table.choose(
-            "learned", f"a learned table of {sizes} that may be resampled or cut", options, hint=_HINT
+            "learned",
+            f"a learned table of {sizes} that may be resampled or cut",
+            options,
+            hint=_HINT,
+            assumable=table.is_flattened,
         )
     if len(axes) > 1 or table.is_flattened:
         raise table.refusal(f"a table of {sizes} that follows no pattern")

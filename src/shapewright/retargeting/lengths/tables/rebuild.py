@@ -99,6 +99,8 @@ def _longest(table: Table) -> Table:
     """Returns the longest of the other exports' tables from which this one was cut, or else itself."""
     exports, own = table.solver.policy.exports, table.array
     others = exports.tables(table.solver, table.node, int(table.site.operand)) if exports else []
+    for tensor in table.solver.policy.tables:
+        others.append((table.solver.policy.witness, tensor.array()))
     for sizes, array in sorted(others, key=lambda other: -other[1].size):
         longer = replace(table, array=array, sizes={**table.sizes, **sizes})
         if array.shape != tuple(map(longer.size, table.dims)) or array.size <= own.size:
