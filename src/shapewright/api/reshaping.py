@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -65,6 +65,8 @@ def reshape(
         stage = Stage(model, skipped_rewrites(skip), verify, progress)
         own = stage.open()
         original = _Original(own)
+        if static:
+            target.tensor_names = set(own.names)
         # Folding would destroy the shape arithmetic that freeing reads, so then it waits.
         stage = surgery.apply(stage, own, listed(sample), fold=not resizes)
         evidence = Evidence(
@@ -83,7 +85,7 @@ def reshape(
             sized, freed, pinned = sizing.apply(sizes, slots)
             if resizes and (values or layout) and not pinned:
                 sized = simplify_stage(sized)
-            done = target.apply(sized, freed)
+            done = target.apply(sized, freed, is_simplified=pinned)
             if batch_first and freed:
                 freed = replace(freed, rows=[])  # the summary would give the axes that the batch had before
             if target.is_asked or not resizes:
@@ -134,12 +136,14 @@ class _Target:
     batch_first: bool
     static: bool
     max_rank: int | None
+    tensor_names: Collection[str] = ()
+    """Those of the user's file, which are all that a hint may name."""
 
     @property
     def is_asked(self) -> bool:
         return self.batch_first or self.static or self.max_rank is not None
 
-    def apply(self, stage: Stage, freed: Freed | None) -> Stage:
+    def apply(self, stage: Stage, freed: Freed | None, is_simplified: bool) -> Stage:
         if not self.is_asked:
             return stage
         from .. import deployment
@@ -147,10 +151,18 @@ class _Target:
         if self.batch_first:
             rows = freed.rows if freed else ()
             stage = stage.apply("putting the batch first", partial(deployment.put_batch_first, rows=rows))
+            is_simplified = False
         if self.static:
-            stage = stage.apply("making it static", deployment.make_static)
+            stage = stage.apply(
+                "making it static",
+                partial(deployment.make_static, names=self.tensor_names, fold=not is_simplified),
+            )
+            is_simplified = True
         if self.max_rank is not None:  # last, since simplifying would merge its steps again
-            stage = stage.apply("lowering the rank", partial(deployment.lower_rank, max_rank=self.max_rank))
+            stage = stage.apply(
+                "lowering the rank",
+                partial(deployment.lower_rank, max_rank=self.max_rank, fold=not is_simplified),
+            )
         return stage
 
 

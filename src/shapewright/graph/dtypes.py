@@ -51,6 +51,7 @@ _EXTENDED = {
 NAMES = (
     _NATIVE | {number: name for number, (name, _) in _EXTENDED.items()} | {UNDEFINED: "?", STRING: "string"}
 )
+_BY_NAME = {name: number for number, name in NAMES.items()}
 BITS = {number: np.dtype(name).itemsize * 8 for number, name in _NATIVE.items() if number != STRING}
 BITS |= {number: bits for number, (_, bits) in _EXTENDED.items()}
 
@@ -59,20 +60,36 @@ BITS |= {number: bits for number, (_, bits) in _EXTENDED.items()}
 def to_numpy(dtype: int) -> np.dtype[Any]:
     if dtype in _NATIVE:
         return np.dtype(_NATIVE[dtype])
-    from onnx.helper import tensor_dtype_to_np_dtype  # slow to import, and rarely needed
+    import ml_dtypes  # rarely needed
 
-    try:
-        return np.dtype(tensor_dtype_to_np_dtype(dtype))
-    except KeyError:
-        raise unknown(dtype) from None
+    if dtype not in _EXTENDED or not hasattr(ml_dtypes, NAMES[dtype]):
+        raise unknown(dtype)
+    kind: np.dtype[Any] = np.dtype(getattr(ml_dtypes, NAMES[dtype]))
+    return kind
 
 
 def from_numpy(dtype: np.dtype[Any]) -> int:
     if dtype in _NUMBERS:
         return _NUMBERS[dtype]
-    from onnx.helper import np_dtype_to_tensor_dtype
+    return STRING if dtype.kind in "SU" else _BY_NAME[dtype.name]
 
-    return int(np_dtype_to_tensor_dtype(dtype))
+
+def packed(array: np.ndarray[Any, Any], dtype: int) -> np.ndarray[Any, Any]:
+    """Returns the bytes of `raw_data`: little-endian, with narrow elements side by side from the low bit."""
+    flat = np.ascontiguousarray(array, to_numpy(dtype).newbyteorder("<")).reshape(-1).view(np.uint8)
+    if BITS[dtype] >= 8:
+        return flat
+    bits = np.unpackbits(flat[:, None], axis=1, count=BITS[dtype], bitorder="little")
+    return np.packbits(bits, bitorder="little")
+
+
+def unpacked(content: bytes, dtype: int, count: int) -> np.ndarray[Any, Any]:
+    """Returns the `count` elements that `packed` has stored."""
+    kind = to_numpy(dtype)
+    if BITS[dtype] >= 8:
+        return np.frombuffer(content, kind.newbyteorder("<")).astype(kind, copy=False)
+    bits = np.unpackbits(np.frombuffer(content, np.uint8), count=count * BITS[dtype], bitorder="little")
+    return np.packbits(bits.reshape(count, BITS[dtype]), axis=1, bitorder="little").reshape(-1).view(kind)
 
 
 def name_of(dtype: int) -> str:
@@ -87,5 +104,5 @@ def is_native(dtype: int) -> bool:
 def unknown(dtype: int) -> InvalidModel:
     return InvalidModel(
         f"the model uses the unknown element type {dtype}",
-        hint="if the type is new in ONNX, upgrade onnx and shapewright; else export the model again",
+        hint="if the type is new in ONNX, upgrade shapewright and ml_dtypes; else export the model again",
     )

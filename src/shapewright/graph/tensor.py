@@ -69,13 +69,7 @@ class Tensor:
         return wire.Deferred(self.nbytes, self._packed)
 
     def _packed(self) -> bytes | memoryview:
-        array = self.array().astype(dtypes.to_numpy(self.dtype), copy=False)
-        if dtypes.is_native(self.dtype):
-            little = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
-            return little.reshape(-1).view(np.uint8).data
-        from onnx.numpy_helper import from_array
-
-        return from_array(array).raw_data
+        return dtypes.packed(self.array(), self.dtype).data
 
     def sample_key(self) -> tuple[int, tuple[int, ...], bytes]:
         """Equal for equal tensors. It reads only a few bytes of a stored one; `digest` settles a tie."""

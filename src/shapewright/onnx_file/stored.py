@@ -90,27 +90,19 @@ class StoredTensor(Tensor):
 
     def _decoded(self) -> Array:
         kind = dtypes.to_numpy(self.dtype)
-        if not dtypes.is_native(self.dtype):
-            return self._decoded_by_onnx()
         if self.payload is not None and self.is_raw:
-            return np.frombuffer(bytes(self.payload), kind.newbyteorder("<")).astype(kind, copy=False)
+            return dtypes.unpacked(bytes(self.payload), self.dtype, self.size)
         name, storage = _TYPED[self.number]
         message = self.message if self.payload is None else wire.joined(self.elements())
         items = getattr(schema.TensorView.FromString(message), name)
         if self.dtype == dtypes.STRING:
             return np.array([schema.decoded(item) for item in items], object)
         array = np.array(items, storage)
-        if self.dtype == dtypes.FLOAT16:
-            return array.astype(np.uint16).view(kind)
+        if dtypes.BITS[self.dtype] in (2, 4):  # each entry holds a byte of several elements
+            return dtypes.unpacked(array.astype(np.uint8).tobytes(), self.dtype, self.size)
+        if self.dtype == dtypes.FLOAT16 or not dtypes.is_native(self.dtype):  # each entry holds the bits
+            return array.astype(f"u{kind.itemsize}").view(kind)
         return array.view(kind) if kind.kind == "c" else array.astype(kind, copy=False)
-
-    def _decoded_by_onnx(self) -> Array:
-        import onnx
-
-        proto = onnx.TensorProto.FromString(wire.joined(self.elements()))
-        proto.data_type = self.dtype
-        proto.dims.extend(self.shape)
-        return onnx.numpy_helper.to_array(proto)
 
 
 class SparseTensor(Tensor):
