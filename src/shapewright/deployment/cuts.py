@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..builder import promised
 from ..errors import Refusal, UsageError
 from ..graph import Graph, Model, Value, upstream
 from ..inference import declaration, infer, input_shapes, names_in
 from .options import texts
-from .step import Progress, Step, finished, listed
+from .step import Feeds, Progress, Run, Step, finished, listed
 
 if TYPE_CHECKING:
     from ..verification import Sample, Subject, Verification
@@ -124,22 +124,38 @@ def _start_at(model: Model, starts: list[Value]) -> None:
 
 
 def _law(before: Subject, after: Subject, samples: Sequence[Sample], progress: Progress) -> Verification:
-    from .laws import check_part
+    """Given the original's tensors at its inputs, the result gives the original's tensors at its outputs."""
+    from ..verification import check_law
 
-    return check_part(before, after, samples, progress)
+    inputs, own = [value.name for value in after.model.graph.inputs], _input_names(before)
+
+    def actual(run: Run, feeds: Feeds, wanted: Mapping[str, Any]) -> Mapping[str, Any]:
+        known = {**feeds, **wanted}
+        return run({name: known[name] for name in inputs if name in known})
+
+    probe = _ending_at(before, [*after.output_names, *[name for name in inputs if name not in own]])
+    kind = "equal to that part of the original"
+    return check_law(kind, probe, after, actual=actual, inputs_of=before, sample=samples, progress=progress)
 
 
-def _carry(
-    inputs: list[str], old: list[str], new: list[str], sample: Sample, before: Subject
-) -> Sample | None:
-    from .laws import inner_values
+def _input_names(subject: Subject) -> set[str]:
+    return {value.name for value in subject.model.graph.inputs}
+
+
+def _ending_at(subject: Subject, names: Sequence[str]) -> Subject:
+    """Returns the model with the tensors called `names` as its outputs, and all its inputs."""
+    model = subject.model.copy()
+    known = tensors_of(model.graph)
+    _end_at(model.graph, [known[name] for name in dict.fromkeys(names)])
+    model.tidy()
+    return subject._replace(model=model, file=None)
+
+
+def _carry(inputs: list[str], old: list[str], new: list[str], sample: Sample, before: Subject) -> Sample:
+    from ..verification import run
 
     feeds = {name: sample.inputs[name] for name in inputs if name in sample.inputs}
-    own = {value.name for value in before.model.graph.inputs}
-    if inner := [name for name in inputs if name not in own]:
-        found = inner_values(before, inner, sample.inputs)
-        if found is None:
-            return None
-        feeds |= found
+    if inner := [name for name in inputs if name not in _input_names(before)]:
+        feeds.update(zip(inner, run(_ending_at(before, inner), sample.inputs)))
     outputs = {new.index(old[index]): array for index, array in sample.outputs.items() if old[index] in new}
     return sample._replace(inputs=feeds, outputs=outputs)

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..builder import Builder, NeedsOpset, carried, promised, upgraded
-from ..dims import Condition, Expr, Shape, equal, format_shape, symbols_of
+from ..builder import Builder, carried, promised
+from ..dims import Condition, Dim, Expr, Shape, equal, format_shape, symbol
 from ..errors import Refusal, UsageError
 from ..graph import Array, Model, Tensor, Value
 from ..inference import NodeError, Shapes, infer, input_shapes, names_in, start, substituted
 from .options import Assignments, assignments, texts
-from .step import Progress, Step, finished, listed
+from .step import Feeds, Progress, Run, Step, finished, listed, with_needed_opset
 from .values import read_value
 
 if TYPE_CHECKING:
@@ -32,29 +32,10 @@ def fix_inputs(model: Model, values: Assignments, *, fold: bool = True) -> Step:
     """
     shapes = input_shapes(model)
     arrays, fixes_defaults = _read(model, values, shapes)
-    kept = promised(model)
-    original = model.copy()
-
-    sizes, ties = _sizes(arrays, shapes)
-    new_shapes = substituted(shapes, sizes)
-    kept = carried([*kept, *ties], shapes, new_shapes)
-    defaults = [v for v in model.graph.inputs if fixes_defaults and v.default and v.name not in arrays]
-    for value in defaults:
-        _make_constant(model, value, value.default)
     try:
-        _fix(model, arrays, new_shapes)
-    except NeedsOpset as need:
-        model = upgraded(model, need.version)
-        _fix(model, arrays, new_shapes)
-    model.graph.inputs = [value for value in model.graph.inputs if value.const is None]
-    model.ir_version = max(model.ir_version, _IR_WITH_CONSTANTS)
-
-    left = {value.name: new_shapes[value.name] for value in model.graph.inputs}
-    kept = [condition for condition in kept if condition.symbols <= set(names_in(left))]
-    try:
-        inference = finished(model, kept, left, fold)
+        return with_needed_opset(model, lambda own: _fixed(own, shapes, arrays, fixes_defaults, fold))
     except NodeError as error:
-        infer(original)  # which raises if the model is at fault, whatever the values
+        infer(model)  # which raises if the model is at fault, whatever the values
         given = listed(list(arrays)) or "its defaults"
         raise Refusal(
             f"the model cannot run with the value of {given}: {error.message}",
@@ -63,12 +44,30 @@ def fix_inputs(model: Model, values: Assignments, *, fold: bool = True) -> Step:
             hint="give another value, or other sizes for the remaining inputs",
         ) from None
 
+
+def _fixed(
+    model: Model, shapes: Shapes, arrays: Mapping[str, Array], fixes_defaults: bool, fold: bool
+) -> Step:
+    kept = promised(model)
+    was_read = {value.name for value in model.graph.feeds if value.uses}
+    sizes, ties = _sizes(arrays, shapes)
+    new_shapes = substituted(shapes, sizes)
+    kept = carried([*kept, *ties], shapes, new_shapes)
+    defaults = [v for v in model.graph.inputs if fixes_defaults and v.default and v.name not in arrays]
+    for value in defaults:
+        _make_constant(model, value, value.default)
+    _fix(model, arrays, new_shapes)
+    model.ir_version = max(model.ir_version, _IR_WITH_CONSTANTS)
+
+    left = {value.name: new_shapes[value.name] for value in model.graph.inputs}
+    kept = [condition for condition in kept if condition.symbols <= set(names_in(left))]
+    inference = finished(model, kept, left, fold)
+
     notes = [f'"{name}" is now {_described(array, new_shapes[name])}' for name, array in arrays.items()]
     if fixes_defaults:
         notes.append(f"inputs with a default that are now constants: {len(defaults)}")
     if pinned := [f"{name}={size}" for name, size in sizes.items() if name in names_in(_of(shapes, left))]:
         notes.append(f"the shapes of the values pin {', '.join(pinned)}")
-    was_read = {value.name for value in original.graph.feeds if value.uses}
     if idle := [value.name for value in model.graph.feeds if not value.uses and value.name in was_read]:
         notes.append(f"nothing reads {listed(idle)} any more")
     return Step(inference, notes, partial(_law, arrays), partial(_carry, arrays, frozenset(left)))
@@ -118,12 +117,15 @@ def _sizes(arrays: Mapping[str, Array], shapes: Shapes) -> tuple[dict[str, int],
                 raise UsageError(
                     f'the value for "{name}" has {dim} = {size}, but another has {dim} = {sizes[dim.name]}'
                 )
-    # One number fills the input. A dim that no remaining input has is then 1.
-    remaining = names_in({name: shape for name, shape in shapes.items() if name not in arrays})
-    for name in [name for name, array in arrays.items() if not array.ndim]:
-        for dim in sorted(symbols_of(*shapes[name] or ()) - {*remaining, *sizes}):
-            sizes[dim] = 1
-    return sizes, ties
+    return dict.fromkeys(_lone_dims(arrays, shapes), 1) | sizes, ties
+
+
+def _lone_dims(arrays: Mapping[str, Array], shapes: Shapes) -> list[str]:
+    """Returns the dims that only inputs filled with one number have. Nothing gives their size, so it is 1."""
+    sized = names_in(
+        {name: shape for name, shape in shapes.items() if name not in arrays or arrays[name].ndim}
+    )
+    return [name for name in names_in(shapes) if name not in sized]
 
 
 def _make_constant(model: Model, value: Value, tensor: Tensor | None) -> None:
@@ -139,10 +141,7 @@ def _fix(model: Model, arrays: Mapping[str, Array], shapes: Shapes) -> None:
         array, shape = arrays[value.name], shapes[value.name] or ()
         if not array.ndim and shape:
             filled[value] = shape
-    if filled and model.opset < 9:
-        raise NeedsOpset(9, "a tensor that is filled with one number")
-    for value in [value for value in graph.inputs if value.name in arrays]:
-        _make_constant(model, value, Tensor.of(arrays[value.name]))
+        _make_constant(model, value, Tensor.of(array))
     graph.inputs = [value for value in graph.inputs if value.const is None]
     build = Builder(start(model, shapes), graph)
     nodes = graph.take_nodes()
@@ -166,9 +165,34 @@ def _law(
     samples: Sequence[Sample],
     progress: Progress,
 ) -> Verification:
-    from .laws import check_fixed
+    """The result equals the original, when that is given `arrays`."""
+    from ..verification import check_law
 
-    return check_fixed(before, after, arrays, samples, progress)
+    defaults = {value.name: value.default.shape for value in before.model.graph.inputs if value.default}
+    kept = {value.name for value in after.model.graph.inputs}
+
+    def expected(run: Run, feeds: Feeds) -> Mapping[str, Any]:
+        given = {name: content for name, content in feeds.items() if name in kept}
+        for name, array in arrays.items():
+            shape = feeds[name].shape if name in feeds else defaults[name]
+            fills = not array.ndim and before.shapes.get(name, shape) is not None
+            given[name] = np.full(shape, array) if fills else array
+        return run(given)
+
+    same_dims: list[tuple[Dim, Dim]] = []
+    for name, old in before.shapes.items():
+        same_dims += zip(old or (), arrays[name].shape if name in arrays else after.shapes[name] or ())
+    same_dims += [(symbol(name), 1) for name in _lone_dims(arrays, before.shapes)]
+    return check_law(
+        "equal to the original with those values" if arrays else "equal to the original",
+        before,
+        after,
+        expected=expected,
+        actual=lambda run, feeds, _: run({name: feeds[name] for name in feeds if name in kept}),
+        same_dims=same_dims,
+        sample=samples,
+        progress=progress,
+    )
 
 
 def _carry(arrays: Mapping[str, Array], left: frozenset[str], sample: Sample, before: Subject) -> Sample:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..builder import promised
 from ..builder.constants import derived
-from ..dims import Shape, format_shape
+from ..dims import Dim, Shape, format_shape
 from ..errors import UsageError
 from ..graph import Array, Info, Model, Node, Value
 from ..inference import Shapes, infer, input_shapes, unnamed_dim
@@ -126,19 +126,35 @@ def _law(
     samples: Sequence[Sample],
     progress: Progress,
 ) -> Verification:
-    from .laws import check_reordered
+    """The result equals the original, with those ports transposed."""
+    from ..verification import check_law
 
-    perms = {name: layout.perm for name, layout in asked.items()}
-    return check_reordered(before, after, perms, samples, progress)
+    same_dims: list[tuple[Dim, Dim]] = []
+    for name, old in before.shapes.items():
+        same_dims += zip(
+            asked[name].moved(old) if old and name in asked else old or (), after.shapes[name] or ()
+        )
+    return check_law(
+        "equal to the original, transposed",
+        before,
+        after,
+        expected=lambda run, feeds: _all_moved(asked, run(feeds)),
+        actual=lambda run, feeds, _: run(_all_moved(asked, feeds)),
+        same_dims=same_dims,
+        sample=samples,
+        progress=progress,
+    )
+
+
+def _moved(layout: Layout | None, array: Array) -> Array:
+    return array.transpose(layout.perm).copy() if layout and array.ndim == len(layout.old) else array
+
+
+def _all_moved(asked: Mapping[str, Layout], arrays: Mapping[str, Array]) -> dict[str, Array]:
+    return {name: _moved(asked.get(name), array) for name, array in arrays.items()}
 
 
 def _carry(asked: Mapping[str, Layout], sample: Sample, before: Subject) -> Sample:
-    def moved(name: str, array: Array) -> Array:
-        fits = name in asked and array.ndim == len(asked[name].perm)
-        return array.transpose(asked[name].perm).copy() if fits else array
-
     names = before.output_names
-    return sample._replace(
-        inputs={name: moved(name, array) for name, array in sample.inputs.items()},
-        outputs={index: moved(names[index], array) for index, array in sample.outputs.items()},
-    )
+    outputs = {index: _moved(asked.get(names[index]), array) for index, array in sample.outputs.items()}
+    return sample._replace(inputs=_all_moved(asked, sample.inputs), outputs=outputs)
