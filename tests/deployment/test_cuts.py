@@ -2,6 +2,7 @@
 
 import pytest
 from deployment.passes import apply, inferred, signature
+from deployment.random_graphs import RandomGraph
 from numpy.testing import assert_allclose
 from support import floats, model, ops, run
 
@@ -69,3 +70,36 @@ def test_a_sample_is_run_up_to_the_start():
 
     assert list(carried.outputs) == [0]
     assert_allclose(run(tail, **carried.inputs)[0], y)
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_random_cuts_chain(seed):
+    graph = RandomGraph(seed)
+    source = graph.model()
+    needed = {value.name for value in source.graph.output}
+    for node in reversed(source.graph.node):
+        if needed & set(node.output):
+            needed |= set(node.input)
+    name = graph.pick([name for name, _ in graph.tensors[:-1] if name in needed])
+
+    head, tail = apply(cut, source, None, name), apply(cut, source, name)
+
+    (middle,) = run(head, **{value.name: graph.feeds[value.name] for value in head.proto.graph.input})
+    assert signature(tail.proto.graph.input)[name] == list(middle.shape)
+    feeds = {value.name: (graph.feeds | {name: middle})[value.name] for value in tail.proto.graph.input}
+    for actual, expected in zip(run(tail, **feeds), run(source, **graph.feeds), strict=True):
+        assert_allclose(actual, expected)
+
+
+@pytest.mark.parametrize("batch", ["2", "batch"])
+def test_a_tail_needs_no_earlier_tensor_for_its_shape_alone(batch):
+    source = model(
+        f"""(float[{batch}, 4] x) => (float[{batch}, 4] y) {{
+            a = Tanh(x)  size = Shape(a)  b = ReduceMax<axes = [1]>(a)  y = Expand(b, size) }}""",
+        opset=13,
+    )
+
+    tail = apply(cut, source, "b")
+
+    assert list(signature(tail.proto.graph.input)) == ["b"]
+    assert_allclose(run(tail, b=floats(2, 1))[0], floats(2, 1).repeat(4, 1))

@@ -7,10 +7,12 @@ from difflib import get_close_matches
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ..builder import promised
+from ..builder import Builder, promised
+from ..dims import symbol
 from ..errors import Refusal, UsageError
-from ..graph import Graph, Model, Value, upstream
-from ..inference import declaration, infer, input_shapes, names_in
+from ..graph import Graph, Model, Value, downstream, upstream
+from ..inference import Inference, declaration, infer
+from ..ops import has_trait
 from .options import texts
 from .step import Feeds, Progress, Run, Step, finished, listed
 
@@ -32,6 +34,8 @@ def cut(model: Model, start: Names = None, end: Names = None) -> Step:
     if ends:
         _end_at(graph, ends)
     _start_at(model, starts)
+    if starts:
+        _read_sizes_nearby(model, starts)
     model.tidy()
     if idle := [value.name for value in starts if not value.uses]:
         raise UsageError(
@@ -40,9 +44,12 @@ def cut(model: Model, start: Names = None, end: Names = None) -> Step:
         )
     graph.inputs = [value for value in graph.inputs if value.uses]
 
-    dims = set(names_in(input_shapes(model)))
+    build = Builder(Inference(model), graph)
+    dims = {name for condition in kept for name in condition.symbols if build.can_emit(symbol(name))}
     inference = finished(model, [c for c in kept if c.symbols <= dims], None, fold=False)
     notes = []
+    if lost := [str(condition) for condition in kept if not condition.symbols <= dims]:
+        notes.append(f"only the other part of the model can check {' and '.join(lost)}")
     feeds = [value.name for value in graph.feeds]
     if dropped := [name for name in old_inputs if name not in feeds]:
         notes.append(f"inputs that are no longer needed: {listed(dropped)}")
@@ -119,8 +126,25 @@ def _start_at(model: Model, starts: list[Value]) -> None:
             value.producer = None
         inputs.append(value)
     graph.initializers = [value for value in graph.initializers if value.const is not None]
-    needed = upstream(graph.outputs)
-    graph.inputs = [*inputs, *[value for value in graph.inputs if value in needed and value not in inputs]]
+    graph.inputs = [*inputs, *[value for value in graph.inputs if value not in inputs]]
+
+
+def _read_sizes_nearby(model: Model, starts: list[Value]) -> None:
+    """Takes sizes from the new inputs, where the graph read them off a tensor that is otherwise cut away."""
+    graph = model.graph
+    needed = upstream(graph.outputs, through=lambda node: not has_trait(node, "reads_shape"))
+    inputs, later = graph.inputs, downstream(graph, starts)
+    graph.inputs = [value for value in inputs if value in needed or value in starts]
+    build, nodes = Builder(Inference(model), graph), graph.take_nodes()
+    for node in nodes:
+        if has_trait(node, "reads_shape") and node.output in needed and node.output.info.known:
+            sizes: Any = node.output.info.data
+            if node.input(0) not in needed and node.input(0) not in later and all(map(build.can_emit, sizes)):
+                node.output.replace_with(
+                    build.vector(sizes) if node.output.info.rank else build.scalar(*sizes)
+                )
+    graph.nodes += nodes
+    graph.inputs = inputs
 
 
 def _law(before: Subject, after: Subject, samples: Sequence[Sample], progress: Progress) -> Verification:

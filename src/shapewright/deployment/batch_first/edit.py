@@ -60,7 +60,8 @@ def _edited(model: Model, rows: Sequence[Rows]) -> Step:
             graph.sink.set_input(index, result)
             redeclare(port, result.info.shape)
     inference = finished(model, kept, shapes, fold=bool(moved))
-    return Step(inference, notes, partial(check, plan, not rows), partial(carry, plan))
+    row_by_row = not rows and not isinstance(plan.batch, int)
+    return Step(inference, notes, partial(check, plan, row_by_row), partial(carry, plan))
 
 
 def _as_before(build: Builder, x: Value, axis: int | None) -> Value:

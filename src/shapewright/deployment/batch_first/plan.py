@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...dims import Dim, Expr, Shape, divide_exactly, format_shape, product, symbols_of
 from ...errors import Refusal
 from ...graph import Model, Value, downstream
-from ...inference import Inference, Rows, input_shapes, names_in
+from ...inference import Inference, Rows, infer, input_shapes, names_in
 from ...ops import LANES, has_trait
 from ..step import listed
 
@@ -55,13 +55,15 @@ def plan_ports(inference: Inference, freed: Sequence[Rows]) -> Plan:
     carriers = [value for value in graph.feeds if value.name in axes]
     sizes = list(dict.fromkeys(value.info.dims[axes[value.name]] for value in carriers))
     batch = sizes[0]
-    if rows is None and not (isinstance(batch, Expr) and batch.name):
-        raise Refusal(f"the batch is fixed at {batch}", hint="free it with --batch")
+    if isinstance(batch, Expr) and not batch.name:
+        raise Refusal(f"the batch is {batch}, and not a dim of its own", hint="name it with --batch NAME")
     if len(sizes) > 1:
         raise Refusal(
             f"the inputs name their batch in several ways: {', '.join(map(str, sizes))}",
             hint="give it one name with --batch NAME",
         )
+    if rows is None and isinstance(batch, int):
+        rows = _pinned_rows(model, axes, batch)
     dims = set(names_in({value.name: value.info.shape for value in graph.feeds}))
     by_row = downstream(graph, carriers, through=lambda node: not has_trait(node, "reads_shape"))
     outputs = {}
@@ -86,6 +88,15 @@ def _batch_axes(model: Model) -> dict[str, int]:
     if len(groups) > 1:
         raise _two_batches(groups)
     return groups[0]
+
+
+def _pinned_rows(model: Model, axes: Mapping[str, int], batch: int) -> Rows:
+    """Numbers do not show where the rows go, so the batch of a copy is freed to find out."""
+    from ...retargeting.batch import free_batch
+
+    rows = free_batch(infer(model.copy()), "batch", batch, axes).rows
+    # The pinned model lacks an axis that freeing adds, which it does only for a batch of 1.
+    return rows._replace(outputs={key: place for key, place in rows.outputs.items() if place.axis >= 0})
 
 
 def _two_batches(groups: Sequence[Mapping[str, int]]) -> Refusal:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ...builder import Builder, promised
+from ...builder import Builder, has_guards, promised
 from ...builder.constants import pool_constants
 from ...errors import Refusal, TooComplex, UsageError
 from ...graph import Graph, Model, Node, Unknown, Value
@@ -42,6 +42,13 @@ def _lower_model(model: Model, rank: int, fold: bool) -> Step:
     inference = finished(model, kept, None, fold=False)
 
     graph = model.graph
+    if has_guards(model) and any(
+        _is_high(n.outputs, rank) for n in graph.nodes if not has_trait(n, "regroups")
+    ):
+        raise Refusal(
+            f"the guard of the model's conditions needs more than {rank} axes",
+            hint=f"pin the model too, with {pin_hint(model)}; or leave the guard out with --skip guards",
+        )
     notes = [f"nodes that made a tensor above rank {rank}, and no longer do: {count}"] if count else []
     ports = zip((*graph.inputs, *graph.ports), (*graph.inputs, *graph.outputs))
     if high := [port.name for port, value in ports if _is_high([value], rank)]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from ...ops.layout import permutation
 from ...ops.reductions import reduced_axes
 from ...ops.resampling import resize_scales, resize_sizes
 from ...ops.slicing import TO_THE_END, cuts
-from .groupings import plain_view
+from .groupings import Sizes, plain_view
 from .views import Held, TooManyAxes, Views, dequantizer, kinds_of, sizes_of
 
 Rule: TypeAlias = Callable[[Views, Node], Sequence[Held]]
@@ -143,7 +143,7 @@ def slice_(views: Views, node: Node) -> list[Held]:
     for axis, part in cuts(views.call(node), node.input(0).info).items():
         if part is None:
             raise Unknown
-        first, count, step = map(int, part)  # type: ignore[call-overload]
+        first, count, step = cast(Sizes, part)
         stop = first + (count - 1) * step + (1 if step > 0 else -1)
         if not count:
             bounds[axis] = 0, 0, 1
@@ -189,7 +189,7 @@ def resize(views: Views, node: Node) -> list[Held]:
             (result,) = views.like(node, {0: view}, sizes=(1, before, size, after), axes=None)
         elif op.opset == 10:
             (result,) = views.like(
-                node, {0: view, 1: views.build.constant(np.float32([1, 1, scales[axis], 1]))}
+                node, {0: view, 1: views.build.constant(np.array([1, 1, scales[axis], 1], np.float32))}
             )
         else:
             (result,) = views.like(node, {0: view}, scales=(1.0, 1.0, scales[axis], 1.0), axes=None)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 
 from ...builder.emitter import is_static
 from ...errors import Refusal
 from ...graph import Graph, Model, Node, Value, downstream, reads, upstream
-from ...ops import RULES, has_trait, inputs_holding
+from ...ops import MAX_DATA, RULES, has_trait, inputs_holding
+from ...ops.call import small_count
 from ..step import listed
 
 _MAX_SETTING = 8
@@ -25,17 +25,18 @@ def require_static(model: Model, names: Collection[str], loops: Mapping[Node, st
     first = obstacles[0]
     sources = upstream(_steering(first))
     causes = [value for value in graph.inputs if value in sources]
+    why = f"cannot be unrolled, as {loops[first]}" if first in loops else _why(first)
     details, hints = [], []
     if causes and (first.graphs or first.op in RULES):
         details.append(f"that follows from the values of {listed([value.name for value in causes])}")
     if len(obstacles) > 1:
         details.append(f"{len(obstacles) - 1} more nodes are not static, such as {obstacles[1]}")
-    if options := _set_options(causes):
+    if not set(graph.feeds) <= set(causes) and (options := _set_options(causes)):
         hints.append(f"fix the value with {options}")
     if split := _split_options(graph, obstacles, names):
         hints.append(split)
     raise Refusal(
-        f"cannot make the model static: {first} {(loops.get(first) and f'stays, as {loops[first]}') or _why(first)}",
+        f"cannot make the model static: {first} {why}",
         node=str(first),
         details=details,
         hint="; or ".join(hints) or "no part of the model comes before it; export the model without it",
@@ -78,7 +79,7 @@ def _set_options(causes: Sequence[Value]) -> str:
     if all(value.default is not None for value in causes):
         return "--set defaults" if causes else ""
     for value in causes:
-        if not _is_fixed(value) or math.prod(value.info.dims) > _MAX_SETTING:  # type: ignore[operator, type-var]
+        if value.info.container or (small_count(value.info.shape) or MAX_DATA) > _MAX_SETTING:
             return ""
     return _options("--set", [f"{value.name}=VALUE" for value in causes])
 

@@ -47,7 +47,7 @@ def _computed(inference: Inference, wanted: set[Value]) -> dict[Value, Tensor]:
     nodes: list[Node] = [node for node in inference.model.graph.nodes if not wanted.isdisjoint(node.outputs)]
     for node in nodes:
         if is_repeatable(node) and all(value is None or value in found for value in node.inputs):
-            tensors = evaluate(inference, node, [value and found[value] for value in node.inputs])
+            tensors = evaluate(inference, node, [found[x] if x else None for x in node.inputs])
             found.update(zip(node.outputs, tensors or ()))
     return found
 
