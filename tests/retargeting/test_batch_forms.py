@@ -246,3 +246,13 @@ def test_outputs_that_no_row_reaches_get_the_batch_unless_they_are_tables():
     )  # fmt: skip
     outputs = run(sw.reshape(source, batch=True), x=floats(2, 3))
     assert [output.shape for output in outputs] == [(2, 3), (2,), (2, 3), (1, 5, 4)]
+
+
+def test_an_output_that_counts_the_detections_counts_those_of_all_rows():
+    source = model(
+        """(float[1,6,4] boxes, float[1,1,6] scores) => (picked, count) {
+            picked = NonMaxSuppression(boxes, scores, most)  count = Shape<end=1>(picked) }""",
+        most=[4],
+    )
+    picked, count = run(sw.reshape(source, batch=True), boxes=floats(3, 6, 4), scores=floats(3, 1, 6))
+    assert count.tolist() == [len(picked)]

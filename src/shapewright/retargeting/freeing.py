@@ -110,6 +110,8 @@ def _attempt(
         place_guards(freed.inference, [guard for guard in guards if len(guard.symbols) == 1])
         freed.inference = _infer_result(model, request.freed, [])
         credit_guards(freed.inference, guards)
+    if lengths:  # OpenVINO does not stop at the end of a table
+        guards += freed.inference.conditions()
     place_guards(freed.inference, guards)
     _require_free(freed, request)
     declare(model, freed.inference.facts.opaque)

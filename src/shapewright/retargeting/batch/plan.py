@@ -44,14 +44,14 @@ class Plan:
         self._steps: list[Step] = []
         self._known: dict[object, tuple[list[Strategy], list[tuple[BatchPlace, ...]]]] = {}
         self._shared = shared_sizes(inference, inputs)
-        graph = inference.model.graph
+        graph, input_dims = inference.model.graph, inference.facts.order.keys()
         self._list(inference, graph)
         states = _state_places(graph, inputs) if keep_states else {}
         for value, port in zip(graph.outputs, graph.ports):
             if value in self._options:
                 strategies = self._output_strategies(value, states.get(port.name))
                 self._add(Step(value.producer or graph.sink, [value], [port], strategies))
-            elif _has_baked_rows(value, baked):
+            elif _has_baked_rows(value, baked) and symbols_of(*value.info.data or ()) <= input_dims:
                 strategy = Strategy("join", (BatchPlace(0),), (BatchPlace(0),))
                 self._add(Step(value.producer or graph.sink, [value], [port], [strategy]))
         self.strategies, self.cost = choose(self._steps, self._options, self.places, baked)
