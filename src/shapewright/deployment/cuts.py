@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from difflib import get_close_matches
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..builder import Builder, promised
 from ..dims import symbol
 from ..errors import Refusal, UsageError
-from ..graph import Graph, Model, Value, downstream, upstream
+from ..graph import Declared, Graph, Model, Value, downstream, upstream
 from ..inference import Inference, declaration, infer
 from ..ops import has_trait
 from .options import texts
@@ -25,23 +24,21 @@ Names = Iterable[str] | str | None
 def cut(model: Model, start: Names = None, end: Names = None) -> Step:
     """Makes the tensors in `start` inputs, and those in `end` the outputs. An input that is needed stays."""
     graph = model.graph
-    kept = promised(model)
-    infer(model)
-    known = tensors_of(graph)
+    kept, known = promised(model), tensors_of(graph)
     starts = [_found(graph, known, name) for name in dict.fromkeys(texts(start, "--start"))]
     ends = [_found(graph, known, name) for name in dict.fromkeys(texts(end, "--end"))]
     old_inputs, old_outputs = [value.name for value in graph.feeds], [port.name for port in graph.ports]
     if ends:
-        _end_at(graph, ends)
-    _start_at(model, starts)
+        _end_at(model, ends)
+    _require_used(starts)
+    infer(model)  # only now, so that a fault in what comes after the end does not matter
+    for value, port in zip(graph.outputs, graph.ports):
+        port.declared = port.declared or _declared(value)
     if starts:
+        _start_at(model, starts)
         _read_sizes_nearby(model, starts)
-    model.tidy()
-    if idle := [value.name for value in starts if not value.uses]:
-        raise UsageError(
-            f"no output depends on {listed(idle)}, other than through the other tensors of --start",
-            hint="leave it out of --start",
-        )
+        model.tidy()
+        _require_used(starts)
     graph.inputs = [value for value in graph.inputs if value.uses]
 
     build = Builder(Inference(model), graph)
@@ -71,16 +68,12 @@ def _found(graph: Graph, known: dict[str, Value], name: str) -> Value:
     value = known.get(name) or known.get(name.strip())
     if value is None:
         raise _unknown(graph, known, name)
-    if not value.info.dtype and value.declared is None:
-        raise Refusal(
-            f'the type of "{name}" is not known, so it cannot be an input or an output',
-            node=str(value.producer or ""),
-            hint="cut at another tensor, or give a shape rule for the op that makes it",
-        )
     return value
 
 
 def _unknown(graph: Graph, known: dict[str, Value], name: str) -> UsageError:
+    from difflib import get_close_matches
+
     for node in graph.nodes:
         made = [value.name for value in node.outputs if value.name]
         if node.name == name:
@@ -100,16 +93,31 @@ def _unknown(graph: Graph, known: dict[str, Value], name: str) -> UsageError:
     )
 
 
-def _end_at(graph: Graph, ends: list[Value]) -> None:
+def _require_used(starts: list[Value]) -> None:
+    if idle := [value.name for value in starts if not value.uses]:
+        raise UsageError(
+            f"no output depends on {listed(idle)}, other than through the other tensors of --start",
+            hint="leave it out of --start",
+        )
+
+
+def _declared(value: Value) -> Declared:
+    declared = declaration(value.info) if value.info.dtype else value.declared
+    if declared is None:
+        raise Refusal(
+            f'the type of "{value.name}" is not known, so it cannot be an input or an output',
+            node=str(value.producer or ""),
+            hint="cut at another tensor, or give a shape rule for the op that makes it",
+        )
+    return declared
+
+
+def _end_at(model: Model, ends: list[Value]) -> None:
+    graph = model.graph
     old = {port.name: port for port in graph.ports}
     graph.sink.set_inputs(ends)
-    graph.ports = [old.get(value.name) or _port(value) for value in ends]
-
-
-def _port(value: Value) -> Value:
-    port = Value(value.name)
-    port.declared = declaration(value.info) if value.info.dtype else value.declared
-    return port
+    graph.ports = [old.get(value.name) or Value(value.name) for value in ends]
+    model.tidy()
 
 
 def _start_at(model: Model, starts: list[Value]) -> None:
@@ -118,8 +126,7 @@ def _start_at(model: Model, starts: list[Value]) -> None:
         if value in graph.inputs:
             inputs.append(value)
             continue
-        port = _port(value)
-        value.declared, value.const = port.declared, None
+        value.declared, value.const = _declared(value), None
         if (node := value.producer) is not None:
             spare = Value(model.fresh_name(f"{value.name}_unused"))
             node.set_outputs([spare if other is value else other for other in node.outputs])
@@ -170,8 +177,7 @@ def _ending_at(subject: Subject, names: Sequence[str]) -> Subject:
     """Returns the model with the tensors called `names` as its outputs, and all its inputs."""
     model = subject.model.copy()
     known = tensors_of(model.graph)
-    _end_at(model.graph, [known[name] for name in dict.fromkeys(names)])
-    model.tidy()
+    _end_at(model, [known[name] for name in dict.fromkeys(names)])
     return subject._replace(model=model, file=None)
 
 

@@ -36,7 +36,7 @@ def _edited(model: Model, rows: Sequence[Rows]) -> Step:
         notes.append(f"the batch moved to axis 0 of {listed(moved)}")
     if shared:
         names = listed([value.name for value in shared])
-        notes.append(f"all rows must have the same value of {names}, or the run fails")
+        notes.append(f"all rows must have the same value of {names}; onnxruntime fails if they differ")
     if repeated:
         notes.append(
             f"outputs that do not depend on the batch, and are repeated for each row: {listed(repeated)}"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...dims import evaluate
+from ...dims import Expr, evaluate
 from ...graph import Array
 from ...inference import sizes_of
 from ..step import Feeds, Progress, Run
@@ -40,12 +40,17 @@ def check(
             rows.append(on_all_rows(run, feeds | alone))
         return {name: np.concatenate([outputs[name] for outputs in rows]) for name in after.output_names}
 
+    # One row would show nothing, so the sizes that are tried have several, if the model takes that.
+    name = str(plan.batch)
+    own = [condition for condition in before.inference.conditions() if condition.symbols == {name}]
+    counts = [count for count in (3, 2, 4) if all(condition.holds({name: count}) for condition in own)]
     return check_law(
         "equal to the original row by row" if row_by_row else "equal with the batch first",
         before,
         after,
         expected=on_each_row if row_by_row else on_all_rows,
         actual=lambda run, feeds, _: run(_inputs(plan, before, feeds)),
+        sizes=[{name: counts[0]}] if counts and isinstance(plan.batch, Expr) else None,
         sample=samples,
         progress=progress,
     )

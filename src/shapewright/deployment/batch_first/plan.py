@@ -62,6 +62,13 @@ def plan_ports(inference: Inference, freed: Sequence[Rows]) -> Plan:
             f"the inputs name their batch in several ways: {', '.join(map(str, sizes))}",
             hint="give it one name with --batch NAME",
         )
+    for value in graph.feeds:
+        others = [dim for axis, dim in enumerate(value.info.dims) if axis != axes.get(value.name)]
+        if not symbols_of(batch).isdisjoint(symbols_of(*others)):
+            raise Refusal(
+                f'the input "{value.name}" is {value.info}, which has no one row for each row of the batch',
+                hint="give its other dims names of their own with --input, or start the model after it",
+            )
     if rows is None and isinstance(batch, int):
         rows = _pinned_rows(model, axes, batch)
     dims = set(names_in({value.name: value.info.shape for value in graph.feeds}))

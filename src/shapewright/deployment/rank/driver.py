@@ -75,14 +75,20 @@ def _lower_graph(views: Views, own_ports: bool) -> None:
             raise _refusal(views, node, "its settings are not constants") from None
     outputs = []
     for value, port in zip(graph.outputs, graph.ports):
-        if not _is_high([value], views.rank) or (own_ports and not views.is_replaced(value)):
+        if not _is_high([value], views.rank) or (own_ports and value in graph.inputs):
             outputs.append(views.own_shape(value))
         elif own_ports:
-            outputs.append(views.build.reshape(views.any_view(views.held(value)), sizes_of(value)))
+            outputs.append(_as_port(views, value))
         else:
             outputs.append(views.view(views.held(value), plain_view(sizes_of(value), views.rank)))
             redeclare(port, outputs[-1].info.shape)
     graph.sink.set_inputs(outputs)
+
+
+def _as_port(views: Views, value: Value) -> Value:
+    """A Reshape gives an output its own shape, even if the output is a constant."""
+    view, shape = views.any_view(views.held(value)), sizes_of(value)
+    return views.build.reshape(view, shape) if 0 in shape else views.build.op("Reshape", view, shape=shape)
 
 
 def _lower_node(views: Views, node: Node) -> None:

@@ -29,7 +29,11 @@ def _static(model: Model, names: Collection[str], fold: bool) -> Step:
     promised(model)  # fixed sizes need no guard
     inference = finished(model, [], None, fold)
     if pins := pin_hint(model):
-        raise Refusal("a static model needs fixed sizes for its inputs", hint=f"pin them: {pins}")
+        raise Refusal(
+            "a static model needs fixed sizes for its inputs",
+            details=[f"{value.name}  {value.info}" for value in model.graph.feeds[:6]],
+            hint=f"pin them: {pins}",
+        )
     unroller, scatters = Unroller(), 0
     while True:
         unrolled = unroller.unroll(inference)

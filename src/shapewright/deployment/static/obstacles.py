@@ -26,20 +26,20 @@ def require_static(model: Model, names: Collection[str], loops: Mapping[Node, st
     sources = upstream(_steering(first))
     causes = [value for value in graph.inputs if value in sources]
     why = f"cannot be unrolled, as {loops[first]}" if first in loops else _why(first)
-    details, hints = [], []
-    if causes and (first.graphs or first.op in RULES):
+    details = []
+    if causes and (first.graphs or first.op in RULES) and not has_trait(first, "on_sequences"):
         details.append(f"that follows from the values of {listed([value.name for value in causes])}")
     if len(obstacles) > 1:
         details.append(f"{len(obstacles) - 1} more nodes are not static, such as {obstacles[1]}")
     if not set(graph.feeds) <= set(causes) and (options := _set_options(causes)):
-        hints.append(f"fix the value with {options}")
-    if split := _split_options(graph, obstacles, names):
-        hints.append(split)
+        hint = f"fix the value with {options}"
+    else:
+        hint = _split_options(graph, obstacles, names)
     raise Refusal(
         f"cannot make the model static: {first} {why}",
         node=str(first),
         details=details,
-        hint="; or ".join(hints) or "no part of the model comes before it; export the model without it",
+        hint=hint or "no part of the model comes before it; export the model without it",
     )
 
 
