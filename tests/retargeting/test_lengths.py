@@ -299,7 +299,9 @@ def test_what_one_file_cannot_tell_is_refused_with_the_ways_on(name):
 @pytest.mark.parametrize("name", TRAPS)
 def test_a_second_export_picks_the_right_reading(name):
     result = sw.reshape(
-        TRAPS[name](24 if "table" in name or "reversed" in name else 12), SEQ, reference=TRAPS[name](18)
+        TRAPS[name](24 if "table" in name or "reversed" in name else 12),
+        SEQ,
+        reference=TRAPS[name](19 if name == "a roll by half" else 18),
     )
     assert_equal_to_export(result, TRAPS[name], 6)
     assert "guess" not in [decision.grade for decision in result.report.decisions]
