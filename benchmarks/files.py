@@ -11,7 +11,7 @@ import zipfile
 from functools import partial
 from pathlib import Path
 
-from cases import CASES, baked_file, dynamic_file
+from cases import CASES, DECODER_LAYERS, baked_file, dynamic_file, reference_file
 
 
 def _example(path: Path) -> None:
@@ -48,6 +48,7 @@ _MAKERS = {
         _from_hub, "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
     ),
     "kokoro": partial(_from_hub, "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
+    "decoder": partial(_generated, "write_decoder", layers=DECODER_LAYERS),
     "5k": partial(_generated, "write_transformer", nodes=5_000),
     "50k": partial(_generated, "write_transformer", nodes=50_000),
     "1gib": partial(_generated, "write_heavy", gibibytes=1, external=False),
@@ -66,15 +67,20 @@ def prepare(work: Path, name: str) -> None:
         unfinished.replace(dynamic)
     if case.is_baked and not baked.exists():
         shapewright.reshape(dynamic, case.pinned, verify=False).save(baked)
+    for index, shapes in enumerate(case.references):
+        if not reference_file(work, name, index).exists():
+            shapewright.reshape(dynamic, shapes, verify=False).save(reference_file(work, name, index))
     os.sync()  # or the disk would catch up during the timed runs
 
 
-def is_usable(path: Path) -> bool:
-    """Whether it is a valid model that finds its weights."""
+def is_usable(folder: Path) -> bool:
+    """Returns whether the folder holds models, all of which are valid and find their weights."""
     import onnx
 
+    paths = list(folder.glob("model*.onnx"))
     try:
-        onnx.checker.check_model(path)
+        for path in paths:
+            onnx.checker.check_model(path)
     except Exception:
         return False
-    return True
+    return bool(paths)

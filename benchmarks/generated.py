@@ -1,4 +1,4 @@
-"""Models that are large in one way each: many nodes, or heavy weights."""
+"""Generated models: many nodes, heavy weights, or a decoder with a cache."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 import onnx
-from cases import GRAPH_WIDTH, WEIGHTS_WIDTH
+from cases import CACHED_HEADS, DECODER_HEADS, GRAPH_WIDTH, HEAD_SIZE, WEIGHTS_WIDTH, Shapes, decoder_inputs
 from onnx import TensorProto, helper, numpy_helper
 
 _NODES_PER_LAYER, _HEADS = 50, 2
 
 
 class _Draft:
-    """A graph from `x [batch, seq, width]` to a tensor of the same shape."""
+    """A graph under construction."""
 
     def __init__(self, width: int) -> None:
         self._width, self._random = width, np.random.default_rng(0)
@@ -34,11 +34,17 @@ class _Draft:
         return self.constant((self._random.random(shape, np.float32) - 0.5) * 3 / shape[0] ** 0.5)
 
     def model(self, output: str) -> onnx.ModelProto:
-        x, y = (
-            helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", "seq", self._width])
-            for name in ("x", output)
-        )
-        graph = helper.make_graph(self._nodes, "generated", [x], [y], self.tensors)
+        return self.with_ports({"x": ["batch", "seq", self._width]}, {"y": output})
+
+    def with_ports(self, inputs: Shapes, outputs: dict[str, str]) -> onnx.ModelProto:
+        """Inputs of rank 2 hold integers. Outputs have the rank of a cache or of a sequence of vectors."""
+        port = helper.make_tensor_value_info
+        taken = [
+            port(n, TensorProto.INT64 if len(s) == 2 else TensorProto.FLOAT, s) for n, s in inputs.items()
+        ]
+        given = [port(name, TensorProto.FLOAT, [None] * (4 if "present" in name else 3)) for name in outputs]
+        self._nodes += [helper.make_node("Identity", [value], [name]) for name, value in outputs.items()]
+        graph = helper.make_graph(self._nodes, "generated", taken, given, self.tensors)
         return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
 
 
@@ -93,3 +99,52 @@ def _moved(tensor: TensorProto, data: Path) -> TensorProto:
         data_location=TensorProto.EXTERNAL,
         external_data=[{"key": key, "value": str(value)} for key, value in place.items()],
     )
+
+
+def write_decoder(path: Path, layers: int) -> None:
+    """A decoder with grouped heads and a key-value cache, spelled as exporters spell it."""
+    draft = _Draft(DECODER_HEADS * HEAD_SIZE)
+    op, weight, width = draft.op, draft.weight, DECODER_HEADS * HEAD_SIZE
+
+    def ints(*values: int) -> str:
+        return draft.constant(np.int64(values))
+
+    def heads(x: str, count: int) -> str:
+        projected = op("MatMul", x, weight(width, count * HEAD_SIZE))
+        return op("Transpose", op("Reshape", projected, ints(0, 0, count, HEAD_SIZE)), perm=(0, 2, 1, 3))
+
+    def repeated(cache: str) -> str:
+        group = DECODER_HEADS // CACHED_HEADS
+        copies = op("Expand", op("Unsqueeze", cache, ints(2)), ints(1, 1, group, 1, 1))
+        return op("Reshape", copies, ints(0, DECODER_HEADS, -1, HEAD_SIZE))
+
+    zero, one = (draft.constant(np.int64(value)) for value in (0, 1))
+    keys, new = (op("Gather", op("Shape", name), one) for name in ("attention_mask", "input_ids"))
+    queries = op("Unsqueeze", op("Range", op("Sub", keys, new), keys, one), ints(1))
+    is_real = op("Unsqueeze", op("Cast", "attention_mask", to=TensorProto.BOOL), ints(1, 2))
+    is_seen = op("And", op("LessOrEqual", op("Range", zero, keys, one), queries), is_real)
+    bias = op("Where", is_seen, *(draft.constant(np.float32(value)) for value in (0, -1e9)))
+    x = op(
+        "Add",
+        op("Gather", weight(1000, width), "input_ids"),
+        op("Gather", weight(2048, width), "position_ids"),
+    )
+    presents = {}
+    for layer in range(layers):
+        normal, caches = op("LayerNormalization", x, weight(width)), []
+        for kind in "key", "value":
+            caches.append(op("Concat", f"past.{layer}.{kind}", heads(normal, CACHED_HEADS), axis=2))
+            presents[f"present.{layer}.{kind}"] = caches[-1]
+        scores = op(
+            "MatMul", heads(normal, DECODER_HEADS), op("Transpose", repeated(caches[0]), perm=(0, 1, 3, 2))
+        )
+        mixed = op("MatMul", op("Softmax", op("Add", scores, bias)), repeated(caches[1]))
+        merged = op("Reshape", op("Transpose", mixed, perm=(0, 2, 1, 3)), ints(0, 0, width))
+        x = op("Add", x, op("MatMul", merged, weight(width, width)))
+        x = op(
+            "Add",
+            x,
+            op("MatMul", op("Relu", op("MatMul", x, weight(width, 2 * width))), weight(2 * width, width)),
+        )
+    outputs = {"logits": op("MatMul", x, weight(width, 1000)), **presents}
+    onnx.save(draft.with_ports(decoder_inputs(layers), outputs), path, "protobuf")

@@ -6,32 +6,30 @@ import argparse
 import compileall
 import os
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import features
 import files
 import tables
-from cases import CASES, baked_file, dynamic_file
+from cases import CASES, WORK, baked_file, dynamic_file
 from timing import Task, Timer, elsewhere
 
 import shapewright
 
-_FILE_JOBS = ("infer", "simplify", "pin", "batch", "lengths", "explain", "verify")
+_FILE_JOBS = ("infer", "simplify", "pin", "batch", "lengths", "explain", "verify", *features.TITLES)
 _OTHER_JOBS = ("trace", "dialect", "help")
-_PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
-_START, _END = "<!-- tables: written by benchmarks/run.py --update -->", "<!-- end of tables -->"
 
 
 def _arguments() -> argparse.Namespace:
     parser, jobs = argparse.ArgumentParser(description=__doc__), _FILE_JOBS + _OTHER_JOBS
-    add, work = parser.add_argument, Path(tempfile.gettempdir(), "shapewright-benchmarks")
+    add = parser.add_argument
     add("--jobs", nargs="+", choices=jobs, default=jobs, metavar="JOB", help=", ".join(jobs))
     add("--inputs", nargs="+", choices=CASES, default=list(CASES), metavar="INPUT", help=", ".join(CASES))
     add("--no-peers", action="store_true", help="time shapewright alone")
     add("--repeats", type=int, default=3, help="the best of how many runs (default: 3)")
     add("--limit", type=float, default=10, metavar="SECONDS", help="for a peer's command (default: 10)")
-    add("--work", type=Path, default=work, metavar="FOLDER", help=f"for up to 12 GB (default: {work})")
+    add("--work", type=Path, default=WORK, metavar="FOLDER", help=f"for up to 12 GB (default: {WORK})")
     add("--update", action="store_true", help="also replace the tables in docs/benchmarks.md")
     arguments = parser.parse_args()
     if arguments.repeats < 1 or arguments.limit <= 0:
@@ -65,6 +63,10 @@ def _tasks(work: Path, name: str, jobs: list[str]) -> Iterator[tuple[str, Task]]
         yield "verified simplify", Task("simplify", dynamic, verify=True)
     if verifies and case.is_baked:
         yield "verified batch", Task("batch", baked, verify=True)
+    for label, task in features.tasks(work, name):
+        if label in jobs:
+            yield label, task
+            yield f"verified {label}", task._replace(verify=True)
 
 
 def _measure(arguments: argparse.Namespace, timer: Timer) -> tables.Results:
@@ -72,7 +74,7 @@ def _measure(arguments: argparse.Namespace, timer: Timer) -> tables.Results:
 
     def take(label: str, name: str, tool: str, task: Task) -> None:
         timing = results[label, name, tool] = timer.time(tool, task)
-        print(f"{name:7}{label:19}{tool:21}{tables.summary(timing)}", file=sys.stderr)
+        print(f"{name:8}{label:20}{tool:21}{tables.summary(timing)}", file=sys.stderr)
 
     for name in arguments.inputs if set(jobs) & set(_FILE_JOBS) else ():
         try:
@@ -81,7 +83,11 @@ def _measure(arguments: argparse.Namespace, timer: Timer) -> tables.Results:
             print(f"{name} is left out, as it could not be made: {error}", file=sys.stderr)
             continue
         for label, task in _tasks(timer.work, name, jobs):
-            peers = tables.PEERS.get(label, ()) if label in jobs and not arguments.no_peers else ()
+            peers = (
+                (tables.PEERS | features.PEERS).get(label, ())
+                if label in jobs and not arguments.no_peers
+                else ()
+            )
             if CASES[name].kind == "weights" and not task.verify:
                 task = task._replace(least_runs=2)  # the first may wait for the system to find memory
             for tool in ("shapewright", *peers):
@@ -108,9 +114,7 @@ def main() -> None:
         timer.close()
     print(text)
     if arguments.update:
-        old = _PAGE.read_text(encoding="utf-8")
-        before, after = old[: old.index(_START)], old[old.index(_END) :]
-        _PAGE.write_text(f"{before}{_START}\n\n{text}\n\n{after}", encoding="utf-8")
+        tables.update("run.py", text)
 
 
 if __name__ == "__main__":

@@ -36,6 +36,8 @@ class Timing(NamedTuple):
     """The whole command's, in bytes."""
     in_runtime: float = 0.0
     """The part of `call` that onnxruntime took."""
+    cpu: float = 0.0
+    """The whole command's processor time."""
     failure: str = ""
     is_cut_off: bool = False
     """Whether the times are only what it had taken when it was stopped."""
@@ -48,9 +50,13 @@ class Task(NamedTuple):
     job: str
     source: str = ""
     shapes: Shapes | None = None
+    options: dict[str, Any] | None = None
+    """More arguments of `reshape`."""
     verify: bool = False
     page: bool = False
     least_runs: int = 1
+    input_names: tuple[str, ...] = ()
+    """For a peer that must be told them."""
 
     def words(self, target: Path) -> list[str]:
         """The same job on our command line."""
@@ -58,6 +64,12 @@ class Task(NamedTuple):
             return ["explain", self.source, *["--html", str(target)] * self.page]
         words = [self.job if self.job in ("infer", "simplify") else "reshape", self.source, "-o", str(target)]
         words += [word for spec in specs(self.shapes or {}) for word in ("--input", spec)]
+        for name, value in (self.options or {}).items():
+            if name == "dims":
+                words += [f"--dim={dim}={','.join(map(str, sizes))}" for dim, sizes in value.items()]
+            else:
+                values = value if isinstance(value, list) else [value]
+                words += [f"--{name.replace('_', '-')}={one}" for one in values]
         words += ["--batch"] * (self.job == "batch")
         return words + ["--no-verify"] * (self.job != "infer" and not self.verify)
 
@@ -124,10 +136,11 @@ class Timer:
         return whole._replace(call=call, in_runtime=in_runtime)
 
     def _target(self, task: Task) -> Path:
-        return self._folder / ("page.html" if task.page else "model.onnx")
+        name = "model-{seq}.onnx" if "dims" in (task.options or {}) else "model.onnx"
+        return self._folder / ("page.html" if task.page else name)
 
     def _check_output(self, task: Task) -> None:
-        if not self._checker.submit(files.is_usable, self._target(task)).result():
+        if not self._checker.submit(files.is_usable, self._folder).result():
             raise _Stopped(Timing(failure="invalid output"))
 
     def _worker(self, tool: str, task: Task, repeats: int) -> list[str]:
@@ -166,11 +179,12 @@ class Timer:
         finally:
             alarm.cancel()
         seconds, peak = time.perf_counter() - start, usage.ru_maxrss * _RSS_UNIT
+        cpu = usage.ru_utime + usage.ru_stime
         if child.returncode and seconds >= limit:
-            raise _Stopped(Timing(self._call_until(stopped_at), limit, peak, is_cut_off=True))
+            raise _Stopped(Timing(self._call_until(stopped_at), limit, peak, cpu=cpu, is_cut_off=True))
         if child.returncode:
             raise _Stopped(Timing(failure="fails"))
-        return Timing(command=seconds, peak=peak)
+        return Timing(command=seconds, peak=peak, cpu=cpu)
 
     def _call_until(self, stopped_at: float) -> float:
         """How long the call of a stopped script had run."""

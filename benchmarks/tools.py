@@ -25,7 +25,7 @@ def shapewright(task: Task) -> Call:
     if task.job == "explain":
         explain = sw.explain
         return lambda: explain(task.source).save_html(task.target) if task.page else str(explain(task.source))
-    options = {} if task.job == "infer" else {"verify": task.verify}
+    options = {} if task.job == "infer" else {"verify": task.verify, **(task.options or {})}
     if task.job == "batch":
         options["batch"] = True
     elif task.shapes:
@@ -39,12 +39,29 @@ def _data_name(task: Task) -> str | None:
     return "weights.data" if os.path.exists(os.path.splitext(task.source)[0] + ".data") else None
 
 
-def _on_protos(task: Task, change: Callable[[object], object]) -> Call:
+def _variants(task: Task) -> list[tuple[dict[str, list[int]] | None, str]]:
+    """Returns the input shapes and the name of each model to write."""
+    if task.job != "sizes":
+        return [(task.shapes, task.target)]
+    return [
+        (
+            {name: [n if dim == "seq" else dim for dim in shape] for name, shape in task.shapes.items()},
+            task.target.format(seq=n),
+        )
+        for n in task.options["dims"]["seq"]
+    ]
+
+
+def _on_protos(task: Task, change: Callable[[object, object], object]) -> Call:
     import onnx
 
-    data = _data_name(task)
-    options = {"save_as_external_data": True, "location": data} if data else {}
-    return lambda: onnx.save(change(onnx.load(task.source)), task.target, **options)
+    def call() -> None:
+        for index, (shapes, target) in enumerate(_variants(task)):
+            data = _data_name(task)
+            options = {"save_as_external_data": True, "location": f"{index}.{data}"} if data else {}
+            onnx.save(change(onnx.load(task.source), shapes), target, **options)
+
+    return call
 
 
 def _on_ir(task: Task, change: Callable[[object], object]) -> Call:
@@ -57,20 +74,33 @@ def _on_ir(task: Task, change: Callable[[object], object]) -> Call:
 def onnxsim(task: Task) -> Call:
     from onnxsim import simplify
 
-    return _on_protos(task, lambda model: simplify(model, overwrite_input_shapes=task.shapes)[0])
+    return _on_protos(task, lambda model, shapes: simplify(model, overwrite_input_shapes=shapes)[0])
 
 
 def onnxslim(task: Task) -> Call:
     from onnxslim import slim
 
-    shapes = [f"{name}:{','.join(map(str, shape))}" for name, shape in (task.shapes or {}).items()]
-    return _on_protos(task, lambda model: slim(model, input_shapes=shapes or None))
+    def change(model: object, shapes: dict[str, list[int]] | None) -> object:
+        spelled = [f"{name}:{','.join(map(str, shape))}" for name, shape in (shapes or {}).items()]
+        return slim(
+            model, input_shapes=spelled or None, outputs=task.options["end"] if task.job == "cut" else None
+        )
+
+    return _on_protos(task, change)
+
+
+def extract_model(task: Task) -> Call:
+    import onnx
+
+    return lambda: onnx.utils.extract_model(
+        task.source, task.target, task.input_names, task.options["end"], check_model=False
+    )
 
 
 def symbolic_shape_infer(task: Task) -> Call:
     from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
 
-    return _on_protos(task, lambda model: SymbolicShapeInference.infer_shapes(model, auto_merge=True))
+    return _on_protos(task, lambda model, _: SymbolicShapeInference.infer_shapes(model, auto_merge=True))
 
 
 def onnx_shape_inference(task: Task) -> Call:
@@ -96,6 +126,7 @@ TOOLS = {
     "library": library,
     "onnxsim": onnxsim,
     "onnxslim": onnxslim,
+    "extract_model": extract_model,
     "onnxscript": onnxscript,
     "symbolic_shape_infer": symbolic_shape_infer,
     "onnx-shape-inference": onnx_shape_inference,
