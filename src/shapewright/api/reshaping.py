@@ -55,7 +55,8 @@ def reshape(
     `batch_first`, `static`, `max_rank` and `cache` fit the result to a server or a device.
     """
     if batch is None or batch is False:
-        batch = batch_first or None
+        # A device needs the batch that the shapes give it, and a server a free one.
+        batch = True if batch_first and not static and max_rank is None else None
     surgery, target = Surgery(values, start, end, layout), _Target(batch_first, static, max_rank)
     resizes = bool(inputs or dims or traced_at) or batch is not None
     if not (resizes or any(surgery) or target.is_asked or cache is not None):

@@ -257,6 +257,8 @@ def _impossible(options: tuple[Relation, ...], what: str) -> str:
     left, sign, right = options[0]
     if sign == "==" and isinstance(left, int) and isinstance(right, int) and right:  # 0 would be a remainder
         return f"needs {what}, but gets {left} and {right}"
+    if sign == "<=" and isinstance(left, int) and isinstance(right, int):
+        return f"needs {what}, but {left} is more than {right}"
     return f"needs {what}: {needed} is false"
 
 
