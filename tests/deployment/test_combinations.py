@@ -78,9 +78,9 @@ def test_a_value_outside_the_recorded_conditions_is_refused(bounded):
 
 
 def test_weights_stay_on_disk(tmp_path, monkeypatch):
-    text = """(float[1, 2, 2, 2, 8192] x, float gain) => (float[1, 2, 2, 2, 8192] y) {
-        a = Add(x, w) y = Mul(a, gain) }"""
-    onnx.save(model(text, w=floats(1, 1, 2, 1, 8192)), tmp_path / "big.onnx")
+    text = """(float[1, 2, 2, 2, 8192] x, float gain) => (float[1, 2, 2, 2, 3] y) {
+        a = MatMul(x, w) y = Pow(a, gain) }"""
+    onnx.save(model(text, w=floats(1, 2, 1, 8192, 3)), tmp_path / "big.onnx")
     load = sw.graph.Tensor.array
     read = []
     monkeypatch.setattr(sw.graph.Tensor, "array", lambda tensor: read.append(tensor.size) or load(tensor))

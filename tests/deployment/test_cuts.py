@@ -1,5 +1,6 @@
 """`--start` and `--end`."""
 
+import numpy as np
 import pytest
 from deployment.passes import apply, inferred, signature
 from deployment.random_graphs import RandomGraph
@@ -103,3 +104,15 @@ def test_a_tail_needs_no_earlier_tensor_for_its_shape_alone(batch):
 
     assert list(signature(tail.proto.graph.input)) == ["b"]
     assert_allclose(run(tail, b=floats(2, 1))[0], floats(2, 1).repeat(4, 1))
+
+
+def test_a_shape_that_only_folding_reveals_is_stated_too():
+    source = model(
+        """(float[4] x) => (float[n] y) {
+            pads = ReduceMax<axes = [1], keepdims = 0>(table)  padded = Pad(x, pads)  y = Relu(padded) }""",
+        opset=13,
+        table=np.ones((2, 200), np.int64) * np.arange(200) // 199,
+    )
+
+    assert signature(apply(cut, source, None, "padded").proto.graph.output) == {"padded": [6]}
+    assert signature(apply(cut, source, "padded").proto.graph.input) == {"padded": [6]}

@@ -7,11 +7,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..builder import Builder, promised
-from ..dims import symbol
+from ..dims import Expr, symbol, symbols_of
 from ..errors import Refusal, UsageError
-from ..graph import Declared, Graph, Model, Value, downstream, upstream
-from ..inference import Inference, declaration, infer
+from ..graph import Declared, Graph, Info, Model, Value, downstream, upstream
+from ..inference import Inference, declaration, infer, input_shapes, names_in
 from ..ops import has_trait
+from ..simplifier import simplify
 from .options import texts
 from .step import Feeds, Progress, Run, Step, finished, listed
 
@@ -32,6 +33,9 @@ def cut(model: Model, start: Names = None, end: Names = None) -> Step:
         _end_at(model, ends)
     _require_used(starts)
     infer(model)  # only now, so that a fault in what comes after the end does not matter
+    sharper = _sharper_infos(model, [*starts, *ends])
+    for value, info in sharper.items():
+        value.info = info
     for value, port in zip(graph.outputs, graph.ports):
         port.declared = port.declared or _declared(value)
     if starts:
@@ -44,6 +48,10 @@ def cut(model: Model, start: Names = None, end: Names = None) -> Step:
     build = Builder(Inference(model), graph)
     dims = {name for condition in kept for name in condition.symbols if build.can_emit(symbol(name))}
     inference = finished(model, [c for c in kept if c.symbols <= dims], None, fold=False)
+    for value, port in zip(graph.outputs, graph.ports):
+        if value in sharper and not starts:
+            value.info = sharper[value]
+            port.declared = _declared(value)
     notes = []
     if lost := [str(condition) for condition in kept if not condition.symbols <= dims]:
         notes.append(f"only the other part of the model can check {' and '.join(lost)}")
@@ -91,6 +99,25 @@ def _unknown(graph: Graph, known: dict[str, Value], name: str) -> UsageError:
         f'the model has no tensor named "{name}"',
         hint=hint if near else "`shapewright explain MODEL --html PAGE` shows every tensor",
     )
+
+
+def _sharper_infos(model: Model, ports: list[Value]) -> dict[Value, Info]:
+    """Returns what simplifying finds out about `ports` and the sizes read, if inference left a port vague."""
+    dims = set(names_in(input_shapes(model)))
+
+    def is_exact(info: Info) -> bool:
+        sizes = [size for size in info.data or () if isinstance(size, Expr)]
+        return info.shape is not None and symbols_of(*info.shape, *sizes) <= dims
+
+    if all(is_exact(value.info) for value in ports):
+        return {}
+    wanted = [*ports, *[node.output for node in model.graph.nodes if has_trait(node, "reads_shape")]]
+    vague = [value for value in dict.fromkeys(wanted) if not is_exact(value.info)]
+    copy = model.copy()
+    twins = tensors_of(copy.graph)
+    _end_at(copy, [twins[value.name] for value in vague])
+    simplify(copy)
+    return {value: twin.info for value, twin in zip(vague, copy.graph.outputs) if is_exact(twin.info)}
 
 
 def _require_used(starts: list[Value]) -> None:
