@@ -1,185 +1,257 @@
-"""Frees a model, and has runs confirm what its shapes alone leave open."""
+"""Frees a model with the evidence that the user gave, and has runs settle what is still open."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import islice, product
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from functools import partial
+from itertools import combinations, product
+from typing import TYPE_CHECKING, Any
 
-from ..errors import Mismatch, Refusal, UsageError
+import numpy as np
+
+from ..errors import Refusal
 from ..graph import Model
-from ..inference import Inference, Shapes, sizes_of
+from ..inference import sizes_of
 from .decisions import Decision, Policy, Unclear
-from .freeing import Freed
+from .evidence import Contradicted, Evidence, Reference, Sizes, spelled
+from .freeing import Freed, free
 from .model_source import ModelSource
+from .preparing import prepare
 from .request import Request
 
 if TYPE_CHECKING:
-    from ..verification import Sample, Subject, Verification
+    from ..verification import Verification
 
-_MAX_READINGS = 24
+Checked = tuple[Freed, "Verification | None"]
 
-
-@dataclass
-class Evidence:
-    """What a result may be checked against, and how far the user lets us guess."""
-
-    original: Callable[[Shapes], Subject]
-    """Opens the source model at the given input shapes."""
-    references: Sequence[Subject]
-    sample: Sample | None
-    assume: bool
-    verify: bool
-    progress: Callable[[str], None] | None
-
-    @cached_property
-    def _second(self) -> Subject | None:
-        return self.references[0] if self.references else None
-
-    def policy(self, request: Request, model: Model) -> Policy:
-        shapes: Shapes = {}
-        if self.sample and len(self.sample.outputs) == len(model.graph.ports):
-            shapes = {key: getattr(array, "shape", None) for key, array in self.sample.inputs.items()}
-        witness, tables = sizes_of(request.freed, shapes), []
-        if self._second is not None:
-            own, other = [value.name for value in model.graph.feeds], self._second.shapes
-            if len(own) != len(other):
-                raise UsageError(
-                    f"the reference has {len(other)} inputs, and the model {len(own)}",
-                    hint="the reference must be the same model, exported at other sizes",
-                )
-            sizes = sizes_of(
-                request.freed, other if other.keys() == set(own) else dict(zip(own, other.values()))
-            )
-            witness |= {name: size for name, size in sizes.items() if size != request.hints.get(name)}
-            graph = self._second.model.graph
-            values = [*graph.initializers, *[value for node in graph.walk() for value in node.outputs]]
-            tables = [value.const for value in values if value.const is not None]
-        moved = {name: size for name, size in witness.items() if size != request.hints.get(name, size)}
-        return Policy(self.assume, moved, tables=tables)
-
-    def _equal(self, oracle: Subject, result: Subject, kind: str = "") -> Verification:
-        from ..verification import check_equal
-
-        found = check_equal(oracle, result, sample=self.sample, progress=self.progress)
-        return replace(
-            found, checks=tuple([check._replace(kind=kind or check.kind) for check in found.checks])
-        )
-
-    def against_oracles(self, result: Subject) -> Verification:
-        from ..verification import Verification, check_sample
-
-        found = (
-            self._equal(self._second, result, "equal to the reference") if self._second else Verification()
-        )
-        return found + check_sample(result, self.sample, progress=self.progress) if self.sample else found
-
-    def against_source(self, inference: Inference, request: Request) -> Verification:
-        result = _subject(inference)
-        return self._equal(self.original(request.wanted), result) + self.against_oracles(result)
-
-    def against_freed(self, pinned: Inference, freed: Freed) -> Verification:
-        return self._equal(_subject(freed.inference), _subject(pinned), "pinned, equal to the freed model")
+_MOST_RETRIES = 24
+"""How often a model is freed with other candidates, in search of those that the runs bear out."""
 
 
-def freed_and_checked(
-    work: ModelSource, request: Request, evidence: Evidence
-) -> tuple[Freed, Verification | None]:
-    """Takes the first reading of the guesses that the runs bear out."""
-    policy = evidence.policy(request, work.look())
-    first = work.free(request, policy)
+def freed_and_checked(work: ModelSource, request: Request, evidence: Evidence) -> Checked:
+    """Returns the freed model and what was compared.
+
+    A reference may show more than the model: the nodes of a Python branch, or a height unlike its width.
+    So where the model's own graph will not do, a reference's is freed, and the model serves as a reference.
+    """
+    references = [Reference.of(subject, request, work.look()) for subject in evidence.references]
+    retries = iter(range(_MOST_RETRIES))
     try:
-        return first, _checked(first, request, evidence, policy)
-    except Mismatch:
-        for other in _other_readings(first, policy):
+        return _Attempts(partial(work.free, request), request, evidence, references, retries).settled()
+    except Refusal as refusal:
+        static = [reference for reference in references if reference.sizes.keys() == request.hints.keys()]
+        # A doubt is not settled by a graph that fails to raise it.
+        is_doubt = isinstance(refusal, Unclear) and refusal.guessable
+        if is_doubt or not static or len(request.hints) == len(request.batches):
+            raise
+        own = Reference(evidence.original(request.baked), request.hints)
+        for base in sorted(static, key=lambda reference: -reference.node_count):
+            others = [own if reference is base else reference for reference in references]
             with suppress(Refusal):
-                freed = work.free(request, other)
-                return freed, _checked(freed, request, evidence, other)
+                return _from_reference(work, request, evidence, base, own, others, retries)
+        refusal.details += filter(None, [reference.parting_from(own) for reference in static])
         raise
 
 
-def _checked(freed: Freed, request: Request, evidence: Evidence, policy: Policy) -> Verification | None:
-    verification = None
-    if evidence.references or policy.witness or (evidence.verify and evidence.sample):
-        verification = _by_oracles(freed, evidence, policy)
-    if evidence.verify or (not evidence.assume and any(d.grade == "guess" for d in freed.decisions)):
-        found = _by_itself(freed, request, evidence, policy)
-        verification = found if verification is None else found + verification
-    for decision in freed.decisions:
-        if decision.grade == "guess" and not evidence.assume:
-            raise Unclear(decision)
-    return verification
+def _from_reference(
+    work: ModelSource,
+    request: Request,
+    evidence: Evidence,
+    base: Reference,
+    own: Reference,
+    references: Sequence[Reference],
+    retries: Iterator[int],
+) -> Checked:
+    """Frees the graph of `base`, under the names and the metadata of `own`."""
+    if base.subject.shapes.keys() != own.subject.shapes.keys():
+        raise Refusal("the reference's inputs have other names")
+
+    def fresh() -> Model:
+        model, names = base.subject.model.copy(), own.subject.output_names
+        prepare(model, ())
+        model.metadata, model.skipped = dict(own.subject.model.metadata), work.look().skipped
+        model.graph.inputs.sort(key=lambda value: [*own.subject.shapes, value.name].index(value.name))
+        if base.subject.output_names != names:
+            if set(base.subject.output_names) == set(names):
+                raise Refusal("the reference's outputs are in another order")
+            for port, name in zip(model.graph.ports, names):
+                port.name = name
+            model.tidy()
+        return model
+
+    moved, kept = replace(request, hints=dict(base.sizes)), work.kept(request)
+    swapped = replace(evidence, original=lambda _: base.subject)
+    attempts = _Attempts(lambda policy: free(fresh, moved, policy, kept), moved, swapped, references, retries)
+    freed, verification = attempts.settled()
+    freed.notes.append(
+        f"the result is built on the reference at {spelled(base.sizes)}, whose graph shows more"
+    )
+    return freed, verification
 
 
-def _subject(inference: Inference) -> Subject:
-    from ..verification import Subject
+class _Attempts:
+    """Frees one graph with one set of candidates after another, until the runs bear one out."""
 
-    return Subject(inference.model, inference)
+    def __init__(
+        self,
+        free: Callable[[Policy], Freed],
+        request: Request,
+        evidence: Evidence,
+        references: Sequence[Reference],
+        retries: Iterator[int],
+    ) -> None:
+        self._free, self._request, self._retries = free, request, retries
+        self._evidence = replace(evidence, references=[reference.subject for reference in references])
+        self._lengths = {name: size for name, size in request.hints.items() if name not in request.batches}
+        self._pinned = sizes_of(request.freed, request.wanted)
+        # A dynamic reference is also run at the pinned size, or else well beyond the baked one.
+        beyond = {name: self._pinned.get(name, 2 * size) for name, size in self._lengths.items()}
+        self._far = [(own, own.open_sizes(beyond)) for own in references if own.open_sizes(beyond)]
+        given = [beyond | own.sizes for own in references] + evidence.sample_sizes(request)
+        runs = [{name: sizes.get(name, size) for name, size in self._lengths.items()} for sizes in given]
+        self._run_sizes = [sizes for sizes in runs if sizes != self._lengths]
+        self._policy = Policy(
+            assume=evidence.assume,
+            assume_at=evidence.assume_at,
+            interpolate=evidence.interpolate,
+            exports=_exports(references, request, self._lengths),
+            run_sizes=self._run_sizes,
+            tentative=bool(self._run_sizes),
+        )
+
+    def settled(self) -> Checked:
+        made: Sequence[Decision] = ()
+        try:
+            freed = self._free(self._policy)
+            made = freed.decisions
+            freed, verification = self._checked(freed, {})
+        except Refusal as refusal:
+            made = refusal.earlier if isinstance(refusal, Contradicted) else made
+            freed, verification = self._with_other_picks(made, refusal)
+        for decision in freed.decisions:
+            if decision.is_open:
+                raise self._undecided(decision)
+        return freed, verification
+
+    def _with_other_picks(self, made: Sequence[Decision], refusal: Refusal) -> Checked:
+        for picks, _ in zip(_other_picks(made), self._retries):
+            with suppress(Refusal):
+                return self._checked(self._free(replace(self._policy, picks=picks)), picks)
+        raise refusal
+
+    def _checked(self, freed: Freed, picks: Mapping[str, str]) -> Checked:
+        evidence, verification = self._evidence, None
+        if evidence.references or evidence.sample_sizes(self._request):
+            verification = self._against_oracles(freed)
+            if verification.complete:
+                outcomes: dict[tuple[str, str], bool] = {}
+                _confirm(freed, partial(self._is_borne_out, picks, outcomes))
+        if evidence.verify or any(decision.is_open and decision.self_check for decision in freed.decisions):
+            found, lawful = evidence.against_original(freed, self._request, self._compared)
+            _confirm(freed, lambda decision: decision.self_check and decision.dims <= lawful)
+            verification = found if verification is None else found + verification
+        return freed, verification
+
+    @property
+    def _compared(self) -> set[str]:
+        """The lengths that some reference or sample has at another size."""
+        return {name for sizes in self._run_sizes for name in sizes if sizes[name] != self._lengths[name]}
+
+    def _against_oracles(self, freed: Freed) -> Verification:
+        for sizes, condition in product(self._run_sizes, freed.inference.conditions()):
+            if condition.symbols <= sizes.keys() and not condition.holds(sizes):
+                raise Refusal(
+                    f"the result cannot be compared with the reference or sample at {spelled(sizes)}",
+                    node=condition.node,
+                    details=[f"it needs {condition}  (from {condition.node})"],
+                    hint="give one at a size that meets this, or export the model again at the size you need",
+                )
+        far = [(reference.subject, sizes) for reference, sizes in self._far]
+        return self._evidence.against_oracles(freed.inference, far)
+
+    def _is_borne_out(
+        self, picks: Mapping[str, str], outcomes: dict[tuple[str, str], bool], decision: Decision
+    ) -> bool:
+        """Returns whether the runs, which passed, would have failed under each rival of a guess."""
+        choice = decision.choice
+        if choice is None or not decision.dims or not decision.dims <= self._compared:
+            return False
+        only_run_size = any(sizes.items() <= self._pinned.items() for sizes in self._run_sizes)
+        for rival in choice.rivals:
+            if only_run_size and (
+                rival.formula is None or _agree(choice.formula, rival.formula, [self._pinned])
+            ):
+                continue  # what it does at other sizes is not asked for
+            if _agree(choice.formula, rival.formula, self._run_sizes):
+                return False
+            key = choice.group, rival.rule
+            if key not in outcomes:
+                outcomes[key] = self._passes({**picks, choice.group: rival.rule})
+            if outcomes[key]:
+                return False
+        return True
+
+    def _passes(self, picks: Mapping[str, str]) -> bool:
+        try:
+            self._against_oracles(self._free(replace(self._policy, picks=picks)))
+        except Refusal:
+            return False
+        return True
+
+    def _undecided(self, decision: Decision) -> Unclear:
+        error = Unclear(decision)
+        unmoved = sorted(decision.dims - self._compared)
+        if self._run_sizes and unmoved:
+            error.details.append(f"no reference or sample has another `{unmoved[0]}`")
+        elif self._run_sizes:
+            error.details.append("the references and samples are matched either way")
+            error.hint = f"{self._telling_export(decision)}--assume {decision.what}"
+        return error
+
+    def _telling_export(self, decision: Decision) -> str:
+        from .lengths.fit import parting_sizes
+
+        candidates = [decision.choice.candidate, *decision.choice.rivals] if decision.choice else []
+        sizes = parting_sizes([candidate.formula for candidate in candidates], self._run_sizes[-1])
+        return f"a --reference at {spelled(sizes)} tells them apart; " if sizes else ""
 
 
-def _confirm(freed: Freed, settled: Callable[[Decision], bool]) -> None:
+def _exports(references: Sequence[Reference], request: Request, lengths: Sizes) -> Any:
+    """Returns the references whose graphs can be read: static ones, which differ in their lengths alone."""
+    batches = {name: request.hints[name] for name in request.batches}
+    static = [
+        own for own in references if not own.open_sizes(lengths) and batches.items() <= own.sizes.items()
+    ]
+    if not static or not lengths:
+        return None
+    from .lengths.exports import Export, OtherExports
+
+    return OtherExports([Export({name: own.sizes[name] for name in lengths}, own.probe) for own in static])
+
+
+def _agree(first: Any, second: Any, run_sizes: Sequence[Sizes]) -> bool:
+    """Returns whether two formulas are known to give the same at all of `run_sizes`."""
+    from .lengths.fit import value_at
+
+    pairs = [(value_at(first, sizes), value_at(second, sizes)) for sizes in run_sizes]
+    return all(a is not None and np.array_equal(a, b) for a, b in pairs)
+
+
+def _confirm(freed: Freed, is_settled: Callable[[Decision], bool]) -> None:
     freed.decisions = [
-        d._replace(grade="confirmed") if d.grade == "guess" and settled(d) else d for d in freed.decisions
+        own._replace(grade="confirmed") if own.grade == "guess" and is_settled(own) else own
+        for own in freed.decisions
     ]
 
 
-def _other_readings(freed: Freed, policy: Policy) -> Iterator[Policy]:
-    counts = {d.kind: d.readings for d in freed.decisions if d.readings > 1}
-    choices = sorted(product(*map(range, counts.values())), key=sum) if len(counts) < 8 else []
-    return (
-        replace(policy, readings=dict(zip(counts, choice))) for choice in islice(choices, 1, _MAX_READINGS)
-    )
-
-
-def _by_oracles(freed: Freed, evidence: Evidence, policy: Policy) -> Verification:
-    try:
-        verification = evidence.against_oracles(_subject(freed.inference))
-    except Mismatch as error:
-        if policy.witness:
-            error.hint = (
-                "the model does something at that size that its graph does not show; export it at your size"
-            )
-        raise
-    if verification.complete:
-        _confirm(freed, lambda decision: bool(decision.dims) and decision.dims <= policy.witness.keys())
-    return verification
-
-
-def _by_itself(freed: Freed, request: Request, evidence: Evidence, policy: Policy) -> Verification:
-    """Against the original alone: at the baked sizes, row by row, and by padding or a prefix."""
-    from ..verification import Verification, check_equal, check_padding, check_prefix, check_rows, check_runs
-
-    original, result = evidence.original(request.baked), _subject(freed.inference)
-    sample, progress = evidence.sample, evidence.progress
-    found = Verification()
-    if evidence.verify and freed.rows:
-        found += check_rows(original, result, freed.rows, sample=sample, progress=progress)
-    elif evidence.verify:
-        found += check_equal(original, result, sample=sample, progress=progress)
-    checked: dict[str, bool] = {}
-    for name, baked in freed.lengths.items():
-        for check in check_padding, check_prefix:
-            try:
-                own = check(original, result, name, baked, sample=sample, progress=progress)
-            except Mismatch:
-                if any(decision.grade == "guess" and name in decision.dims for decision in freed.decisions):
-                    raise
-                # As with a mean over all positions, masked or not.
-                own = None
-                found += Verification(notes=(f"a shorter {name} gives other values than a padded one",))
-            if own:
-                found += own
-                checked[name] = checked.get(name, False) or own.complete
-    _confirm(freed, lambda d: d.kind == "table" and all(map(checked.get, d.dims)))
-    if evidence.verify and freed.lengths:
-        found += check_runs(result, baked=request.hints, sample=sample, progress=progress)
-        unchecked = [name for name in freed.lengths if name not in checked and name not in policy.witness]
-        if unchecked:
-            note = (
-                f"no values were compared at another {' or '.join(unchecked)}; --reference or --sample would"
-            )
-            found += Verification(notes=(note,))
-    return found
+def _other_picks(made: Sequence[Decision]) -> Iterator[dict[str, str]]:
+    """Yields other rules for the groups of sites that have rivals: for one group, then for two, and so on."""
+    rules: dict[str, dict[str, None]] = {}
+    for decision in sorted(made, key=lambda own: own.grade != "guess"):
+        if decision.choice and decision.choice.rivals:
+            rules.setdefault(decision.choice.group, {}).update({c.rule: None for c in decision.choice.rivals})
+    for count in range(1, len(rules) + 1):
+        for groups in combinations(rules, count):
+            yield from (dict(zip(groups, picks)) for picks in product(*[rules[group] for group in groups]))

@@ -238,15 +238,25 @@ def _real_fits(
                 yield shape._replace(factor=slope, offset=offset, cost=shape.cost + 2)
 
 
-def parting_sizes(formulas: Sequence[Formula], near: Sizes) -> dict[str, int] | None:
+def parting_sizes(formulas: Sequence[Any], near: Sizes) -> dict[str, int] | None:
     """Returns sizes from `near` up that tell the most `formulas` apart, or None if they always agree."""
-    names = sorted(frozenset[str]().union(*[formula.symbols for formula in formulas]))
     best, most = None, 1
     for step in (*range(1, 65), *range(67, 4096, 61)):
-        sizes = {name: near[name] + step * (index + 1) for index, name in enumerate(names)}
-        count = len({f"{formula.at(sizes):.5g}" for formula in formulas})
+        sizes = {name: size + step * (2 * index + 1) for index, (name, size) in enumerate(near.items())}
+        values = [value_at(formula, sizes) for formula in formulas]
+        count = len({f"{value:.6g}" for value in values if isinstance(value, int | float)})
         if count > most:
             best, most = sizes, count
         if most == len(formulas):
             break
     return best
+
+
+def value_at(formula: Any, sizes: Sizes) -> Any:
+    """Returns the value of a number, a dim or anything with `at`. None if `sizes` do not give it one."""
+    if formula is None or isinstance(formula, float):
+        return formula
+    try:
+        return evaluate(formula, sizes) if isinstance(formula, int | Expr) else formula.at(sizes)
+    except (KeyError, ZeroDivisionError):
+        return None
