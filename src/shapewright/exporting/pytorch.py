@@ -6,6 +6,7 @@ import copy
 import io
 import logging
 import warnings
+from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from functools import partial
@@ -82,7 +83,10 @@ class TorchModule:
         """
         saved = [(module, dict(vars(module))) for module in self._module.modules()]
         containers = [
-            value for _, state in saved for value in state.values() if isinstance(value, dict | list)
+            value
+            for _, state in saved
+            for value in state.values()
+            if type(value) in (dict, list, OrderedDict)
         ]
         contents = [copy.copy(value) if value else () for value in containers]
         fast_path = torch.backends.mha.get_fastpath_enabled()

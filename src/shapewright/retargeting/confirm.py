@@ -118,7 +118,7 @@ class _Attempts:
             interpolate=evidence.interpolate,
             exports=_exports(references, request, self._lengths),
             run_sizes=self._run_sizes,
-            tentative=bool(self._run_sizes),
+            tentative=True,
         )
 
     def settled(self) -> Checked:
@@ -130,7 +130,7 @@ class _Attempts:
         except Refusal as refusal:
             made = refusal.earlier if isinstance(refusal, Contradicted) else made
             freed, verification = self._with_other_picks(made, refusal)
-        for decision in freed.decisions:
+        for decision in sorted(freed.decisions, key=lambda own: own.self_check):
             if decision.is_open:
                 raise self._undecided(decision)
         return freed, verification
@@ -143,6 +143,8 @@ class _Attempts:
 
     def _checked(self, freed: Freed, picks: Mapping[str, str]) -> Checked:
         evidence, verification = self._evidence, None
+        if not self._run_sizes and any(own.is_open and not own.self_check for own in freed.decisions):
+            return freed, None  # no run could settle it
         if evidence.references or evidence.sample_sizes(self._request):
             verification = self._against_oracles(freed)
             if verification.complete:

@@ -130,8 +130,8 @@ class _Step(NamedTuple):
     is_remainder: bool = False
 
 
-@lru_cache(maxsize=1)
-def _steps() -> list[_Step]:
+@lru_cache(maxsize=2)
+def _steps(plain_only: bool) -> list[_Step]:
     def dividing(k: int) -> Iterator[_Step]:
         tuned = int(k not in _PLAIN_DIVISORS)
         yield _Step(lambda d: d // k, 1, tuned, k)
@@ -146,13 +146,14 @@ def _steps() -> list[_Step]:
             if math.gcd(p, k) == 1:
                 yield _Step(lambda d, p=p: d * p // k, 2, tuned + 1)  # type: ignore[misc]
 
-    return [_Step(lambda d: d, 0, 0), *[step for k in _DIVISORS for step in dividing(k)]]
+    steps = [step for k in (_PLAIN_DIVISORS if plain_only else _DIVISORS) for step in dividing(k)]
+    return [_Step(lambda d: d, 0, 0), *[step for step in steps if not (plain_only and step.tuned)]]
 
 
 @lru_cache(maxsize=512)
-def _stepped(column: tuple[int, ...]) -> Array:
+def _stepped(column: tuple[int, ...], plain_only: bool) -> Array:
     array = np.array(column, np.int64)
-    return np.array([step.apply(array) for step in _steps()])
+    return np.array([step.apply(array) for step in _steps(plain_only)])
 
 
 def _whole_fits(
@@ -160,8 +161,8 @@ def _whole_fits(
 ) -> Iterator[Formula]:
     """`a*step(d) + b`, the lesser or greater of a dim and a number, and the same of two dims."""
     for dim, column in columns.items():
-        for row, a, b in _lines(_stepped(column), y):
-            step = _steps()[row]
+        for row, a, b in _lines(_stepped(column, not spare), y):
+            step = _steps(not spare)[row]
             scaled, tuned = a not in (1, -1, step.unit), step.tuned + (abs(b) > 1)
             if tuned + (scaled and abs(a) != 2) <= spare and (remainders or not step.is_remainder):
                 yield Formula(a * step.apply(dim) + b, cost=step.cost + scaled + (b != 0))
@@ -204,38 +205,47 @@ def _lines(table: Array, y: Array) -> Iterator[tuple[int, int, int]]:
         yield row, int(slopes[row]), int(offsets[row])
 
 
+@lru_cache(maxsize=512)
+def _curves(dim: Expr, column: tuple[int, ...]) -> tuple[list[Formula], Array]:
+    """Returns the formulas `g(d)**p` of a dim and of one more or less, with their values."""
+    shapes, rows = [], []
+    for shift, log, power in product((0, -1, 1), (False, True), _POWERS):
+        if min(column) + shift > log:
+            cost = (shift != 0) + log + (power != 1) + (abs(power) == 2)
+            shapes.append(Formula(dim + shift, 1, log, power, cost=cost))
+            rows.append([(math.log(d + shift) if log else d + shift) ** power for d in column])
+    if min(column) > 1:
+        shapes.append(Formula(dim, dim - 1, cost=2))
+        rows.append([d / (d - 1) for d in column])
+    return shapes, np.array(rows, float).reshape(-1, len(column))
+
+
 def _real_fits(
     y: Array, columns: Mapping[Expr, tuple[int, ...]], spare: int, plain: Sequence[float], tolerance: float
 ) -> Iterator[Formula]:
-    """`c * g(d)**p` for a dim, one more or less, or a ratio; with values to spare, also `c * d**p + b`."""
-    ratios: list[tuple[Dim, Dim, Array, int]] = []
-    for dim, column in columns.items():
-        d = np.array(column, float)
-        ratios += [(dim, 1, d, 0), (dim - 1, 1, d - 1, 1), (dim + 1, 1, d + 1, 1)]
-        ratios += [(dim, dim - 1, d / np.maximum(d - 1, 1), 2)]
+    """`c * g(d)**p`, and `c` times a ratio of dims; with two values to spare, also `c * d + b`."""
+    tables = [_curves(dim, column) for dim, column in columns.items()]
     for (p, top), (q, bottom) in permutations(columns.items(), 2):
-        if min(bottom) > 0 and (spare or p.symbols != q.symbols):
-            ratios.append((p, q, np.divide(top, bottom), 2))
-
-    def agree(found: Array) -> bool:
-        return bool((abs(found - y) <= tolerance * np.maximum(abs(y), abs(y).max() / 16)).all())
-
-    for (top, over, base, cost), log, power in product(ratios, (False, True), _POWERS):
-        if base.min() <= log or (over != 1 and (log or power != 1)) or (spare and np.ptp(base) == 0):
-            continue
-        curve = (np.log(base) if log else base) ** power
-        shape = Formula(top, over, log, power, cost=cost + log + (power != 1) + (abs(power) == 2))
-        ratio = float(y @ curve / (curve @ curve))
-        if agree(ratio * curve):
-            roots = [c ** abs(power) for c in plain] + [c ** -abs(power) for c in plain]
-            near = [c for c in (1, *plain, *roots) if agree(math.copysign(c, ratio) * curve)]
-            if near or spare:
-                factor = math.copysign(near[0], ratio) if near else ratio
-                yield shape._replace(factor=factor, cost=shape.cost + (abs(factor) != 1))
-        elif spare > 1 and not cost:
-            slope, offset = np.polyfit(curve, y, 1).tolist()
-            if agree(slope * curve + offset):
-                yield shape._replace(factor=slope, offset=offset, cost=shape.cost + 2)
+        if min(*top, *bottom) > 0 and (spare or p.symbols != q.symbols):
+            tables.append(([Formula(p, q, cost=2)], np.divide([top], [bottom])))
+    if not tables:
+        return
+    shapes, curves = [shape for own, _ in tables for shape in own], np.concatenate([own for _, own in tables])
+    slack = tolerance * np.maximum(abs(y), abs(y).max() / 16)
+    ratios = curves @ y / (curves * curves).sum(1)
+    # A plain number may stand inside the power or outside it: `sqrt(2/n)`, `2/sqrt(n)`.
+    powers, bases = np.array([[shape.power] for shape in shapes]).reshape(-1, 1), np.array([1, *plain], float)
+    factors = np.sign(y.sum()) * np.hstack([bases ** np.ones_like(powers), bases**powers, bases**-powers])
+    is_plain = (abs(factors[..., None] * curves[:, None] - y) <= slack).all(-1)
+    is_tuned = (abs(ratios[:, None] * curves - y) <= slack).all(1) & (spare > 0)
+    for row in np.flatnonzero(is_plain.any(1) | is_tuned).tolist():
+        factor = float(factors[row, is_plain[row].argmax()] if is_plain[row].any() else ratios[row])
+        yield shapes[row]._replace(factor=factor, cost=shapes[row].cost + (abs(factor) != 1))
+    for dim, column in columns.items():
+        if spare > 1 and len(set(column)) > 1:
+            slope, offset = np.polyfit(column, y, 1).tolist()
+            if (abs(slope * np.array(column) + offset - y) <= slack).all():
+                yield Formula(dim, factor=slope, offset=offset, cost=2)
 
 
 def parting_sizes(formulas: Sequence[Any], near: Sizes) -> dict[str, int] | None:
