@@ -23,6 +23,7 @@ from .request import Request
 
 if TYPE_CHECKING:
     from ..verification import Verification
+    from .lengths.choices import Candidate
 
 Checked = tuple[Freed, "Verification | None"]
 
@@ -149,7 +150,7 @@ class _Attempts:
             verification = self._against_oracles(freed)
             if verification.complete:
                 outcomes: dict[tuple[str, str], bool] = {}
-                _confirm(freed, partial(self._is_borne_out, picks, outcomes))
+                _confirm(freed, partial(self._is_borne_out, freed, picks, outcomes))
         if evidence.verify or any(decision.is_open and decision.self_check for decision in freed.decisions):
             found, lawful = evidence.against_original(freed, self._request, self._compared)
             _confirm(freed, lambda decision: decision.self_check and decision.dims <= lawful)
@@ -174,7 +175,11 @@ class _Attempts:
         return self._evidence.against_oracles(freed.inference, far)
 
     def _is_borne_out(
-        self, picks: Mapping[str, str], outcomes: dict[tuple[str, str], bool], decision: Decision
+        self,
+        freed: Freed,
+        picks: Mapping[str, str],
+        outcomes: dict[tuple[str, str], bool],
+        decision: Decision,
     ) -> bool:
         """Returns whether the runs, which passed, would have failed under each rival of a guess."""
         choice = decision.choice
@@ -190,17 +195,19 @@ class _Attempts:
                 return False
             key = choice.group, rival.rule
             if key not in outcomes:
-                outcomes[key] = self._passes({**picks, choice.group: rival.rule})
+                outcomes[key] = self._stands(freed, rival, {**picks, choice.group: rival.rule})
             if outcomes[key]:
                 return False
         return True
 
-    def _passes(self, picks: Mapping[str, str]) -> bool:
+    def _stands(self, freed: Freed, rival: Candidate, picks: Mapping[str, str]) -> bool:
+        """Returns whether a rival passes the runs too, and is not the same choice under another name."""
         try:
-            self._against_oracles(self._free(replace(self._policy, picks=picks)))
+            other = self._free(replace(self._policy, picks=picks))
+            self._against_oracles(other)
         except Refusal:
             return False
-        return True
+        return rival.formula is not None or not self._evidence.are_equal(freed.inference, other.inference)
 
     def _undecided(self, decision: Decision) -> Unclear:
         error = Unclear(decision)

@@ -160,6 +160,17 @@ class Evidence:
         kind = "pinned, equal to the freed model"
         return replace(found, checks=tuple([check._replace(kind=kind) for check in found.checks]))
 
+    def are_equal(self, first: Inference, second: Inference) -> bool:
+        """Returns whether two results take the same sizes, and give the same values at several of them."""
+        from ..verification import check_equal
+
+        if set(map(str, first.conditions())) != set(map(str, second.conditions())):
+            return False
+        try:
+            return check_equal(_subject(first), _subject(second), sample=self.samples).complete
+        except Mismatch:
+            return False
+
     def against_original(
         self, freed: Freed, request: Request, compared: Collection[str]
     ) -> tuple[Verification, set[str]]:
