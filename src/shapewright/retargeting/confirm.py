@@ -148,6 +148,8 @@ class _Attempts:
             return freed, None  # no run could settle it
         if evidence.references or evidence.sample_sizes(self._request):
             verification = self._against_oracles(freed)
+            if evidence.references and not evidence.verify:  # a constant may now be a reference's
+                verification += evidence.at_baked_sizes(freed.inference, self._request)
             if verification.complete:
                 outcomes: dict[tuple[str, str], bool] = {}
                 _confirm(freed, partial(self._is_borne_out, freed, picks, outcomes))
@@ -205,6 +207,7 @@ class _Attempts:
         try:
             other = self._free(replace(self._policy, picks=picks))
             self._against_oracles(other)
+            self._evidence.at_baked_sizes(other.inference, self._request)
         except Refusal:
             return False
         return rival.formula is not None or not self._evidence.are_equal(freed.inference, other.inference)

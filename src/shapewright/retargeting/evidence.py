@@ -160,6 +160,12 @@ class Evidence:
         kind = "pinned, equal to the freed model"
         return replace(found, checks=tuple([check._replace(kind=kind) for check in found.checks]))
 
+    def at_baked_sizes(self, inference: Inference, request: Request) -> Verification:
+        from ..verification import check_equal
+
+        original = self.original(request.baked)
+        return check_equal(original, _subject(inference), sample=self.samples, progress=self.progress)
+
     def are_equal(self, first: Inference, second: Inference) -> bool:
         """Returns whether two results take the same sizes, and give the same values at several of them."""
         from ..verification import check_equal
