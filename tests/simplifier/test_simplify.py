@@ -13,7 +13,7 @@ from support import floats, model, ops, run
 
 import shapewright as sw
 from shapewright import onnx_file, simplifier
-from shapewright.builder.kernels import KERNELS
+from shapewright.ops.kernels import KERNELS
 
 
 def ints(*numbers):
@@ -235,7 +235,7 @@ def test_a_folded_node_gives_what_onnxruntime_computes(op):
     small = simplified(original)
 
     assert set(ops(small)) <= {"Identity"}
-    assert (op in KERNELS) == (op != "Elu")  # which goes to the reference evaluator
+    assert (op in KERNELS) == (op != "Elu")  # which goes to onnxruntime
     same(original, small)
 
 
@@ -260,3 +260,17 @@ def test_the_bytes_do_not_depend_on_the_process(tmp_path):
         environment = {**os.environ, "PYTHONHASHSEED": seed}
         subprocess.run([sys.executable, "-c", script, seed], cwd=tmp_path, env=environment, check=True)
     assert (tmp_path / "1").read_bytes() == (tmp_path / "2").read_bytes()
+
+
+@pytest.mark.parametrize("keepdims", [0, 1])
+def test_long_sequences_become_plain_tensors(keepdims):
+    steps = [f"a{i} = SequenceAt(parts, i{i})  s{i + 1} = SequenceInsert(s{i}, a{i})" for i in range(300)]
+    original = model(
+        f"""(float[300, 2] x) => (float[] y) {{
+            parts = SplitToSequence<keepdims={keepdims}>(x)  s0 = SequenceEmpty()  {" ".join(steps)}
+            y = ConcatFromSequence<axis=0>(s300) }}""",
+        **{f"i{i}": np.int64(-1 - i) for i in range(300)},
+    )
+    small = simplified(original)
+    assert set(ops(small)) == {"Gather", "Concat"}
+    same(original, small, x=floats(300, 2))

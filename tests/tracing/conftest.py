@@ -7,6 +7,8 @@ from support import run
 
 import shapewright as sw
 
+collect_ignore_glob = ["*"] if np.__version__.startswith("1.") else []
+
 
 def _same(got, wanted):
     wanted = np.asarray(wanted)

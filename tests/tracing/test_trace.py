@@ -1,12 +1,14 @@
 """The call itself: inputs, outputs, conditions and errors."""
 
 import inspect
+import math
 from collections import namedtuple
 from functools import partial
 
 import numpy as np
 import onnx
 import pytest
+from numpy.testing import assert_array_equal
 from support import floats, ops, run
 
 import shapewright as sw
@@ -238,3 +240,14 @@ def test_each_opset(agrees, opset):
 def test_an_op_that_the_opset_lacks_is_refused():
     with pytest.raises(sw.Refusal, match="opset 18"):
         sw.trace(lambda x: x & 3, np.arange(3), opset=17)
+
+
+@pytest.mark.parametrize("rounded", [math.floor, math.ceil])
+def test_any_share_of_a_size_rounds_as_in_python(rounded):
+    def head(x):
+        count = rounded(len(x) * 0.7)
+        return x[:count] + np.arange(count, dtype=np.float32)
+
+    result = sw.trace(head, floats(9), inputs={"x": ["n"]})
+    for n in 1, 10, 33, 90:
+        assert_array_equal(run(result, x=floats(n))[0], head(floats(n)))

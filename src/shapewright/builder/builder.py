@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from .opsets import INTRODUCED, NeedsOpset
 from .targets import Regrouping, Target, copying, expand_targets, regrouping
 
 Operand: TypeAlias = "Value | Array | None"
+_Builder = TypeVar("_Builder", bound="Builder")
 
 
 class Builder:
@@ -41,7 +42,7 @@ class Builder:
         for value in graph.inputs:
             self._emitter.sources.note(value)
 
-    def inside(self, subgraph: Graph) -> Self:
+    def inside(self: _Builder, subgraph: Graph) -> _Builder:
         """The builder of a subgraph of the node at hand. It reads outer dims and lends nothing outward."""
         self._emitter.sources.update(entering=subgraph)
         inference = self.inference.scopes.get(subgraph) or self.inference.branch(subgraph)

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, MutableMapping, Sequence
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 import numpy as np
 
-from ..dims import Dim, Expr, Shape
+from ..dims import Dim, Expr, Facts, Shape
 from ..errors import Refusal
-from ..graph import Info, Value, dtypes
+from ..graph import Array, Info, Model, Value, dtypes
 from .dim_formulas import Formula, formulas
 from .dim_sources import Sources, table
 from .opsets import NeedsOpset
-
-if TYPE_CHECKING:
-    from .builder import Builder
 
 NEVER = 1 << 20
 """The cost of what cannot be computed."""
@@ -28,10 +25,21 @@ def is_static(dims: Sequence[object]) -> bool:
     return set(map(type, dims)) <= {int}
 
 
+class NodeMaker(Protocol):
+    """What the emitter needs of the builder that owns it."""
+
+    model: Model
+    facts: Facts
+
+    def op(self, name: str, /, *inputs: Value | Array, **settings: Any) -> Value: ...
+    def constant(self, content: Array) -> Value: ...
+    def numbers(self, numbers: Shape) -> Value: ...
+
+
 class Emitter:
     """Values of rank 1 are the common form, since Concat takes them. Scalars are made on request."""
 
-    def __init__(self, build: Builder, outer: Emitter | None) -> None:
+    def __init__(self, build: NodeMaker, outer: Emitter | None) -> None:
         self._build, self._facts, self._opset = build, build.facts, build.model.opset
         self.sources: Sources = Sources(build.facts, outer.sources if outer else None)
         self._vectors: MutableMapping[Shape, Value] = table(outer._vectors if outer else None)

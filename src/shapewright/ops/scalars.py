@@ -16,7 +16,7 @@ from ..dims import Dim, Expr, Facts, Relation, Shape, at_most, equal
 from ..dims.expr import combine, flattened, from_term
 from ..graph import Array, Info, Scalar, Scaled, Tensor, dtypes
 from .call import MAX_DATA
-from .scaled import ON_SCALED, as_float, over_one_denominator, whole
+from .scaled import ON_SCALED, as_float, is_followed, over_one_denominator, whole
 
 DIM = (int, Expr)
 
@@ -223,6 +223,11 @@ def compute(facts: Facts, name: str, *args: Scalar) -> Scalar:
     if kinds == {float}:
         finite = all(math.isfinite(arg) for arg in args)  # type: ignore[arg-type]
         return _ON_FLOATS[name](*args) if name in _ON_FLOATS and finite else None
+    if name in _ORDERING and kinds == {float, Scaled} and 0.0 in args:  # no rounding changes a sign
+        signs = [arg.dim * arg.factor.numerator if isinstance(arg, Scaled) else 0 for arg in args]
+        return ON_DIMS[name](facts, *signs)
+    if any(isinstance(arg, Scaled) and not is_followed(arg) for arg in args):
+        return None
     if name == "Pow" and None not in args:  # its two types may differ
         base, power = (as_float(arg) if isinstance(arg, int | Expr) else arg for arg in args)
         result = ON_SCALED[name](base, power)
@@ -264,7 +269,8 @@ def cast(facts: Facts, value: Scalar, to: int) -> Scalar:
     if to not in _WIDE_INTEGERS:
         return None
     if isinstance(value, Scaled):
-        return truncated(facts, value.dim * value.factor.numerator, value.factor.denominator)
+        top, bottom = value.dim * value.factor.numerator, value.factor.denominator
+        return truncated(facts, top, bottom) if is_followed(value) else None
     if isinstance(value, float):
         return rounded(int(value), to) if math.isfinite(value) else None
     return rounded(value, to)

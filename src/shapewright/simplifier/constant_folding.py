@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ..builder.constants import dense
 from ..builder.evaluation import evaluate, is_repeatable, known_tensor
 from ..graph import Graph, Node, Tensor, Value
 from ..inference import Inference
 from ..ops import info_of
+from ..ops.kernels import APPROXIMATE
+from .rounding import Roundings
 
 FREE_GROWTH = 256
 """The bytes that folding one value may always add. The node that it replaces takes about as many."""
@@ -17,10 +21,18 @@ _ALLOWED_SHARE = 0.05
 _MAX_HELD = 96 << 20
 
 
+def evaluated(
+    inference: Inference, node: Node, inputs: Sequence[Tensor | None], roundings: Roundings
+) -> list[Tensor] | None:
+    """Returns the node's outputs, to the last bit where that decides something later."""
+    return evaluate(inference, node, inputs, node.op in APPROXIMATE and roundings.follow(node.output))
+
+
 class Folder:
     """All that is constant is computed, since shapes may hang on it. Only what stays small is stored."""
 
-    def __init__(self, spent: float) -> None:
+    def __init__(self, spent: float, roundings: Roundings) -> None:
+        self.roundings = roundings
         self.spent = spent
         """The bytes that large values have added to the model."""
         self.stopped_short = False
@@ -38,7 +50,7 @@ class Folder:
         inputs = [dense(x) or self.tensors.get(x) or known_tensor(x.info) if x else None for x in node.inputs]
         if inputs.count(None) > node.inputs.count(None):
             return
-        for value, tensor in zip(node.outputs, evaluate(inference, node, inputs) or ()):
+        for value, tensor in zip(node.outputs, evaluated(inference, node, inputs, self.roundings) or ()):
             old, self.tensors[value] = value.info, tensor
             value.info = info_of(tensor)._replace(extent=old.extent)
             self._held += tensor.nbytes if type(tensor) is Tensor else 0

@@ -6,11 +6,11 @@ from collections.abc import Container, Mapping
 
 from ..builder.constants import dense
 from ..builder.editing import is_live, release
-from ..builder.evaluation import evaluate, is_repeatable
+from ..builder.evaluation import is_repeatable
 from ..errors import Refusal, TooComplex
 from ..graph import Node, Unknown, Value
 from .common_subexpressions import CommonSubexpressions
-from .constant_folding import FREE_GROWTH
+from .constant_folding import FREE_GROWTH, evaluated
 from .resolve import runnable
 from .rewrite_builder import RewriteBuilder
 from .table import CONSTANT, FOLD_CONSTANTS, MERGE_DUPLICATES, Replacement, candidates
@@ -105,6 +105,7 @@ class Driver:
                 fresh.remove(new)
                 _inherit(old, new)
             self._due.update(dict.fromkeys(old.uses, _REACH))
+            build.roundings.note_merge(old, new)
             old.replace_with(new)
         touched = [value for node in added for value in node.inputs if value is not None]
         for node in (*[old.producer for old in replacements], *reversed(added)):
@@ -126,7 +127,7 @@ class Driver:
         if any(not isinstance(dim, int) for value in node.outputs for dim in value.info.dims):
             self.reveals_more = True
             return None
-        tensors = evaluate(build.inference, node, [dense(value) for value in node.inputs])
+        tensors = evaluated(build.inference, node, [dense(value) for value in node.inputs], build.roundings)
         if tensors is None or sum(tensor.nbytes for tensor in tensors) > room:
             self.reveals_more |= tensors is not None
             return None

@@ -18,8 +18,10 @@ from . import rules  # noqa: F401 (fills the table of rewrites)
 from .common_subexpressions import CommonSubexpressions
 from .constant_folding import Folder
 from .driver import Driver
+from .hidden_shapes import hide_shapes
 from .resolve import resolve, runnable
 from .rewrite_builder import RewriteBuilder
+from .rounding import Roundings
 from .size_nodes import lower
 from .table import FOLD_CONSTANTS, MERGE_DUPLICATES
 
@@ -45,12 +47,14 @@ def simplify(model: Model, shapes: Mapping[str, Shape | None] | None = None) -> 
     """Edits `model` in place. With `shapes` for its inputs, the result need only be right for those."""
     with paused_gc():
         inline_functions(model)
-        folder = Folder(0)
+        spent = 0.0
         for _ in range(_MAX_ROUNDS):
-            folder = Folder(folder.spent)
+            folder = Folder(spent, Roundings(model.graph))
             inference, reveals_more = _round(model, shapes, folder)
+            spent = folder.spent
             if not reveals_more:
                 break
+        hide_shapes(inference)
     return inference
 
 

@@ -27,6 +27,7 @@ def resolve(build: Builder, folder: Folder, seen: CommonSubexpressions) -> None:
         # Before inference, which would name a size that depends on data anew for each of the two.
         if twin := seen.earlier(node):
             for old, new in zip(node.outputs, twin.outputs):
+                folder.roundings.note_merge(old, new)
                 old.replace_with(new)
             node.unlink()
             continue

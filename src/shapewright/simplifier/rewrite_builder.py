@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from ..graph import Array, Graph, Info, Node, Tensor, Value, dtypes
 from ..inference import Inference
 from ..ops.slicing import Cut
 from .resolve import runnable
+from .rounding import Roundings
 
 PLACEHOLDER = "<dims>"
 """The op of a node that is in no graph. Its inputs are the tensors that have its data-dependent dims."""
@@ -40,14 +41,15 @@ class RewriteBuilder(Builder):
         """The nodes of this graph that the pass has not reached, the next one last."""
         self.cuts: dict[Node, dict[int, Cut]] = {}
         """What each Slice takes, which is slow to work out."""
+        self.roundings: Roundings = outer.roundings if outer else Roundings(graph)
         self._outer = outer
-        self._inner: dict[Graph, Self] = {}
+        self._inner: dict[Graph, RewriteBuilder] = {}
         self._placeholders: dict[Info, Value] = {}
         self._anchors: dict[str, list[Value]] = {}
         self._from_inputs: dict[Dim, bool] = {}
         self._fills: dict[Tensor, Array | None] = outer._fills if outer else {}
 
-    def inside(self, subgraph: Graph) -> Self:
+    def inside(self, subgraph: Graph) -> RewriteBuilder:
         if subgraph not in self._inner:
             self._inner[subgraph] = super().inside(subgraph)
         return self._inner[subgraph]
@@ -139,6 +141,10 @@ class RewriteBuilder(Builder):
         self.set(copy, **settings)
         self.keep(copy)
         return copy.output
+
+    def may_round(self, node: Node) -> bool:
+        """Returns whether the result of `node` may be computed in a way that rounds differently."""
+        return not self.roundings.follow(node.output, angles=True)
 
     def fill(self, value: Value | None) -> Array | None:
         """The one number that all elements of a constant are."""

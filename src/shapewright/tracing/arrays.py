@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -220,6 +221,22 @@ class Traced(Symbolic):
 
     def __float__(self) -> float:
         return float(self._number("float()"))
+
+    def __floor__(self) -> Any:
+        return self._rounded(math.floor, "Floor")
+
+    def __ceil__(self) -> Any:
+        return self._rounded(math.ceil, "Ceil")
+
+    def _rounded(self, function: Callable[[Any], int], op: str) -> Any:
+        """Returns a float as a size, which the model computes in floats just as Python does."""
+        if self.known is not None or self.ndim or self.dtype.kind != "f":
+            return function(self._number(f"math.{function.__name__}()"))
+        build = self.tape.build
+        count = build.reshape(build.cast(build.op(op, self.value), dtypes.INT64), (1,))
+        # A tensor with no elements carries the size, so that the model can read it as it reads any other.
+        sizes = build.concat([build.numbers((0,)), count], 0)
+        return size_of(build.op("ConstantOfShape", sizes).info.dims[1])
 
     def __index__(self) -> int:
         return operator.index(self._number("range(), or an index into a list or a plain array,"))

@@ -88,7 +88,8 @@ def _reworded(error: ShapeError, function: Any, args: Sequence[Any]) -> ShapeErr
     """In terms of the outermost NumPy call, since the user knows nothing of the nodes."""
     reason = getattr(error, "reason", None) or error.message.removeprefix(error.node).strip()
     operands = ", ".join(repr(x) for x in symbols_in(args) if isinstance(x, Traced) and x.known is None)
-    reworded = ShapeError(f"{name_of(function)} fails{' on ' * bool(operands)}{operands}: {reason}")
+    on_what = f" on {operands}" if operands else ""
+    reworded = ShapeError(f"{name_of(function)} fails{on_what}: {reason}")
     vars(reworded)["reason"] = reason
     return reworded
 
@@ -143,3 +144,6 @@ def _in_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], fou
 
 def _part(replay: Callable[[], Any], index: int) -> Any:
     return replay()[index]
+
+
+Symbolic.dispatcher = dispatch

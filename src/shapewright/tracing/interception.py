@@ -87,10 +87,28 @@ def _scalar(kind: type, *args: Any) -> Any:
 
 @lru_cache(maxsize=256)
 def _lookups(code: CodeType) -> dict[int, tuple[str, bool]]:
-    """The name that each instruction looks up, and whether the next expression around that is a call."""
+    """Returns the name that the instruction at each offset looks up, and whether that is called at once."""
+    return _lookups_by_position(code) if sys.version_info >= (3, 11) else _lookups_by_opcode(code)
+
+
+def _lookups_by_opcode(code: CodeType) -> dict[int, tuple[str, bool]]:
+    """Python 3.10 has an opcode for a lookup that is called, and gives the offset of any prefix of it."""
+    found: dict[int, tuple[str, bool]] = {}
+    offsets = []
+    for step in dis.get_instructions(code):
+        offsets.append(step.offset)
+        if step.opcode in dis.hasname:
+            found.update(dict.fromkeys(offsets, (step.argval, step.opname == "LOAD_METHOD")))
+        if step.opname != "EXTENDED_ARG":
+            offsets = []
+    return found
+
+
+def _lookups_by_position(code: CodeType) -> dict[int, tuple[str, bool]]:
+    """A lookup is called if the next expression that starts where it does is a call."""
     found, starts = {}, dict[object, dis.Instruction]()
     for step in dis.get_instructions(code):
-        span = step.positions
+        span = getattr(step, "positions", None)
         start = (span.lineno, span.col_offset) if span and span.col_offset is not None else step.offset
         last = starts.pop(start, None)
         if last is not None and "CALL" in step.opname:

@@ -20,8 +20,10 @@ from .tape import build, element_type, tape, untraceable
 
 
 def array_of(item: Any) -> Traced:
-    if isinstance(item, Symbolic):
+    if isinstance(item, Traced):
         return item.as_array()
+    if isinstance(item, Number):
+        return Traced(item.value, is_scalar=True)
     if symbols_in(item):
         return Traced(value_of(item))
     real = np.asarray(item)
@@ -37,7 +39,7 @@ def value_of(item: Any, dtype: Any = None) -> Value:
             limits = np.iinfo(dtype)
             for relation in at_most(int(limits.min), item.dim), at_most(item.dim, int(limits.max)):
                 tape().require(relation, f"a size that fits {dtype}")
-        return cast(item.as_array().value, dtype)
+        return cast(item.value, dtype)
     if isinstance(item, Symbolic) or not symbols_in(item):
         with np.errstate(all="ignore"):
             return tape().constant(np.asarray(item.known if isinstance(item, Symbolic) else item, dtype))

@@ -48,7 +48,7 @@ def _innermost(frames: Iterable[tuple[FrameType, int]]) -> Place | None:
     for frame, line in frames:
         if is_users(frame.f_globals, ""):
             return Place(frame.f_code.co_filename, line)
-        if frame.f_globals.get("__name__") == f"{__package__}.exporting" and fallback:
+        if frame.f_globals.get("__name__") == f"{__package__}.tracer" and fallback:
             break
         if fallback is None and not is_internal(frame.f_globals):
             fallback = Place(frame.f_code.co_filename, line)

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from ..dims import Dim, Expr, Relation, at_most, equal, product, unequal
-from ..graph import dtypes
+from ..graph import Value, dtypes
 from .symbolic import Symbolic
 from .tape import tape, untraceable
-
-if TYPE_CHECKING:
-    from .arrays import Traced
 
 _MAX_DENOMINATOR = 1 << 10
 _MAX_POWER = 16
@@ -96,10 +93,9 @@ class Size(Number):
     def dim(self) -> Dim:
         return self.top
 
-    def as_array(self) -> Traced:
-        from .arrays import Traced
-
-        return Traced(self.tape.build.scalar(self.top), is_scalar=True)
+    @property
+    def value(self) -> Value:
+        return self.tape.build.scalar(self.top)
 
     def __index__(self) -> int:
         hint = "use np.arange(n) and whole-array operations for a loop, or np.asarray(table)[:n] for a lookup"
@@ -117,12 +113,11 @@ class Ratio(Number):
 
     __slots__ = ()
 
-    def as_array(self) -> Traced:
-        from .arrays import Traced
-
+    @property
+    def value(self) -> Value:
         build = self.tape.build
         top, bottom = (build.scalar(dim, dtypes.DOUBLE) for dim in (self.top, self.bottom))
-        return Traced(build.op("Div", top, bottom), is_scalar=True)
+        return build.op("Div", top, bottom)
 
     def __round__(self, digits: int | None = None) -> Any:
         if digits is not None:

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from ..graph import Array
+from ..graph import Array, Value
 from .tape import Tape, active_tape, outside_trace
-
-if TYPE_CHECKING:
-    from .arrays import Traced
 
 ARITHMETIC = {
     "add": np.add,
@@ -42,6 +39,8 @@ _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": 
 class Symbolic:
     __slots__ = ("_tape",)
 
+    dispatcher: ClassVar[Callable[..., Any]]
+    """Takes every call on a symbolic operand. dispatch.py sets it, since it builds the subclasses."""
     _tape: Tape
     is_weak = False
     """Whether it stands for a Python number, which takes the type of the array that it meets."""
@@ -60,7 +59,9 @@ class Symbolic:
         """Its elements, if no input has had a part in them."""
         return None
 
-    def as_array(self) -> Traced:
+    @property
+    def value(self) -> Value:
+        """Its elements as they are now."""
         raise NotImplementedError
 
     def operate(self, ufunc: np.ufunc, *operands: Any) -> Any:
@@ -93,9 +94,7 @@ def is_weak(operand: object) -> bool:
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    from .dispatch import dispatch  # it builds the subclasses of Symbolic
-
-    return dispatch(function, args, kwargs)
+    return Symbolic.dispatcher(function, args, kwargs)
 
 
 def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:

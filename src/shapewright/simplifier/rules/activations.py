@@ -143,7 +143,7 @@ def hard_sigmoid(build: RewriteBuilder, node: Node) -> Value | None:
     tensors, number = _factors(node)
     for gate in tensors if len(tensors) <= 2 else ():
         ramp = _ramp(build, gate)
-        if ramp and _is(number, 1 / ramp[2]) and tensors.count(gate) == 1:
+        if ramp and _is(number, 1 / ramp[2]) and tensors.count(gate) == 1 and build.may_round(node):
             x, shift, top = ramp
             result = build.op("HardSigmoid", x, alpha=1 / top, beta=shift / top)
             others = [tensor for tensor in tensors if tensor is not gate]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from ...builder.editing import made_by, orders, sole_producer
@@ -142,7 +144,8 @@ def decide_comparison(build: RewriteBuilder, node: Node) -> Value | None:
 def divide_directly(build: RewriteBuilder, node: Node) -> Value | None:
     """x * (1 / y) == x / y"""
     for x, other in orders(node):
-        if inverse := sole_producer(other, "Reciprocal"):
+        inverse = sole_producer(other, "Reciprocal")
+        if inverse and build.may_round(node):
             return build.op("Div", x, inverse.input(0))
     return None
 
@@ -165,5 +168,8 @@ def merge_scales(build: RewriteBuilder, node: Node) -> Value | None:
     outer = scaling(node)
     inner = outer and scaling(sole_producer(outer[0], "Mul", "Div"))
     if outer is None or inner is None:
+        return None
+    is_exact = all(abs(math.frexp(scale)[0]) == 0.5 for _, scale in (outer, inner))  # powers of two
+    if not is_exact and not build.may_round(node):
         return None
     return build.op("Mul", inner[0], np.array(inner[1] * outer[1], dtypes.to_numpy(node.output.info.dtype)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...builder.editing import made_by
 from ...graph import Node, Unknown, Value
 from ..rewrite_builder import RewriteBuilder
 from ..table import rewrite
@@ -11,10 +12,13 @@ _READERS = ("SequenceAt", "SequenceInsert", "SequenceErase", "ConcatFromSequence
 
 
 def _items(sequence: Value) -> list[Value]:
-    node = sequence.producer
-    if node is None or node.op not in ("SequenceConstruct", "SequenceEmpty") or len(node.inputs) > _MAX_ITEMS:
+    appended = []
+    while (node := sequence.producer) and node.op == "SequenceInsert" and node.optional_input(2) is None:
+        appended.append(node.input(1))
+        sequence = node.input(0)
+    if node is None or node.op not in ("SequenceConstruct", "SequenceEmpty"):
         raise Unknown
-    return [node.input(index) for index in range(len(node.inputs))]
+    return [*map(node.input, range(len(node.inputs))), *reversed(appended)]
 
 
 def _position(node: Node, default: int) -> int:
@@ -32,12 +36,28 @@ def pick_item(build: RewriteBuilder, node: Node) -> Value | None:
     return items[index] if -len(items) <= index < len(items) else None
 
 
+@rewrite("SequenceAt", after=["SplitToSequence"])
+def pick_from_split(build: RewriteBuilder, node: Node) -> Value | None:
+    """SplitToSequence(x)[i] == x[i], where the parts are too many or unknown in number."""
+    split = made_by(node.input(0), "SplitToSequence")
+    if split is None or split.output.info.items is not None:
+        return None
+    x, parts, index = split.input(0), split.optional_input(1), _position(node, 0)
+    if parts is not None and (parts.info.rank or parts.info.data != (1,)):
+        return None
+    indices = build.scalar(index) if node.output.info.rank < x.info.rank else build.numbers((index,))
+    return build.op("Gather", x, indices, axis=split.attrs.get("axis", 0))
+
+
 @rewrite("SequenceInsert", "SequenceErase")
 def edit_items(build: RewriteBuilder, node: Node) -> Value | None:
     """[a] + [b] == [a, b]"""
-    items, inserts = _items(node.input(0)), node.op == "SequenceInsert"
+    inserts = node.op == "SequenceInsert"
+    if inserts and node.optional_input(2) is None and all(user.op in _READERS for user in node.output.uses):
+        return None  # its readers see through it, so a long chain takes linear time
+    items = _items(node.input(0))
     index = _position(node, len(items) if inserts else -1)
-    if not -len(items) <= index < len(items) + inserts:
+    if len(items) > _MAX_ITEMS or not -len(items) <= index < len(items) + inserts:
         return None
     if inserts:
         items.insert(index, node.input(1))

@@ -27,6 +27,7 @@ _LAYERS = ("Conv", "ConvTranspose", "Gemm", *_NORMS)
 _MAX_STEPS = 4
 _LARGEST_SCALE = 1e12
 _LARGEST_INPUT_SHIFT = 16
+_HALF_PRECISION = 2.0**-10
 
 
 class Affine(NamedTuple):
@@ -81,18 +82,26 @@ def _is_tame(*vectors: Array | None) -> bool:
 def own_weight(value: Value) -> Tensor:
     """A weight that can be replaced without storing it twice."""
     tensor = dense(value)
-    if tensor is None or (len(value.uses) > 1 and tensor.size > LIGHT_ELEMENTS // 16):
+    if tensor is None or not tensor.size or (len(value.uses) > 1 and tensor.size > LIGHT_ELEMENTS // 16):
         raise Unknown
     return tensor
 
 
 def _stored(build: RewriteBuilder, like: Value, compute: Callable[[Array], Array]) -> Value:
-    """`compute` of the weight `like`, in its type and shape. Half precision must not overflow."""
+    """Returns `compute` of the weight `like`, in its type and shape."""
     old = own_weight(like)
-    tensor = derived(old.dtype, old.shape, lambda weight: compute(weight).reshape(old.shape), old)
-    if old.dtype == dtypes.FLOAT16 and not np.isfinite(tensor.array()).all():
+    if old.dtype == dtypes.FLOAT16 and not _fits_half_precision(old.array(), compute):
         raise Unknown
+    tensor = derived(old.dtype, old.shape, lambda weight: compute(weight).reshape(old.shape), old)
     return build.constant(tensor, like.name)
+
+
+def _fits_half_precision(weight: Array, scale: Callable[[Array], Array]) -> bool:
+    """Returns whether no scaled weight overflows, and none that matters loses digits by underflow."""
+    with np.errstate(all="ignore"):
+        exact = scale(weight.astype(np.float32)).reshape(weight.shape)
+        lost = np.where(exact == 0, 0, np.abs(exact.astype(np.float16) / exact - 1))
+        return bool((lost * np.abs(weight)).max() <= _HALF_PRECISION * np.abs(weight).max())
 
 
 def _bias(build: RewriteBuilder, layer: Node, vector: Array) -> Value:
@@ -130,6 +139,8 @@ def _into_layer(build: RewriteBuilder, affine: Affine) -> Value | None:
         return None
     weight, old_bias, channels = layer.input(1), layer.optional_input(2), affine.x.info.dims[1]
     if not isinstance(channels, int) or (layer.op in _NORMS and weight.info.rank != 1):
+        return None
+    if layer.op == "Gemm" and affine.x.info.rank != 2:  # from opset 29, it keeps leading axes
         return None
     if layer.op in _NORMS and weight.info.dtype != layer.output.info.dtype:
         return None
@@ -237,7 +248,8 @@ def pad_in_place(build: RewriteBuilder, node: Node) -> Value | None:
     if node.op == "AveragePool":
         fits = all(width < size for width, size in zip(pads, node.attrs["kernel_shape"] * 2))
         counts_alike = node.attrs.get("count_include_pad") or not any(own)
-        if not (fits and counts_alike) or node.attrs.get("ceil_mode") or build.model.opset < 7:
+        is_even = pads[: rank - 2] == pads[rank - 2 :]  # older releases of onnxruntime miscount any other
+        if not (fits and counts_alike and is_even) or node.attrs.get("ceil_mode") or build.model.opset < 7:
             return None
         settings = {"count_include_pad": 1}
     return build.like(node, pad.input(0), pads=pads, auto_pad=None, **settings)

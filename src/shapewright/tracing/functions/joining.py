@@ -74,7 +74,7 @@ def _split(is_even: bool, ary: Any, indices_or_sections: Any, axis: int = 0) -> 
         longer = 0 if is_even else size % count
         bounds = [index * (size // count) + tape().facts.min(index, longer) for index in range(1, count)]
     edges = [None, *map(size_of, bounds), None]
-    return [x[*[slice(None)] * axis, start:stop] for start, stop in pairwise(edges)]
+    return [x[(*[slice(None)] * axis, slice(start, stop))] for start, stop in pairwise(edges)]
 
 
 @traces(np.hsplit)

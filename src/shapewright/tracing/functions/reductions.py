@@ -151,5 +151,7 @@ def diff(a: Any, n: int = 1, axis: int = -1) -> Traced:
     x: Any = array_of(a)
     before = (slice(None),) * axis_of(axis, x.ndim)
     for _ in range(n):
-        x = (np.not_equal if x.dtype == bool else np.subtract)(x[*before, 1:], x[*before, :-1])
+        x = (np.not_equal if x.dtype == bool else np.subtract)(
+            x[(*before, slice(1, None))], x[(*before, slice(-1))]
+        )
     return array_of(x)

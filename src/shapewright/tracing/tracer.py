@@ -23,7 +23,6 @@ from .places import failing_place, package_of
 from .signature import input_dims, named_examples, named_outputs
 from .tape import Tape, element_type
 
-DEFAULT_OPSET = 20
 _IR_VERSIONS = {14: 7, 15: 8, 16: 8, 17: 8, 18: 8, 19: 9, 20: 9, 21: 10, 22: 10, 23: 11}
 
 
@@ -34,7 +33,9 @@ class Export(NamedTuple):
     """The traced function, taking the arrays that the model takes."""
 
 
-def export(fn: Callable[..., Any], examples: Sequence[Any], inputs: Inputs | None, opset: int) -> Export:
+def traced_model(
+    fn: Callable[..., Any], examples: Sequence[Any], inputs: Inputs | None, opset: int
+) -> Export:
     if type(opset) is not int or opset not in _IR_VERSIONS:
         raise UsageError(
             f"cannot trace to opset {opset!r}", hint=f"choose from {min(_IR_VERSIONS)} to {max(_IR_VERSIONS)}"
