@@ -59,7 +59,7 @@ def test_sides_whose_product_is_baked_need_traced_at():
 
 def test_a_name_on_the_wrong_axis_of_an_output_is_no_sign():
     source = model("(float[batch,3] x) => (float[batch,?] y) { y = Transpose(x) }")
-    assert "unchanged" in sw.reshape(source, batch=True).report.notes[0]
+    assert list(sw.reshape(source, batch=True).to_proto().graph.node) == list(source.graph.node)
 
 
 JOINED = """(float[1,past,4] old, float[1,seq,4] new, float[1,total,1] mask) => (y) {

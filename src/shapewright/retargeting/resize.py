@@ -30,6 +30,8 @@ class Resized(NamedTuple):
     verification: Verification | None
     notes: Sequence[str] = ()
     pinned: bool = False
+    unchanged: bool = False
+    """Whether the model took these shapes already, so that only its ports were renamed."""
 
 
 def resize(
@@ -58,7 +60,8 @@ def resize(
         raise explained(error, work.reopen(), request.baked if request else None) from None
     # Given symbolic shapes, onnxruntime makes fusions that are slower on the CPU.
     outcome.inference.model.states_symbols = False
-    return outcome._replace(notes=_notes(work, request, outcome), pinned=request.pins)
+    unchanged = not request.hints and not request.pins
+    return outcome._replace(notes=_notes(work, request, outcome), pinned=request.pins, unchanged=unchanged)
 
 
 def _with_followers(
@@ -143,11 +146,6 @@ def _notes(work: ModelSource, request: Request, outcome: Resized) -> list[str]:
         notes += outcome.freed.notes
     if work.frozen:
         notes.append(f"sizes depend on the defaults of {_listed(work.frozen)}, which are now constants")
-    if not request.hints and not request.pins:
-        notes.append(
-            "the model took these shapes already, so its graph is unchanged; "
-            "if a named dim is baked inside all the same, --traced-at NAME=SIZE frees it"
-        )
     return notes
 
 
