@@ -17,6 +17,8 @@ PAGES = [ROOT / "README.md", ROOT / "docs" / "interface.md", *sorted((ROOT / "do
 def test_the_page_runs(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
+    if "import torch" in page.read_text(encoding="utf-8"):
+        pytest.importorskip("torch")
     blocks = re.findall(r"```(sh|python)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
     assert blocks
     names = {}

@@ -10,6 +10,7 @@ TYPE_CHECKING = False  # spares `--help` the import of typing
 if TYPE_CHECKING:
     from . import dialects
     from .api.explaining import explain
+    from .api.exporting import export
     from .api.inferring import infer
     from .api.reshaping import reshape
     from .api.result import Result, Results
@@ -40,6 +41,7 @@ __all__ = [
     "describe_op",
     "dialects",
     "explain",
+    "export",
     "infer",
     "lane_rule",
     "reshape",
@@ -52,6 +54,7 @@ __all__ = [
 _HOMES = {
     "explain": ".api.explaining",
     "Explanation": ".explanation",
+    "export": ".api.exporting",
     "infer": ".api.inferring",
     "reshape": ".api.reshaping",
     "simplify": ".api.simplifying",

@@ -105,7 +105,7 @@ def test_a_reshape_that_is_undone_gives_a_condition_on_each_dim():
 @pytest.mark.parametrize(
     "steps, size",
     [
-        ("a = Mul(n, m) b = Mul(a, seven) c = Div(b, seven) r = Div(c, m)", "n"),
+        ("a = Mul(n, m) b = Mul(a, two) c = Div(b, two) r = Div(c, m)", "n"),
         ("a = Mul(n, n) r = Sqrt(a)", "n"),
         ("a = Mul(n, n) r = Pow(a, half)", "n"),
         ("a = Sub(n, seven) r = Max(a, half)", "max(2*n - 14, 1)//2"),

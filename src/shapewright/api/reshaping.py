@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 from ..errors import UsageError
 from ..graph import Model
-from ..inference import Dims, Inputs, size_variants
+from ..inference import Dims, Inputs
 from ..onnx_file import paused_gc
 from ..report import Report, ports, signature
-from ..retargeting import Evidence, Freed, ModelSource, resize
+from ..retargeting import Evidence, Freed
 from .inferring import unknown_op_notes
 from .result import Result, Results
 from .simplifying import compared, op_counts, simplify_stage
+from .sizing import Sizing
 from .sources import Progress, SampleSource, Source, listed
 from .stages import Assignments, Names, Stage, Surgery, skipped_rewrites
 from .variants import asked_variants
@@ -73,17 +73,20 @@ def reshape(
         evidence = Evidence(
             stage.subject,
             [surgery.of_reference(other) for other in listed(reference)],
-            stage.samples[0] if stage.samples else None,
+            list(stage.samples),
             assume,
             verify,
             progress,
+            assume_at=listed(assume_at),
+            interpolate=interpolate,
         )
-        sizing = _Sizing(
+        sizing = Sizing(
             stage, evidence, None if any(surgery) else own, inputs, batch, traced_at, cache_output
         )
         results = []
-        for sizes, slots in variants:
-            sized, freed, pinned = sizing.apply(sizes, slots)
+        for variant in variants:
+            sized, resized = sizing.apply(variant)
+            freed, pinned = (resized.freed, resized.pinned) if resized else (None, False)
             if resizes and (values or layout) and not pinned:
                 sized = simplify_stage(sized)
             done = target.apply(sized, freed, is_simplified=pinned)
@@ -96,40 +99,6 @@ def reshape(
     if len(results) == 1:
         return results[0]
     return Results(results, [variant.named for variant in variants])
-
-
-@dataclass
-class _Sizing:
-    """Gives the model its sizes, once for each variant."""
-
-    stage: Stage
-    evidence: Evidence
-    unused: Model | None
-    """A copy of the stage's model that is open already."""
-    inputs: Inputs | None
-    batch: bool | int | str | None
-    traced_at: Dims | None
-    cache_output: str
-
-    def apply(self, sizes: Mapping[str, Any], slots: int | None) -> tuple[Stage, Freed | None, bool]:
-        """Returns the sized stage, what was freed, and whether anything was pinned."""
-        stage, evidence = self.stage, self.evidence
-        if slots is not None:
-            raise UsageError("--cache is not built yet")
-        if not (self.inputs or sizes or self.traced_at) and self.batch is None:
-            return stage, None, False
-        model, self.unused = self.unused or stage.open(), None
-        work = ModelSource(model, stage.open, self.inputs)
-        resized = resize(work, self.batch, sizes, evidence, _traced_sizes(self.traced_at))
-        stage = stage.followed_by(resized.inference, resized.notes, resized.verification)
-        return stage, resized.freed, resized.pinned
-
-
-def _traced_sizes(traced_at: Dims | None) -> dict[str, int]:
-    first, *others = size_variants(traced_at)
-    if others or not all(str(size).isdecimal() for size in first.values()):
-        raise UsageError("--traced-at needs one number for each dim", hint="write it as seq=20")
-    return {name: int(size) for name, size in first.items()}
 
 
 @dataclass
