@@ -100,25 +100,12 @@ def test_dims_fix_sizes_and_bad_ones_are_usage_errors():
         check_equal(even, even, dims={"k": 2})
 
 
-def test_a_new_leading_axis_passes_only_where_allowed():
-    lifted = unary("r = Relu(x) y = Unsqueeze(r, axes)", axes=np.array([0]))
-    assert check_equal(subject(RELU), lifted, allow_regrouped=True).complete
-    with pytest.raises(Mismatch, match=r"its shape is \[1, "):
-        check_equal(subject(RELU), lifted)
-
-
 def test_a_result_that_fails_to_load_or_run_is_a_mismatch():
     with pytest.raises(Mismatch, match="does not load"):
         check_equal(subject(RELU), unary("y = local.Mystery(x)", domains=["local"]))
     beyond = "i = Cast<to = 7>(x) j = Add(i, far) y = Gather(table, j)"
     with pytest.raises(Mismatch, match="fails to run at n="):
         check_equal(subject(RELU), unary(beyond, far=np.int64(99), table=floats(3)))
-
-
-def test_a_custom_op_in_the_original_is_reported_as_skipped():
-    custom = unary("y = local.Mystery(x)", domains=["local"])
-    found = check_equal(custom, custom)
-    assert not found.checks and "Mystery" in found.skipped[0]
 
 
 def test_absurd_memory_is_not_attempted():
@@ -166,14 +153,14 @@ def test_one_model_is_loaded_at_a_time(monkeypatch):
             live.add(id(self))
             most.append(len(live))
 
-        def __call__(self, feeds):
-            return self.run(feeds)
+        def __call__(self, *args):
+            return self.run(*args)
 
         def __del__(self):
             live.discard(id(self))
 
-    real = sessions._in_onnxruntime
-    monkeypatch.setattr(sessions, "_in_onnxruntime", Counted)
+    real = sessions._load
+    monkeypatch.setattr(sessions, "_load", Counted)
     with pytest.raises(Mismatch):
         check_equal(subject(RELU), unary("y = Abs(x)"))
     assert len(most) > 2 and max(most) == 1

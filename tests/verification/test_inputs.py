@@ -8,9 +8,9 @@ from support import floats, model, run, subject
 
 from shapewright.dims import at_most, equal, multiple, symbol
 from shapewright.verification import check_equal
-from shapewright.verification.inputs import Maker
+from shapewright.verification.inputs import InputGenerator, Style
 from shapewright.verification.ports import Ports
-from shapewright.verification.sizes import Space
+from shapewright.verification.sizes import ValidSizes
 
 h, w = symbol("h"), symbol("w")
 
@@ -37,9 +37,9 @@ def test_sizes_meet_the_conditions_of_both_models(step, least, other_step, turn)
 
 
 def test_joint_conditions_are_searched():
-    (sizes,) = Space(image(equal((h // 16) * (w // 16), 49), at_most(w, 200))).choose()
+    (sizes,) = ValidSizes.of(image(equal((h // 16) * (w // 16), 49), at_most(w, 200))).choose()
     assert (sizes["h"] // 16) * (sizes["w"] // 16) == 49
-    assert Space(image(multiple(h, 32), equal(h, w))).where((symbol("0:w"), 33)).choose() is None
+    assert ValidSizes.of(image(multiple(h, 32), equal(h, w))).where((symbol("0:w"), 33)).choose() is None
 
 
 def test_an_expression_matches_a_name_and_a_number():
@@ -80,7 +80,7 @@ def test_the_first_inputs_made_are_valid(text, arrays):
     proto = model(text, **arrays)
     made = subject(proto)
     for turn in range(3):
-        outputs = run(proto, **Maker(made).feeds(Space(made).choose(turn)[0], turn))
+        outputs = run(proto, **InputGenerator(made).feeds(ValidSizes.of(made).choose(turn)[0], Style(turn)))
         assert all(out.size and (out.dtype.kind != "f" or np.isfinite(out).all()) for out in outputs)
     assert check_equal(made, made).complete
 
@@ -94,7 +94,7 @@ def test_masks_have_other_padding_in_each_row_and_lengths_fit_their_axis():
         one=np.int64(1),
         last=np.array([1]),
     )
-    feeds = Maker(made).feeds({"n": 3, "m": 9})
+    feeds = InputGenerator(made).feeds({"n": 3, "m": 9}, Style(padding="end"))
     for lengths in (feeds["attention_mask"].sum(1), feeds["k"]):
         assert len(set(lengths)) == 3 and lengths.min() > 0 and lengths.max() == 9
 
@@ -106,7 +106,7 @@ def test_group_query_attention_gets_its_lengths():
                 (q, k, v, , , a, b) }""",
         domains=["com.microsoft"],
     )
-    feeds = Maker(made).feeds({"s": 5})
+    feeds = InputGenerator(made).feeds({"s": 5})
     assert (feeds["a"].tolist(), feeds["b"].tolist()) == ([4], 5)
     assert check_equal(made, made).complete
 

@@ -3,7 +3,7 @@ import pytest
 from support import floats, subject
 
 from shapewright.errors import Mismatch
-from shapewright.inference import Place, Rows
+from shapewright.inference import BatchPlace, Rows
 from shapewright.verification import check_rows, load_sample
 
 
@@ -13,7 +13,7 @@ def both(text, baked=1, **arrays):
 
 
 def rows(baked=1, place=None, **more):
-    return [Rows("b", baked, {"x": 0}, {"y": place or Place(0)}, **more)]
+    return [Rows("b", baked, {"x": 0}, {"y": place or BatchPlace(0)}, **more)]
 
 
 SOFTMAX = "(float[B, 3, m] x) => (float[] y) { y = Softmax(x) }"
@@ -53,23 +53,23 @@ def test_the_first_rows_mask_used_for_all_is_caught():
     original, _ = both(text % "k = Identity(m)")
     _, wrong = both(text % "k = Gather(m, zero)", zero=np.array([0]))
     with pytest.raises(Mismatch):
-        check_rows(original, wrong, [Rows("b", 1, {"x": 0, "mask": 0}, {"y": Place(0)})])
+        check_rows(original, wrong, [Rows("b", 1, {"x": 0, "mask": 0}, {"y": BatchPlace(0)})])
 
 
 @pytest.mark.parametrize("baked", [1, 2])
 def test_a_batch_inside_an_axis_is_found_by_its_place(baked):
     text = "(float[B, 2, 3] x) => (float[] y) { t = Transpose<perm = [1, 0, 2]>(x) y = Reshape(t, to) }"
     models = both(text, baked, to=np.array([-1]))
-    assert check_rows(*models, rows(baked, Place(0, outer=2))).complete
+    assert check_rows(*models, rows(baked, BatchPlace(0, outer=2))).complete
     with pytest.raises(Mismatch):
-        check_rows(*models, rows(baked, Place(0)))
+        check_rows(*models, rows(baked, BatchPlace(0)))
 
 
 @pytest.mark.parametrize("axis, to", [(-1, [-1, 6]), (-2, [-1, 1, 6])])
 def test_a_new_leading_axis_holds_the_rows(axis, to):
     text = "(float[B, 6] x) => (float[] y) { y = Reshape(x, to) }"
     original, result = both(text, to=np.array([6]))[0], both(text, to=np.array(to))[1]
-    assert check_rows(original, result, rows(place=Place(axis))).complete
+    assert check_rows(original, result, rows(place=BatchPlace(axis))).complete
 
 
 def test_two_batches_are_checked_in_every_combination():
@@ -77,8 +77,8 @@ def test_two_batches_are_checked_in_every_combination():
         "(float[%s, 4] x, float[%s, 4] z) => (float[] y, float[] w) { y = Gemm<transB = 1>(x, z) w = %s(z) }"
     )
     batches = [
-        Rows("a", 2, {"x": 0}, {"y": Place(0)}),
-        Rows("b", 1, {"z": 0}, {"y": Place(1), "w": Place(0)}),
+        Rows("a", 2, {"x": 0}, {"y": BatchPlace(0)}),
+        Rows("b", 1, {"z": 0}, {"y": BatchPlace(1), "w": BatchPlace(0)}),
     ]
     original = subject(text % (2, 1, "Neg"))
     found = check_rows(original, subject(text % ("a", "b", "Neg")), batches)
@@ -108,7 +108,7 @@ NMS = """(float[B, 12, 5] x) => (float[] y, int64[] count) {
 def test_detections_may_differ_only_in_their_row_numbers(baked):
     arrays = {"parts": [4, 1], "most": [9], "half": np.float32([0.5]), "ends": [0, 2]}
     original, result = both(NMS % "boxes", baked, **arrays)
-    ragged = rows(baked, Place(0, ragged=True), totals=frozenset(["count"]))
+    ragged = rows(baked, BatchPlace(0, ragged=True), totals=frozenset(["count"]))
     numbered = [ragged[0]._replace(numbered=frozenset(["y"]))]
 
     assert check_rows(original, result, numbered).difference == 0
@@ -128,8 +128,8 @@ def test_flat_indices_may_move_by_a_constant_for_each_row(baked):
 
 
 def test_a_samples_rows_are_used():
-    text = "(float[B, 2] x) => (float[] y) { y = Min(x, top) }"
-    original, result = both(text, top=np.float32(1e3))[0], both(text, top=np.float32(1e4))[1]
+    text = "(float[B, 2] x) => (float[] y) { h = Neg(x) y = Max(h, top) }"
+    original, result = both(text, top=np.float32(-1e3))[0], both(text, top=np.float32(-1e4))[1]
     assert check_rows(original, result, rows()).complete
     with pytest.raises(Mismatch, match="on the sample"):
         check_rows(original, result, rows(), sample=load_sample({"x": [[1, 5e3]]}, original.model))

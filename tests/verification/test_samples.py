@@ -43,9 +43,10 @@ def test_a_sample_with_other_outputs_is_a_mismatch_and_one_with_none_checks_noth
     assert not check_sample(lookup, load_sample({"x": X, "ids": IDS}, lookup.model)).checks
 
 
-def test_a_sample_that_the_result_cannot_take_is_skipped(lookup):
+def test_a_sample_that_the_result_cannot_take_is_refused(lookup):
     sample = load_sample({"x": X, "ids": IDS[:1], "y": Y}, lookup.model)
-    assert "sizes" in check_sample(lookup, sample).skipped[0]
+    with pytest.raises(Refusal, match="does not take the sizes of the sample"):
+        check_sample(lookup, sample)
 
 
 @pytest.mark.parametrize(

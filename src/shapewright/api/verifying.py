@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..errors import Refusal, UsageError
+from ..errors import Mismatch, Refusal, UsageError
 from ..inference import names_in
 from ..inference.specs import asked_dims
 from ..report import Report, ports, signature
 from ..retargeting import rows_between
-from ..verification import check_equal, check_rows, check_sample, load_samples
-from .sources import Progress, SampleSource, Source, subject
+from ..verification import OUR_FAULT, check_equal, check_rows, check_sample
+from .sources import Progress, SampleSource, Source, read_samples, subject
 
 
 def verify(
@@ -24,20 +24,24 @@ def verify(
 ) -> Report:
     """Raises Mismatch unless `b` gives the results of `a`. A batch that `b` frees is checked by row."""
     first, second = subject(a), subject(b)
-    samples = load_samples(sample, first.model)
+    samples = read_samples(sample, first.model)
     asked = asked_dims(dims, dict.fromkeys(names_in(first.shapes) + names_in(second.shapes)))
     sizes = {name: size for name, size in asked.items() if isinstance(size, int)}
     if len(sizes) < len(asked):
         raise UsageError("verify needs a number for each dim", hint="write it as seq=128")
     rows = rows_between(first.inference, second.inference)
     batches = {batch.name for batch in rows}
-    if rows and not sizes.keys() - batches:
-        verification = check_rows(first, second, rows, pinned=sizes, sample=samples, progress=progress)
-    else:
-        verification = check_equal(first, second, dims=sizes, sample=samples, progress=progress)
-    if samples:
-        verification += check_sample(second, samples, progress=progress)
-    if not verification.checks:
+    try:
+        if rows and not sizes.keys() - batches:
+            verification = check_rows(first, second, rows, pinned=sizes, sample=samples, progress=progress)
+        else:
+            verification = check_equal(first, second, dims=sizes, sample=samples, progress=progress)
+    except Mismatch as error:
+        if error.hint == OUR_FAULT:  # here the second model is not of our making
+            error.hint = "to find where they part, cut both at one tensor with `simplify --end`"
+        raise
+    verification += check_sample(second, samples, progress=progress)
+    if verification.difference is None:
         reasons = verification.skipped or verification.notes
         raise Refusal(
             "the models could not be compared",

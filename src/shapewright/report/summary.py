@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..dims import Condition, format_shape
 from ..graph import Declared, Graph, dtypes
-from .text import printable, section, table
+from .text import printable, section, shortened, table
 
 if TYPE_CHECKING:
     from ..inference import Rows
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 Spelled = tuple[int | str, ...] | None
 
+_MOST_NOTES = 12
 _GRADES = {
     "guess": "assumed",
     "confirmed": "confirmed by another export or a run",
@@ -104,6 +105,7 @@ class Report:
                     "what": d.what,
                     "unclear": d.unclear,
                     "dims": sorted(d.dims),
+                    "evidence": d.choice.evidence if d.choice else "shapes",
                 }
                 for d in self.decisions
             ],
@@ -112,6 +114,8 @@ class Report:
             "notes": list(self.notes),
             "verification": checked
             and {
+                "verified": checked.verified,
+                "not_compared": checked.not_compared,
                 "runtime": checked.runtime,
                 "largest_difference": checked.difference,
                 "checks": [check._asdict() for check in checked.checks],
@@ -122,7 +126,8 @@ class Report:
 
     def __str__(self) -> str:
         rows = table(map(_port_row, (*self.inputs, *self.outputs)))
-        lines = section("inputs", rows[: len(self.inputs)]) + section("outputs", rows[len(self.inputs) :])
+        lines = self._not_static()
+        lines += section("inputs", rows[: len(self.inputs)]) + section("outputs", rows[len(self.inputs) :])
         if self.tensors:
             lines.append(f"exact shapes for {self.tensors['exact']:,} of {self.tensors['all']:,} tensors")
         if self.rewritten:
@@ -132,9 +137,9 @@ class Report:
         lines += section(
             "conditions", table((c, f"from {c.node}" if c.node else "") for c in self.conditions)
         )
-        lines += self._checks()
-        notes = [*self.notes, *(self.verification.notes if self.verification else ())]
-        return "\n".join(lines + [f"note: {printable(note)}" for note in notes[:12]] + _more(notes, 12))
+        notes = [*(self.verification.notes if self.verification else ()), *self.notes]
+        lines += shortened([f"note: {printable(note)}" for note in dict.fromkeys(notes)], _MOST_NOTES, "")
+        return "\n".join(lines + self._checks())
 
     def _repr_html_(self) -> str:
         from html import escape
@@ -158,7 +163,7 @@ class Report:
                 if decision.grade == grade:
                     alike.setdefault(decision.what, []).append(decision.node)
             rows = [
-                (f"{nodes[0]}{f' and {len(nodes) - 1} more' * (len(nodes) > 1)}:", what)
+                (f"{nodes[0]} and {len(nodes) - 1} more:" if len(nodes) > 1 else f"{nodes[0]}:", what)
                 for what, nodes in alike.items()
             ]
             lines += section(title, table(rows), most=50 if grade == "guess" else 4)
@@ -168,14 +173,18 @@ class Report:
         checked = self.verification
         if checked is None:
             return [] if self.command == "infer" else ["not verified"]
-        lines = section(
-            f"verified with {checked.runtime}", table([check] for check in checked.checks), most=20
-        )
-        return lines + [f"not verified: {printable(reason)}" for reason in checked.skipped]
+        title = f"{'verified' if checked.verified else 'partly checked'} with {checked.runtime}"
+        lines = section(title, table([check] for check in checked.checks), most=30)
+        return lines + [f"not compared: {printable(gap)}" for gap in checked.not_compared]
 
-
-def _more(notes: Sequence[str], shown: int) -> list[str]:
-    return [f"... and {len(notes) - shown:,} more notes (--json lists all)"] * (len(notes) > shown)
+    def _not_static(self) -> list[str]:
+        """Returns the line with which a pin begins, if it leaves a size of an input or an output open."""
+        ports = [*self.inputs, *self.outputs] if self.command == "reshape" and self.ops else []
+        left = [p.name for p in ports if p.after is None or not all(isinstance(dim, int) for dim in p.after)]
+        if not left:
+            return []
+        more = f" and {len(left) - 3:,} more" if len(left) > 3 else ""
+        return [printable(f"not static: sizes stay open in {', '.join(left[:3])}{more}")]
 
 
 def _port_row(port: Port) -> tuple[str, ...]:

@@ -25,7 +25,7 @@ class Pair(NamedTuple):
     actual: Array
 
 
-class Unlike(Exception):
+class ShapeDiffers(Exception):
     """Two outputs differ in more than their values."""
 
     def __init__(self, name: str, how: str) -> None:
@@ -34,13 +34,13 @@ class Unlike(Exception):
 
 
 def tolerance_of(*models: Model) -> float:
-    """The relative difference that needs no explanation, set by the coarsest float type in use."""
+    """Returns the relative difference that needs no explanation, set by the coarsest float type in use."""
     used = {value.info.dtype for m in models for node in m.graph.walk() for value in node.outputs}
     return next((limit for dtype, limit in _TOLERANCES.items() if dtype in used), _TOLERANCES[dtypes.FLOAT])
 
 
 def tensors(output: Any) -> list[Array]:
-    """The arrays in an output, which may be a sequence, an empty optional or a list of maps."""
+    """Returns the arrays in an output, which may be a sequence, an empty optional or a list of maps."""
     if output is None:
         return []
     if isinstance(output, dict):
@@ -56,7 +56,7 @@ def tensors(output: Any) -> list[Array]:
 def paired(name: str, expected: Any, actual: Any) -> Iterator[Pair]:
     wanted, found = tensors(expected), tensors(actual)
     if len(wanted) != len(found):
-        raise Unlike(name, f"it holds {len(found)} tensors instead of {len(wanted)}")
+        raise ShapeDiffers(name, f"it holds {len(found)} tensors instead of {len(wanted)}")
     return (Pair(name, *arrays) for arrays in zip(wanted, found))
 
 
@@ -64,20 +64,20 @@ def require_alike(pair: Pair) -> None:
     name, expected, actual = pair
     if expected.shape != actual.shape:
         shapes = format_shape(actual.shape), format_shape(expected.shape)
-        raise Unlike(name, "its shape is {} instead of {}".format(*shapes))
+        raise ShapeDiffers(name, "its shape is {} instead of {}".format(*shapes))
 
 
 def is_inexact(array: Array) -> bool:
     return array.dtype.kind in "fc" or "float" in array.dtype.name
 
 
-def is_telling(array: Array) -> bool:
-    """Whether there is anything in it to compare."""
+def has_values(array: Array) -> bool:
+    """Returns whether there is anything in it to compare."""
     return array.size > 0 and (not is_inexact(array) or bool(np.isfinite(array).any()))
 
 
 def gaps(expected: Array, actual: Array) -> Array:
-    """Absolute differences, flat: 0 where both are the same NaN or infinity, infinite where only one is."""
+    """Returns the absolute differences, flat. Where only one is a NaN or an infinity, that is infinite."""
     if expected.dtype.kind in "OUS" or actual.dtype.kind in "OUS":
         return np.asarray(expected.astype(str) != actual.astype(str), np.float32).ravel()
     a, b = _widened(expected), _widened(actual)
@@ -119,7 +119,7 @@ class Noise:
 
 
 class Difference:
-    """Of a pair whose shapes agree."""
+    """How far the two arrays of a pair are apart. Their shapes agree."""
 
     def __init__(self, pair: Pair, tolerance: float, slack: float = 0) -> None:
         self.pair, self.largest = pair, 0.0
@@ -159,7 +159,7 @@ class Difference:
 
 
 def _magnitudes(array: Array) -> Array:
-    """Each element's size plus the typical one. The peak would let a box or a mask value hide the rest."""
+    """Returns each element's size plus the typical one. By the peak, a mask value would hide the rest."""
     sizes: Array = np.nan_to_num(np.abs(_widened(array)), nan=0, posinf=0)
     some = sizes[:: sizes.size // _TYPICAL_FROM | 1]
     some = some[(some > 0) & (some < _MASK_VALUE)]

@@ -4,84 +4,149 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from ..errors import Refusal, UsageError
+from ..errors import Refusal, ShapewrightError, UsageError
+from ..inference import infer
+from .alone import check_runs
 from .differences import Pair, paired
-from .feeding import matching
-from .inputs import Maker
-from .judging import compare
+from .foreign_ops import around_foreign_ops
+from .inputs import InputGenerator, Style
 from .ports import Ports
 from .records import (
+    FREED_MODEL,
+    ORIGINAL,
     CannotCheck,
+    CannotLoad,
+    CannotRun,
     Feeds,
+    InferredModel,
     Outputs,
     Progress,
     Samples,
     Sizes,
-    Subject,
     Verification,
     at_sizes,
     each_sample,
 )
+from .samples import matching
 from .schedule import Schedule
+from .sizes import ValidSizes
 from .trials import Recorder, Trial
+from .verdict import compare
 
 
 def check_equal(
-    original: Subject,
-    result: Subject,
+    original: InferredModel,
+    result: InferredModel,
     *,
     dims: Mapping[str, int] | None = None,
-    allow_regrouped: bool = False,
     sample: Samples = None,
-    against: str = "the original",
+    against: str = ORIGINAL,
     required: bool = False,
     progress: Progress = None,
 ) -> Verification:
-    """At several sizes that both accept. `dims` fixes some, under either model's names.
+    """Compares the models at several sizes that both accept. `dims` fixes some, under either model's names.
 
-    With `allow_regrouped`, an output of the result may have more leading axes of size 1.
+    `against` is what messages call the first model. A check that cannot run is a Refusal if it is `required`,
+    and if the result is pinned to sizes at which the original fails.
     """
-    ports, names = Ports(original, result), result.output_names
-    ports.require_same_numbers()
-    space = ports.space()
-    known = dict.fromkeys(space.names(0) + space.names(1))
-    for name in dims or ():
+
+    def check(ours: InferredModel, theirs: InferredModel) -> Verification:
+        plan = _Equality(ours, theirs, dims or {}, sample, against).plan
+        return compare(ours, theirs, plan, progress, against=against)
+
+    try:
+        return around_foreign_ops(original, result, check)
+    except CannotCheck as reason:
+        if required or (each_sample(sample) and isinstance(reason, CannotLoad)):
+            raise reason.refusal(against) from None
+        if (
+            isinstance(reason, CannotRun)
+            and against in (ORIGINAL, FREED_MODEL)
+            and _fails_by_pin(original, result)
+        ):
+            raise Refusal(
+                f"{against} does not run at the sizes that you ask for",
+                details=[str(reason)],
+                hint="`explain` lists the sizes that it takes; if yours are right, give inputs with --sample",
+            ) from None
+        return reason.record()
+
+
+def _fails_by_pin(original: InferredModel, result: InferredModel) -> bool:
+    """Returns whether the result pins a dim, and nothing else that was chosen can have made the run fail."""
+    pairs = [
+        pair
+        for ours, theirs in Ports(original, result).inputs
+        for pair in zip((ours.declared and ours.declared.dims) or (), theirs.info.shape or ())
+    ]
+    if not any(isinstance(new, int) and not (isinstance(old, int) and old >= 0) for old, new in pairs):
+        return False
+    if all(isinstance(new, int) for _, new in pairs):
+        return True
+    model = original.model.copy()
+    try:
+        return bool(check_runs(InferredModel(model, infer(model), original.file)).checks)
+    except ShapewrightError:
+        return False
+
+
+class _Equality:
+    def __init__(
+        self,
+        original: InferredModel,
+        result: InferredModel,
+        dims: Mapping[str, int],
+        sample: Samples,
+        against: str,
+    ) -> None:
+        self._ports, self._samples, self._kind = (
+            Ports(original, result),
+            each_sample(sample),
+            f"equal to {against}",
+        )
+        self._ports.require_same_numbers()
+        self._space = _fixed(self._ports.space(), dims)
+        self._generator = InputGenerator(original, sample, others=[result])
+        self._schedule = Schedule(self._generator, original, result)
+        none: Exception = CannotCheck("no sizes that both models accept were found")
+        if dims:
+            hint = "`explain` lists the sizes that a model takes"
+            none = UsageError(f"the models cannot both run{at_sizes(dims)}", hint=hint)
+        self._rounds = self._schedule.rounds(self._space, none)
+
+    def plan(self, recorder: Recorder) -> None:
+        schedule, space = self._schedule, self._space
+        for inputs, _ in self._samples:
+            if chosen := schedule.choose(matching(space, 0, self._ports.original, inputs)):
+                # The outputs of a node that was taken out are inputs too, which no sample has.
+                is_whole = inputs.keys() >= self._ports.original.shapes.keys()
+                made = {} if is_whole else self._made(chosen, Style()).asked[0]
+                trial = self._trial(f"{self._kind} on the sample", chosen, made | inputs)
+                trial.is_real = True
+                recorder.require(trial)
+        schedule.record(recorder, space, self._rounds, self._made)
+        recorder.require_any()
+        schedule.aim_at_values(recorder, self._rounds[0].sizes, self._made)
+        schedule.aim_at_sizes(recorder, space, self._rounds, self._made)
+
+    def _made(self, chosen: Sequence[Sizes], style: Style) -> Trial:
+        return self._trial(
+            self._kind, chosen, self._generator.feeds(chosen[0], style, self._ports.shapes(chosen))
+        )
+
+    def _trial(self, kind: str, chosen: Sequence[Sizes], feeds: Feeds) -> Trial:
+        sizes = max(chosen[1], chosen[0], key=len)  # in the result's names, unless it has pinned some
+        return Trial(kind, sizes, [feeds], self._ports.for_result(feeds), self._pairs)
+
+    def _pairs(self, answers: list[Outputs], outputs: Outputs) -> Iterator[Pair]:
+        for answer, index in zip(answers[0], self._ports.outputs):
+            yield from paired(self._ports.result.output_names[index], answer, outputs[index])
+
+
+def _fixed(space: ValidSizes, dims: Mapping[str, int]) -> ValidSizes:
+    first, known = set(space.names(0)), dict.fromkeys(space.names(0) + space.names(1))
+    for name in dims:
         if name not in known:
             hint = f"their dims are {', '.join(known)}" if known else "all their sizes are fixed"
             raise UsageError(f'neither model has a dim named "{name}"', hint=hint)
-    space = space.fixing(0, dims or {})
-    space = space.fixing(1, {name: size for name, size in (dims or {}).items() if name not in space.names(0)})
-    maker, schedule = Maker(original, sample), Schedule(original, result)
-
-    def pairs(answers: list[Outputs], outputs: Outputs) -> Iterator[Pair]:
-        for answer, index in zip(answers[0], ports.outputs):
-            for name, expected, actual in paired(names[index], answer, outputs[index]):
-                while allow_regrouped and actual.ndim > expected.ndim and len(actual) == 1:
-                    actual = actual.reshape(actual.shape[1:])
-                yield Pair(name, expected, actual)
-
-    def trial(kind: str, chosen: Sequence[Sizes], feeds: Feeds) -> Trial:
-        return Trial(kind, chosen[0] or chosen[1], [feeds], ports.for_result(feeds), pairs)
-
-    def made(chosen: Sequence[Sizes], turn: int, level: int) -> Trial:
-        return trial(f"equal to {against}", chosen, maker.feeds(chosen[0], turn, level, ports.shapes(chosen)))
-
-    def plan(recorder: Recorder) -> None:
-        for inputs, _ in each_sample(sample):
-            if chosen := schedule.choose(matching(space, 0, original, inputs)):
-                recorder.add([trial(f"equal to {against} on the sample", chosen, inputs)])
-        schedule.record(recorder, space, turns, made)
-        recorder.require_any()
-
-    none: Exception = CannotCheck("no sizes that both models accept were found; give some with --dim")
-    if dims:
-        none = UsageError(
-            f"the models cannot both run{at_sizes(dims)}", hint="`explain` lists the sizes that a model takes"
-        )
-    try:
-        turns = schedule.turns(space, maker, none)
-        return compare(original, result, plan, progress, against=against)
-    except CannotCheck as reason:
-        if required:
-            raise Refusal(f"the result could not be compared with {against}", details=[str(reason)]) from None
-        return reason.record()
+    return space.fixing(0, dims).fixing(1, {name: size for name, size in dims.items() if name not in first})

@@ -8,66 +8,71 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import Mismatch
-from .differences import Pair, Unlike, paired
-from .feeding import conformed, sizes_of
-from .inputs import Maker
-from .judging import Judge
-from .records import CannotCheck, Feeds, Outputs, Progress, Sample, Sizes, Subject, Verification
+from .differences import Pair, ShapeDiffers, paired
+from .inputs import InputGenerator, Style
+from .records import (
+    CannotCheck,
+    Feeds,
+    InferredModel,
+    Outputs,
+    Progress,
+    Sample,
+    Samples,
+    Sizes,
+    Verification,
+    each_sample,
+)
+from .samples import conformed, sizes_of
 from .schedule import Schedule
-from .sessions import RunFailure, Session, as_run_failure
-from .sizes import Space
-from .trials import Recorder, Trial, tell
+from .sizes import ValidSizes
+from .trials import Recorder, Trial
+from .verdict import compare
 
 
 def check_function(
     fn: Callable[..., Any],
-    result: Subject,
+    result: InferredModel,
     examples: Sequence[Any],
     *,
-    sample: Sample | None = None,
+    sample: Samples = None,
     progress: Progress = None,
 ) -> Verification:
-    """At `examples`, one for each of the model's inputs, and at other sizes that the model accepts."""
+    """Checks the model at `examples`, one for each of its inputs, and at other sizes that it accepts."""
     names = result.output_names
     given = conformed(result.model.graph, dict(zip(result.shapes, examples)), "the examples")
-    space, schedule, maker = Space(result), Schedule(result), Maker(result, Sample(given, {}))
+    space, generator = ValidSizes.of(result), InputGenerator(result, Sample(given, {}))
+    schedule = Schedule(generator, result)
 
     def oracle(feeds: Feeds) -> Outputs:
-        with as_run_failure():  # copies, since a function may write to its arguments
-            return list(_flattened(fn(*[copy.copy(feeds[name]) for name in result.shapes]), names))
+        arguments = [copy.copy(feeds[name]) for name in result.shapes]  # a function may write to them
+        return list(_flattened(fn(*arguments), names))
 
     def pairs(answers: list[Outputs], outputs: Outputs) -> Iterator[Pair]:
         if len(answers[0]) != len(outputs):
-            raise Unlike(
+            raise ShapeDiffers(
                 names[-1], f"the function returns {len(answers[0])} arrays, and the model {len(outputs)}"
             )
         for triple in zip(names, answers[0], outputs):
             yield from paired(*triple)
 
-    def made(chosen: Sequence[Sizes], turn: int, level: int) -> Trial:
-        feeds = maker.feeds(chosen[0], turn, level)
+    def made(chosen: Sequence[Sizes], style: Style) -> Trial:
+        feeds = generator.feeds(chosen[0], style)
         return Trial("equal to the function", chosen[0], [feeds], feeds, pairs)
 
-    recorder = Recorder(oracle, "the function", progress)
-    for source, feeds in {"examples": given, "sample": sample and sample.inputs}.items():
-        if feeds and (sizes := sizes_of(result, feeds)) is not None:
-            recorder.add([Trial(f"equal to the function on the {source}", sizes, [feeds], feeds, pairs)])
-    try:
-        turns = schedule.turns(space, maker, CannotCheck("no sizes that the model accepts were found"))
-        schedule.record(recorder, space, turns, made)
+    def plan(recorder: Recorder) -> None:
+        for source, feeds in [("examples", given), *[("sample", own.inputs) for own in each_sample(sample)]]:
+            if feeds and (sizes := sizes_of(result, feeds)) is not None:
+                kind = f"equal to the function on the {source}"
+                recorder.add([Trial(kind, sizes, [feeds], feeds, pairs, is_real=True)])
+        rounds = schedule.rounds(space, CannotCheck("no sizes that the model accepts were found"))
+        schedule.record(recorder, space, rounds, made)
         recorder.require_any()
+        schedule.aim_at_sizes(recorder, space, rounds, made)
+
+    try:
+        return compare(oracle, result, plan, progress, against="the function")
     except CannotCheck as reason:
         return reason.record()
-    tell(progress, "loading the traced model")
-    try:
-        session = Session(result.model, result.file)
-    except RunFailure as error:
-        raise Mismatch("the traced model does not load", details=[str(error)]) from None
-    notes = (f"the function itself fails{recorder.failure}",) if recorder.failure else ()
-    return Judge(result, "the function", progress).verdict(session, recorder.trials) + Verification(
-        notes=notes
-    )
 
 
 def _flattened(returned: Any, names: list[str]) -> Iterator[Any]:

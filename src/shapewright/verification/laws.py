@@ -7,16 +7,26 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from ..dims import Dim
-from ..errors import Refusal
-from .differences import Pair, Unlike, paired
-from .feeding import matching
-from .inputs import Maker
-from .judging import compare
-from .records import CannotCheck, Feeds, Outputs, Progress, Samples, Sizes, Subject, Verification, each_sample
+from .differences import Pair, ShapeDiffers, paired
+from .inputs import InputGenerator, Style
+from .records import (
+    ORIGINAL,
+    CannotCheck,
+    Feeds,
+    InferredModel,
+    Oracle,
+    Outputs,
+    Progress,
+    Samples,
+    Sizes,
+    Verification,
+    each_sample,
+)
+from .samples import matching
 from .schedule import Schedule
-from .sessions import as_run_failure
-from .sizes import Space
-from .trials import Oracle, Recorder, Trial
+from .sizes import ValidSizes
+from .trials import Recorder, Trial
+from .verdict import compare
 
 Named: TypeAlias = Mapping[str, Any]
 Run: TypeAlias = Callable[[Feeds], Named]
@@ -24,17 +34,17 @@ Run: TypeAlias = Callable[[Feeds], Named]
 
 def check_law(
     kind: str,
-    oracle: Subject | Run,
-    result: Subject | Run,
+    oracle: InferredModel | Run,
+    result: InferredModel | Run,
     *,
     expected: Callable[[Run, Feeds], Named] = lambda run, feeds: run(feeds),
     actual: Callable[[Run, Feeds, Named], Named] = lambda run, feeds, _: run(feeds),
-    inputs_of: Subject | None = None,
+    inputs_of: InferredModel | None = None,
     same_dims: Iterable[tuple[Dim, Dim]] = (),
     sizes: Sequence[Mapping[str, int]] | None = None,
     feeds: Sequence[Feeds] = (),
     sample: Samples = None,
-    against: str = "the original",
+    against: str = ORIGINAL,
     required: bool = False,
     slack: Mapping[str, float] | None = None,
     runtime: str = "",
@@ -50,37 +60,43 @@ def check_law(
     are run as they are. `slack` is an absolute difference that an output may have besides rounding.
     If the check is `required` and cannot run, that is a Refusal.
     """
-    models = [side for side in (inputs_of, oracle, result) if isinstance(side, Subject)]
+    models = [side for side in (inputs_of, oracle, result) if isinstance(side, InferredModel)]
     source, pairs = models[0], list(same_dims)
-    subjects = [source, result] if pairs and isinstance(result, Subject) else [source]
-    space = Space(*subjects)
+    subjects = [source, result] if pairs and isinstance(result, InferredModel) else [source]
+    space = ValidSizes.of(*subjects)
     space = space.where(*[(space.dim(0, ours), space.dim(1, theirs)) for ours, theirs in pairs])
-    samples = each_sample(sample)
-    maker, schedule = Maker(source, samples), Schedule(*subjects)
+    generator = InputGenerator(source, sample)
+    schedule = Schedule(generator, *subjects)
+    law = _Law(_output_names(oracle), _output_names(result), expected, actual)
 
-    def trial(name: str, at: Sizes, given: Feeds) -> Trial:
-        law = _Law(_output_names(oracle), _output_names(result), expected, actual)
-        return _LawTrial(name, at, [given], given, _pairs, law=law)
-
-    def made(chosen: Sequence[Sizes], turn: int, level: int) -> Trial:
-        return trial(kind, chosen[0], maker.feeds(chosen[0], turn, level))
+    def made(chosen: Sequence[Sizes], style: Style) -> Trial:
+        return _LawTrial(kind, chosen[0], [], generator.feeds(chosen[0], style), _pairs, law=law)
 
     def plan(recorder: Recorder) -> None:
-        given = [(kind, own) for own in feeds] + [(f"{kind} on the sample", s.inputs) for s in samples]
+        given = [(kind, own) for own in feeds]
+        given += [(f"{kind} on the sample", own.inputs) for own in each_sample(sample)]
         for name, inputs in given:
             if chosen := schedule.choose(matching(space, 0, source, inputs)):
-                recorder.add([trial(name, chosen[0], inputs)])
+                recorder.add([_LawTrial(name, chosen[0], [], inputs, _pairs, is_real=True, law=law)])
         none = CannotCheck("no sizes that both sides accept were found")
         for part in [space] if sizes is None else [space.fixing(0, own) for own in sizes]:
-            schedule.record(recorder, part, schedule.turns(part, maker, none), made)
+            rounds = schedule.rounds(part, none)
+            schedule.record(recorder, part, rounds, made)
+            if sizes is None:
+                schedule.aim_at_values(recorder, rounds[0].sizes, made)
+                schedule.aim_at_sizes(recorder, part, rounds, made)
+        if not recorder.trials and not recorder.failure:
+            raise none
         recorder.require_any()
 
     try:
-        sides = [side if isinstance(side, Subject) else _foreign(side) for side in (oracle, result)]
-        return compare(sides[0], sides[1], plan, progress, against=against, slack=slack, runtime=runtime)
+        ours, theirs = (
+            side if isinstance(side, InferredModel) else _listing(side) for side in (oracle, result)
+        )
+        return compare(ours, theirs, plan, progress, against=against, slack=slack, runtime=runtime)
     except CannotCheck as reason:
         if required:
-            raise Refusal(f"the result could not be compared with {against}", details=[str(reason)]) from None
+            raise reason.refusal(against) from None
         return reason.record()
 
 
@@ -108,16 +124,12 @@ class _LawTrial(Trial):
         return list(self.law.actual(run, self.feeds, dict(self.answers[0])).items())
 
 
-def _output_names(side: Subject | Run) -> list[str] | None:
-    return side.output_names if isinstance(side, Subject) else None
+def _output_names(side: InferredModel | Run) -> list[str] | None:
+    return side.output_names if isinstance(side, InferredModel) else None
 
 
-def _foreign(function: Run) -> Oracle:
-    def run(feeds: Feeds) -> Outputs:
-        with as_run_failure():
-            return list(function(feeds).items())
-
-    return run
+def _listing(function: Run) -> Oracle:
+    return lambda feeds: list(function(feeds).items())
 
 
 def _by_name(run: Oracle, names: list[str] | None) -> Run:
@@ -128,5 +140,7 @@ def _pairs(answers: list[Outputs], outputs: Outputs) -> Iterator[Pair]:
     wanted = dict(answers[0])
     for name, found in outputs:
         if name not in wanted:
-            raise Unlike(name, f"there is nothing of that name to compare it with, only {', '.join(wanted)}")
+            raise ShapeDiffers(
+                name, f"there is nothing of that name to compare it with, only {', '.join(wanted)}"
+            )
         yield from paired(name, wanted[name], found)

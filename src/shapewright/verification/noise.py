@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..graph import Array, Model, Node, Tensor, Value, dtypes
+from ..graph import Declared, Graph, Info, Model, Node, Value, dtypes, upstream
 from ..onnx_file import inline_functions
-from .records import Feeds, Outputs, Subject
-from .sessions import REFERENCE, RunFailure, Session
-
-_NORMAL = ("RandomNormal", "RandomNormalLike")
-_UNIFORM = ("RandomUniform", "RandomUniformLike")
-_OTHER_DRAWS = ("Bernoulli", "Multinomial")
+from ..ops import has_trait, input_holds
+from .limits import RunFailure
+from .records import Feeds, InferredModel, Oracle, Outputs
+from .sessions import REFERENCE, open_session
 
 _QUANTIZED_NUDGE = 2.5e-4
+_ROUNDING_SHARES = (1 / 256, 1 / 64)
+"""Of the tolerance: the error given to an op's result. In float32, 2 and 7 in the last place."""
+_SUM_FACTOR = 8
+_SEEDS = 2
+_MOST_FACTORS = 4096
 
 
 def _nodes(model: Model) -> Iterator[Node]:
@@ -26,12 +29,19 @@ def _nodes(model: Model) -> Iterator[Node]:
         yield from graph.walk()
 
 
+def _is_fixable(node: Node) -> bool:
+    """Returns whether the node draws from a normal or a uniform distribution."""
+    return has_trait(node, "random") and has_trait(node, "creates")
+
+
 def has_fixable_draws(model: Model) -> bool:
-    return any(node.op in _NORMAL or node.op in _UNIFORM for node in _nodes(model))
+    return any(map(_is_fixable, _nodes(model)))
 
 
 def has_other_draws(model: Model) -> bool:
-    return any(node.op in _OTHER_DRAWS or _drops_out(node) for node in _nodes(model))
+    return any(
+        (has_trait(node, "random") and not _is_fixable(node)) or _drops_out(node) for node in _nodes(model)
+    )
 
 
 def _drops_out(node: Node) -> bool:
@@ -40,62 +50,89 @@ def _drops_out(node: Node) -> bool:
 
 
 def _quantizes(node: Node) -> bool:
-    """Whether it rounds activations, and not just stores rounded weights."""
-    return "Quantize" in node.op or node.attrs.get("accuracy_level", 0) > 1
+    """Returns whether the node rounds activations, and does not just store rounded weights."""
+    if has_trait(node, "quantizes"):
+        return node.output.info.dtype not in dtypes.FLOATS
+    return scales_by_all_values(node) or node.attrs.get("accuracy_level", 0) > 1
 
 
-def without_draws(subject: Subject) -> Subject:
-    """Each normal or uniform draw gives one number. A seed would not do: rows must get the same noise."""
+def scales_by_all_values(node: Node) -> bool:
+    """Returns whether the node quantizes with a scale that it takes from its whole input."""
+    match node.op_type:
+        case "DynamicQuantizeLinear" | "DynamicQuantizeMatMul" | "DynamicQuantizeLSTM":
+            return True
+    return False
+
+
+def without_draws(subject: InferredModel) -> InferredModel:
+    """Returns the model with one number for each normal or uniform draw.
+
+    A seed would not do, since each row must get the same noise in any batch.
+    """
     if not has_fixable_draws(subject.model):
         return subject
     model = subject.model.copy()
     inline_functions(model)
-    for node in model.graph.walk():
+    for node in filter(_is_fixable, model.graph.walk()):
         get = node.attrs.get
-        if node.op in _NORMAL:
+        if node.op == "RandomNormal" or node.op == "RandomNormalLike":
             node.set_attrs(mean=get("mean", 0.0) + 0.25 * get("scale", 1.0), scale=1e-30)
-        elif node.op in _UNIFORM:
+        else:
             number = 0.4 * get("low", 0.0) + 0.6 * get("high", 1.0)
             node.set_attrs(low=number, high=number)
-    return Subject(model, subject.inference)
+    return InferredModel(model, subject.inference)
 
 
 def rerunners(
-    subject: Subject | Callable[[Feeds], Outputs], runtime: str, tolerance: float
-) -> Iterator[Callable[[Feeds], Outputs]]:
-    """Ways to run the model that differ only in rounding, mildest first. Each ends when the next begins."""
+    subject: InferredModel | Oracle, runtime: str, tolerance: float
+) -> Iterator[tuple[Oracle, bool]]:
+    """Yields ways to run the model that differ only in rounding. Each ends when the next begins.
+
+    With each comes whether a change of shape that it causes would be rounding too.
+    """
     nudges = [tolerance / 32, tolerance / 8, tolerance / 4]
-    if isinstance(subject, Subject) and any(map(_quantizes, _nodes(subject.model))):
+    if isinstance(subject, InferredModel) and any(map(_quantizes, _nodes(subject.model))):
         nudges.append(max(tolerance, _QUANTIZED_NUDGE))  # enough to flip some steps for certain
     # Each nudge goes both ways, so that one of the two breaks a tie.
     signed = [(sign * nudge, seed) for seed, nudge in enumerate(nudges) for sign in (1, -1)]
-    if not isinstance(subject, Subject):
-        yield from (partial(_run_nudged, subject, nudge, seed) for nudge, seed in signed)
+    if not isinstance(subject, InferredModel):
+        yield from ((partial(_run_nudged, subject, nudge, seed), True) for nudge, seed in signed)
         return
-    with suppress(RunFailure), Session(subject.model, subject.file, runtime) as session:
-        for nudge, seed in signed:
-            yield partial(_run_nudged, session, nudge, seed)
+    model = subject.model
+    if any(_takes_floats(subject, value) for value in model.graph.feeds):
+        with suppress(RunFailure), open_session(model, subject.file, runtime, as_given=True) as session:
+            yield from ((partial(_run_nudged, session, nudge, seed), True) for nudge, seed in signed)
     if runtime != REFERENCE:
-        with suppress(RunFailure), Session(_bare(subject.model), None, runtime, optimised=True) as session:
-            yield session
-    for nudge, seed in signed[-2:] if _tables(subject.model) else ():
         with (
             suppress(RunFailure),
-            Session(_with_nudged_tables(subject.model, nudge, seed), None, runtime) as session,
+            open_session(_bare(model), None, runtime, as_given=True, optimised=True) as session,
         ):
-            yield session
+            yield session, True
+    erring, factors = _with_rounding_errors(model)
+    if factors:
+        with suppress(RunFailure), open_session(erring, None, runtime, as_given=True) as session:
+            for seed, share in enumerate(_ROUNDING_SHARES * _SEEDS):
+                yield partial(_run_with, session, _drawn(factors, share * tolerance, seed)), False
+
+
+def _takes_floats(subject: InferredModel, value: Value) -> bool:
+    return value.info.dtype in dtypes.FLOATS and subject.roles[value.name].kind != "mask"
 
 
 def _bare(model: Model) -> Model:
-    """Without output shapes: the optimiser trusts stale ones, and its errors would then pass for noise."""
+    """Returns a copy without output shapes. The optimiser trusts stale ones, and errs by more than noise."""
     model = model.copy()
     for port in model.graph.ports:
         port.declared = port.declared and port.declared._replace(dims=None)
     return model
 
 
-def _run_nudged(session: Callable[[Feeds], Outputs], nudge: float, seed: int, feeds: Feeds) -> Outputs:
-    return session({name: _nudged(value, nudge, seed) for name, value in feeds.items()})
+def _run_nudged(run: Oracle, nudge: float, seed: int, feeds: Feeds) -> Outputs:
+    return run({name: _nudged(value, nudge, seed) for name, value in feeds.items()})
+
+
+def _run_with(run: Oracle, more: Feeds, feeds: Feeds) -> Outputs:
+    return run(feeds | more)
 
 
 def _nudged(value: Any, nudge: float, seed: int) -> Any:
@@ -106,21 +143,60 @@ def _nudged(value: Any, nudge: float, seed: int) -> Any:
     return np.where(value == np.round(value), value, moved)  # whole numbers are masks and counts
 
 
-def _tables(model: Model) -> list[Value]:
-    """The embeddings: all that can be nudged in a model that takes tokens."""
-    return [
-        value
-        for value in model.graph.initializers
-        if value.info.dtype in dtypes.FLOATS and any(node.op == "Gather" for node in value.uses)
-    ]
+def _with_rounding_errors(model: Model) -> tuple[Model, dict[Value, int]]:
+    """Returns a copy that multiplies each inexact result by a new input, and the weight of each one's error.
 
-
-def _with_nudged_tables(model: Model, nudge: float, seed: int) -> Model:
-    def compute(table: Tensor) -> Array:
-        return np.asarray(_nudged(table.array(), nudge, seed))
-
+    This reaches what nudged inputs do not: tables that are computed, and models that take only integers.
+    """
     model = model.copy()
-    for value in _tables(model):
-        assert value.const is not None
-        value.const = Tensor(value.const.dtype, value.const.shape, partial(compute, value.const))
-    return model
+    decisive = [value for node in model.graph.walk() for value in _decisive_operands(node)]
+    # Coordinates and counts are exact, so an error in them would be no rounding.
+    exact = upstream(decisive, lambda node: not has_trait(node, "multiplies_matrices", "convolves"))
+    factors: dict[Value, int] = {}
+    graphs: list[Graph] = [model.graph]
+    for graph in graphs:
+        for node in graph.take_nodes():
+            graph.nodes.append(node)
+            graphs += node.graphs.values()
+            if not _is_inexact(node) or node.output in exact:
+                continue
+            result, info = node.output, node.output.info
+            shape = tuple(
+                [d for d in (info.shape or ())[-1:] if isinstance(d, int) and 0 < d <= _MOST_FACTORS]
+            )
+            factor, raw = Value(model.fresh_name("rounding")), Value(model.fresh_name("unrounded"))
+            factor.info, factor.declared = Info(info.dtype, shape), Declared(info.dtype, shape)
+            raw.info = info
+            node.set_outputs([raw, *node.outputs[1:]])
+            graph.nodes.append(Node("Mul", [raw, factor], [result]))
+            factors[factor] = 1 if has_trait(node, "elementwise") else _SUM_FACTOR
+    model.graph.inputs += factors
+    return model, factors
+
+
+def _decisive_operands(node: Node) -> Iterator[Value]:
+    """Yields the inputs in which the smallest error could change the result by a whole step."""
+    steps = has_trait(node, "rounds", "compares", "counts")
+    steps |= has_trait(node, "casts") and node.output.info.dtype not in dtypes.FLOATS
+    for slot, value in enumerate(node.inputs):
+        if value is not None and (steps or input_holds(node, slot) in ("size", "ratio", "position")):
+            yield value
+
+
+def _is_inexact(node: Node) -> bool:
+    if node.graphs or not node.outputs or node.output.info.container:
+        return False
+    is_exact = has_trait(
+        node, "moves_elements", "selects", "casts", "constant", "creates", "rounds", "on_sequences"
+    )
+    dtype = node.output.info.dtype
+    return dtype in dtypes.FLOATS and dtypes.is_native(dtype) and not is_exact
+
+
+def _drawn(factors: dict[Value, int], error: float, seed: int) -> Feeds:
+    random, feeds = np.random.default_rng(seed), {}
+    for value, weight in factors.items():
+        dtype = dtypes.to_numpy(value.info.dtype)
+        signs = random.integers(-1, 2, [dim for dim in value.info.dims if isinstance(dim, int)])
+        feeds[value.name] = np.asarray(1 + signs * max(weight * error, float(np.finfo(dtype).eps)), dtype)
+    return feeds

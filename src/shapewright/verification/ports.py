@@ -7,14 +7,16 @@ from collections.abc import Collection, Sequence
 from ..dims import Dim
 from ..errors import Mismatch
 from ..graph import Info, Value
-from .records import Feeds, Sizes, Subject
-from .sizes import Space, shape_at
+from .records import Feeds, InferredModel, Sizes
+from .sizes import ValidSizes, shape_at
+
+_SIGNATURE_HINT = "only models with the same inputs and outputs can be compared; `explain` lists them"
 
 
 class Ports:
-    """By name, else by position. Raises Mismatch for unlike signatures."""
+    """Pairs them by name, else by position. Raises Mismatch for unlike signatures."""
 
-    def __init__(self, original: Subject, result: Subject) -> None:
+    def __init__(self, original: InferredModel, result: InferredModel) -> None:
         self.original, self.result = original, result
         ours, theirs = original.model.graph, result.model.graph
         order = _order("inputs", list(original.shapes), list(result.shapes))
@@ -37,9 +39,9 @@ class Ports:
                 if isinstance(x, int) and isinstance(y, int) and x != y:
                     raise _unlike("input", a.name, a.info, b.info)
 
-    def space(self, apart: Collection[tuple[str, int]] = ()) -> Space:
-        """The sizes at which both take the same inputs, but for the (input, axis) pairs in `apart`."""
-        space = Space(self.original, self.result)
+    def space(self, apart: Collection[tuple[str, int]] = ()) -> ValidSizes:
+        """Returns the sizes at which both take the same inputs, but for the (input, axis) pairs `apart`."""
+        space = ValidSizes.of(self.original, self.result)
         pairs: list[tuple[Dim, Dim]] = []
         for a, b in self.inputs:
             for axis, (x, y) in enumerate(zip(a.info.shape or (), b.info.shape or ())):
@@ -48,7 +50,7 @@ class Ports:
         return space.where(*pairs)
 
     def shapes(self, chosen: Sequence[Sizes]) -> dict[str, tuple[int, ...] | None]:
-        """Of the original's inputs. Where it states no rank, the result may."""
+        """Returns the shapes of the original's inputs. Where it states no rank, the result may."""
         return {
             a.name: shape_at(b.info.shape, chosen[1])
             if a.info.shape is None
@@ -68,6 +70,7 @@ def _order(what: str, ours: list[str], theirs: list[str]) -> list[int]:
     if len(ours) != len(theirs):
         raise Mismatch(
             f"the models have different {what}",
+            hint=_SIGNATURE_HINT,
             details=[f"original: {', '.join(ours) or 'none'}", f"result:   {', '.join(theirs) or 'none'}"],
         )
     # The names that only one of them has pair up in order.
@@ -82,5 +85,7 @@ def _same_type(a: Info, b: Info) -> bool:
 
 def _unlike(what: str, name: str, ours: Info, theirs: Info) -> Mismatch:
     return Mismatch(
-        f'the models differ in their {what} "{name}"', details=[f"original: {ours}", f"result:   {theirs}"]
+        f'the models differ in their {what} "{name}"',
+        details=[f"original: {ours}", f"result:   {theirs}"],
+        hint=_SIGNATURE_HINT,
     )

@@ -2,37 +2,54 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from ..dims import Shape
+from ..errors import Refusal
 from ..graph import Array, Model
 from ..inference import Inference
+from ..inference.input_roles import InputRole, input_roles
 
 Sizes: TypeAlias = dict[str, int]
 Feeds: TypeAlias = dict[str, Any]
 Outputs: TypeAlias = list[Any]
 Progress: TypeAlias = Callable[[str], None] | None
+Oracle: TypeAlias = Callable[[Feeds], Outputs]
+
+ORIGINAL = "the original"
+FREED_MODEL = "the freed model"
+"""What a pinned model is compared with after its dims were freed. That is no evidence for the freeing."""
 
 
-class Subject(NamedTuple):
-    """A model, with the inference that set its infos."""
-
+class _ModelParts(NamedTuple):
     model: Model
     inference: Inference
     file: Path | None = None
     """A file that holds this very model. It is run as it is, which spares writing a copy."""
 
-    @property
+
+class InferredModel(_ModelParts):
+    """A model, with the inference that set its infos. It is not edited while checks hold it."""
+
+    @cached_property
     def shapes(self) -> dict[str, Shape | None]:
-        """Of the inputs that a caller must give."""
+        """The shapes of the inputs that a caller must give."""
         return {value.name: value.info.shape for value in self.model.graph.feeds}
 
-    @property
+    @cached_property
     def output_names(self) -> list[str]:
         return [port.name for port in self.model.graph.ports]
+
+    @cached_property
+    def roles(self) -> dict[str, InputRole]:
+        return input_roles(self.model.graph)
+
+    def inputs_of_kind(self, *kinds: str) -> list[str]:
+        return [name for name, role in self.roles.items() if role.kind in kinds]
 
 
 class Sample(NamedTuple):
@@ -59,11 +76,27 @@ class Check(NamedTuple):
     """The largest over all outputs; None if no values were compared."""
     uncovered: tuple[str, ...] = ()
     """The outputs whose values it says nothing about."""
+    against: str = ORIGINAL
+    partial: bool = False
+    """Whether it compared only the positions that the original has too."""
 
     def __str__(self) -> str:
-        found = "" if self.difference is None else f": largest difference {self.difference:.2g}"
-        left = f" (not covering {', '.join(self.uncovered)})" if self.uncovered and found else ""
-        return f"{self.kind}{at_sizes(self.sizes)}{found}{left}"
+        text = f"{self.kind}{at_sizes(self.sizes)}"
+        if self.difference is not None:
+            text += f": largest difference {self.difference:.2g}"
+            if self.uncovered:
+                text += f" (not covering {_some(self.uncovered)})"
+        return text
+
+
+class FreedDim(NamedTuple):
+    """A dim that was a number in the original."""
+
+    name: str
+    baked: int
+    is_batch: bool = False
+    can_grow: bool = False
+    """Whether the result takes sizes above the baked one."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +107,7 @@ class Verification:
     """Why a check could not run."""
     notes: tuple[str, ...] = ()
     """What limits the meaning of the checks that ran."""
+    freed: tuple[FreedDim, ...] = ()
 
     @property
     def difference(self) -> float | None:
@@ -82,13 +116,66 @@ class Verification:
     @property
     def uncovered(self) -> tuple[str, ...]:
         """The outputs whose values no check compared."""
-        first = self.checks[0].uncovered if self.checks else ()
-        return tuple(name for name in first if all(name in check.uncovered for check in self.checks))
+        return _uncovered(self.checks)
 
     @property
     def complete(self) -> bool:
         """Whether nothing was skipped, and the values of every output were compared."""
-        return bool(self.checks) and not self.uncovered and not self.skipped
+        return self.difference is not None and not self.uncovered and not self.skipped
+
+    @property
+    def verified(self) -> bool:
+        """Whether it is complete, and values were compared at the sizes that the request made new."""
+        return self.complete and not any(self._missing(dim) for dim in self._freed_dims())
+
+    @property
+    def not_compared(self) -> list[str]:
+        """What the checks say nothing about, each with the way to have it compared."""
+        gaps = list(self.skipped)
+        if self.checks and self.difference is None:
+            gaps.append("any values; --sample with real inputs and outputs would compare them")
+        elif self.uncovered:
+            gaps.append(f"the values of {_some(self.uncovered)}; --sample with real inputs may compare them")
+        for dim in self._freed_dims():
+            gap = self._missing(dim) or self._missing_above(dim)
+            if gap:
+                gaps.append(f"{gap}; --reference or --sample at such a size would compare them")
+        return gaps
+
+    def _freed_dims(self) -> Iterator[FreedDim]:
+        batches = {dim.name: dim for dim in self.freed if dim.is_batch}
+        yield from ({dim.name: dim for dim in self.freed} | batches).values()
+
+    def _evidence(self, dim: FreedDim) -> list[Check]:
+        """Returns the checks that compared values at a new size of the dim."""
+        compared = [c for c in self.checks if c.difference is not None and c.against != FREED_MODEL]
+        return [check for check in compared if check.sizes.get(dim.name, dim.baked) != dim.baked]
+
+    def _largest(self, dim: FreedDim) -> int:
+        return max(
+            [dim.baked, *[check.sizes[dim.name] for check in self._evidence(dim) if not check.partial]]
+        )
+
+    def _missing(self, dim: FreedDim) -> str:
+        pins = [c.sizes[dim.name] for c in self.checks if c.against == FREED_MODEL and dim.name in c.sizes]
+        if pins and set(pins) == {dim.baked}:
+            return ""
+        evidence = [check for check in self._evidence(dim) if not check.partial]
+        if not evidence:
+            return f"values at another {dim.name} than {dim.baked}"
+        if _uncovered(evidence):
+            return f"the values of {_some(_uncovered(evidence))} at another {dim.name} than {dim.baked}"
+        if not dim.is_batch and max(pins, default=0) > self._largest(dim):
+            return f"values at {dim.name}={max(pins)}, other than with {FREED_MODEL}"
+        return ""
+
+    def _missing_above(self, dim: FreedDim) -> str:
+        is_pinned = any(check.against == FREED_MODEL and dim.name in check.sizes for check in self.checks)
+        if not dim.can_grow or is_pinned or self._largest(dim) > dim.baked:
+            return ""
+        if any(check.partial for check in self._evidence(dim)):
+            return f"values beyond the first {dim.baked} positions of {dim.name}"
+        return f"values at a {dim.name} above {dim.baked}"
 
     def __add__(self, other: Verification) -> Verification:
         runtimes = dict.fromkeys(filter(None, [*self.runtime.split(" and "), *other.runtime.split(" and ")]))
@@ -97,7 +184,20 @@ class Verification:
             " and ".join(runtimes),
             tuple(dict.fromkeys(self.skipped + other.skipped)),
             tuple(dict.fromkeys(self.notes + other.notes)),
+            tuple(dict.fromkeys(self.freed + other.freed)),
         )
+
+
+def _uncovered(checks: Sequence[Check]) -> tuple[str, ...]:
+    compared = [check for check in checks if check.difference is not None] or checks
+    if not compared:
+        return ()
+    always = set(compared[0].uncovered).intersection(*[check.uncovered for check in compared])
+    return tuple([name for name in compared[0].uncovered if name in always])
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names) if len(names) <= 4 else f"{', '.join(names[:3])} and {len(names) - 3} more"
 
 
 class CannotCheck(Exception):
@@ -106,6 +206,30 @@ class CannotCheck(Exception):
     def record(self) -> Verification:
         return Verification(skipped=(str(self),))
 
+    def refusal(self, against: str) -> Refusal:
+        """Returns the error for a check that the user asked for."""
+        return Refusal(
+            f"the result could not be compared with {against}",
+            details=[str(self)],
+            hint=f"{against} must run here, on inputs that the result takes too",
+        )
+
+
+class CannotLoad(CannotCheck):
+    """No runtime here loads the model."""
+
+
+class CannotRun(CannotCheck):
+    """The model loads, and fails on every input that was tried."""
+
 
 def at_sizes(sizes: Mapping[str, int]) -> str:
-    return " at " + ", ".join(f"{name}={size}" for name, size in sizes.items()) if sizes else ""
+    spelled = [f"{name}={size}" for name, size in sizes.items()]
+    if len(spelled) > 12:
+        spelled[10:] = [f"and {len(spelled) - 10:,} more"]
+    return " at " + ", ".join(spelled) if spelled else ""
+
+
+def tell(progress: Progress, text: str) -> None:
+    if progress is not None:
+        progress(text)

@@ -1,27 +1,47 @@
-"""Which sizes and flag settings to try, and what to fall back on."""
+"""Which sizes and styles of input to try, and what to fall back on."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
 
-from .inputs import LEVELS, Maker
-from .records import CannotCheck, Sizes, Subject
-from .sizes import SPARE_TURNS, TURNS, Footprint, Space
+from ..dims import symbols_of
+from .footprint import Footprint
+from .inputs import EVER_TAMER, InputGenerator, Style
+from .records import CannotCheck, InferredModel, Sizes
+from .size_search import ROUNDS, SPARE_ROUNDS
+from .sizes import ValidSizes
+from .thresholds import SizeThreshold, size_thresholds
 from .trials import Recorder, Trial
+
+MakeTrial = Callable[[Sequence[Sizes], Style], Trial]
+
+_SMALLEST_ROUND = 2
+_THRESHOLD_ROUNDS = 3
+_THRESHOLDS_A_ROUND = 8
+
+
+class Round(NamedTuple):
+    number: int
+    """It chooses the target sizes and the style."""
+    sizes: list[Sizes]
 
 
 class Schedule:
-    """Sizes that all `subjects` accept and that fit in memory."""
+    """Chooses sizes that all `subjects` accept and that fit in memory, and styles of input for them."""
 
-    def __init__(self, *subjects: Subject) -> None:
+    def __init__(self, generator: InputGenerator, *subjects: InferredModel) -> None:
+        self._generator, self._subjects = generator, subjects
         self._footprints = [Footprint(subject) for subject in subjects]
         self._no_room: CannotCheck | None = None
-        self._level = 0
+        self._tameness = 0
+        """Starting from what worked last spares a failed run at each size."""
 
-    def choose(self, space: Space | None, turn: int = 0) -> list[Sizes] | None:
-        chosen = space.choose(turn) if space else None
-        if space and chosen and any(map(Footprint.is_heavy, self._footprints, chosen)):
-            chosen = space.lighter().choose(turn)
+    def choose(self, space: ValidSizes | None, number: int = 0) -> list[Sizes] | None:
+        chosen = space.choose(number) if space else None
+        if space and chosen and self._is_heavy(chosen):
+            chosen = space.lighter().choose(number)
         try:
             for footprint, sizes in zip(self._footprints, chosen or ()):
                 footprint.require_room(sizes)
@@ -30,37 +50,115 @@ class Schedule:
             return None
         return chosen
 
-    def turns(self, space: Space, maker: Maker, otherwise: Exception) -> dict[int, list[Sizes]]:
-        """The sizes of each turn. They repeat only to give the flags their other values."""
-        found: dict[int, list[Sizes]] = {}
-        flag_turns = min(2 * len(maker.flags), TURNS + 1)
-        for turn in range(max(TURNS, flag_turns)):
-            chosen = self.choose(space, turn % TURNS)
-            if chosen and (turn < flag_turns or chosen not in found.values()):
-                found[turn] = chosen
+    def _is_heavy(self, chosen: list[Sizes]) -> bool:
+        return any(map(Footprint.is_heavy, self._footprints, chosen))
+
+    def rounds(self, space: ValidSizes, otherwise: Exception) -> list[Round]:
+        """Returns the first rounds. Sizes repeat only for another style of input."""
+        found: list[Round] = []
+        for number in range(ROUNDS + 1):
+            is_new_style = self._generator.adds_something(number)
+            chosen = self.choose(space, number % ROUNDS) if number < ROUNDS or is_new_style else None
+            if chosen and (is_new_style or all(chosen != earlier.sizes for earlier in found)):
+                found.append(Round(number, chosen))
         if not found:
             raise self._no_room or otherwise
         return found
 
-    def record(
-        self,
-        recorder: Recorder,
-        space: Space,
-        turns: dict[int, list[Sizes]],
-        trial: Callable[[Sequence[Sizes], int, int], Trial],
-    ) -> None:
-        """Adds `trial(sizes, turn, level)` for each turn; if the oracle fails, tries rounder sizes."""
-
-        def add(chosen: Sequence[Sizes], turn: int) -> bool:
-            # Starting from the level that worked last spares a failed run at each size.
-            levels = [*LEVELS[self._level :], *LEVELS[: self._level]]
-            kept = recorder.add(trial(chosen, turn, level) for level in levels)
-            self._level = self._level if kept is None else levels[kept]
-            return kept is not None
-
-        ran = sum(add(chosen, turn) for turn, chosen in turns.items())
-        tried = list(turns.values())
-        for turn in SPARE_TURNS:
-            if ran < min(2, len(turns)) and (chosen := self.choose(space, turn)) and chosen not in tried:
+    def record(self, recorder: Recorder, space: ValidSizes, rounds: list[Round], make: MakeTrial) -> None:
+        """Adds a trial for each round. If the oracle fails, it tries tamer values and then rounder sizes."""
+        ran = [number for number, chosen in rounds if self._add(recorder, space, number, chosen, make)]
+        tried = [chosen for _, chosen in rounds]
+        for number in SPARE_ROUNDS:
+            chosen = self.choose(space, number) if len(ran) < min(2, len(rounds)) else None
+            if chosen and chosen not in tried and not self._is_heavy(chosen):
                 tried.append(chosen)
-                ran += add(chosen, turn)
+                if self._add_tamed(recorder, chosen, self._generator.style(len(ran)), make):
+                    ran.append(len(ran))
+        settings = {number % 2 for number, _ in rounds}
+        if self._generator.flags and ran and {number % 2 for number in ran} != settings:
+            flag, worked = self._generator.flags[0], "false" if ran[0] % 2 else "true"
+            recorder.notes.append(
+                f'made-up inputs ran only with "{flag}" {worked}; --sample can give the other'
+            )
+
+    def _add(
+        self, recorder: Recorder, space: ValidSizes, number: int, chosen: list[Sizes], make: MakeTrial
+    ) -> bool:
+        style = self._generator.style(number)
+        if self._add_tamed(recorder, chosen, style, make):
+            return True
+        other = self.choose(space.less_likely(), number % ROUNDS)
+        return other is not None and other != chosen and self._add_tamed(recorder, other, style, make)
+
+    def _add_tamed(self, recorder: Recorder, chosen: list[Sizes], style: Style, make: MakeTrial) -> bool:
+        order = [*EVER_TAMER[self._tameness :], *EVER_TAMER[: self._tameness]]
+        styles = [style._replace(values=values) for values in order]
+        if style.has_edges and not self._tameness:
+            styles.insert(0, style)
+        kept = recorder.add(make(chosen, own) for own in styles)
+        if kept is not None and style.padding != "start" and styles[kept].values in EVER_TAMER:
+            self._tameness = EVER_TAMER.index(styles[kept].values)
+        return kept is not None
+
+    def aim_at_values(self, recorder: Recorder, chosen: list[Sizes], make: MakeTrial) -> None:
+        """Adds trials at the graph's thresholds, where the oracle can answer them."""
+        if not recorder.trials or self._tameness:
+            return
+        for style in self._generator.aimed_styles():
+            styles = [style, style._replace(values="unsigned edges")] if style.has_edges else [style]
+            recorder.add(_aimed(make(chosen, own), _describe(own)) for own in styles)
+
+    def aim_at_sizes(
+        self, recorder: Recorder, space: ValidSizes, rounds: list[Round], make: MakeTrial
+    ) -> None:
+        """Adds trials at sizes beyond the numbers by which a free axis is sliced or compared."""
+        if not recorder.trials or all(own.sizes == rounds[0].sizes for own in rounds):
+            return
+        unmet = [
+            (side, threshold)
+            for side, subject in enumerate(self._subjects)
+            for threshold in size_thresholds(subject.inference)
+            if symbols_of(threshold.beyond.left, threshold.beyond.right) <= rounds[0].sizes[side].keys()
+            and not any(threshold.beyond.holds(own.sizes[side]) for own in rounds)
+        ]
+        style = Style(values=EVER_TAMER[self._tameness])
+        for chosen in islice(self._beyond(space, unmet, recorder.notes), _THRESHOLD_ROUNDS):
+            recorder.add([_aimed(make(chosen, style), "")])
+
+    def _beyond(
+        self, space: ValidSizes, unmet: list[tuple[int, SizeThreshold]], notes: list[str]
+    ) -> Iterator[list[Sizes]]:
+        """Yields sizes, each of which passes as many thresholds as it can."""
+        for _ in range(_THRESHOLD_ROUNDS):
+            part, chosen, later, tries = space, None, [], 0
+            for side, threshold in unmet:
+                if chosen and threshold.beyond.holds(chosen[side]):
+                    continue
+                tries += 1
+                narrower = part.meeting(side, threshold.beyond)
+                found = narrower.choose(_SMALLEST_ROUND) if tries <= _THRESHOLDS_A_ROUND else None
+                if (
+                    found
+                    and not self._is_heavy(found)
+                    and not any(map(Footprint.is_slow, self._footprints, found))
+                ):
+                    part, chosen = narrower, found
+                elif chosen or tries > _THRESHOLDS_A_ROUND:
+                    later.append((side, threshold))
+                elif found and not notes:
+                    notes.append(
+                        f"{threshold.node} acts otherwise at {threshold.beyond}, which is too large to run"
+                    )
+            if chosen:
+                yield chosen
+            unmet = later
+
+
+def _aimed(trial: Trial, how: str) -> Trial:
+    trial.kind, trial.is_aimed = trial.kind + how, True
+    return trial
+
+
+def _describe(style: Style) -> str:
+    return " on edge values" if style.has_edges else f" on {style.values} values"

@@ -2,68 +2,61 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
+import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from ..errors import ShapewrightError
 from ..graph import Model, dtypes
 from ..onnx_file import runnable
-from .records import Feeds, Outputs
+from .limits import LONG, RunFailure, bounding_python, run_bounded, time_limit
+from .records import CannotLoad, Feeds, InferredModel, Oracle, Outputs, Progress, tell
+from .stretches import STRETCH_BYTES, Run, Stretches, forget_shapes, weight_bytes
 
 REFERENCE = "onnx's reference evaluator"
+
+_WHOLE_BYTES = 16 << 20
+"""A model with more weights than this is given them as inputs."""
+_EVALUATOR_OPSET = 18
 _MAX_REASON = 400
 _SOURCE_LOCATION = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|\S+\.(?:cc|h|cpp):\d+ (?:.*?\) )?"
 )
+_warning_filters = threading.RLock()
 
-
-class RunFailure(Exception):
-    """A runtime could not load or run a model. Its text is the runtime's reason, on one line."""
-
-    @staticmethod
-    def of(error: BaseException) -> RunFailure:
-        reason = _SOURCE_LOCATION.sub("", " ".join(str(error).split())).strip() or type(error).__name__
-        return RunFailure(reason if len(reason) <= _MAX_REASON else reason[:_MAX_REASON] + "...")
+_BoundedRun = Callable[[Feeds, float], Outputs]
 
 
 class Session:
-    """A loaded model. With no `runtime` named, it takes the first that can load it."""
+    """A loaded model, or a function in the place of one. A call may take `seconds`."""
 
-    def __init__(
-        self, model: Model, file: Path | None = None, runtime: str = "", optimised: bool = False
-    ) -> None:
-        ort = None if runtime == REFERENCE or _has_foreign_ports(model) else _onnxruntime()
-        self._run: Callable[[Feeds], Outputs] | None = None
-        failures = []
-        with nullcontext(str(file)) if file else runnable(model) as source:
-            if ort is not None:
-                self.runtime = f"onnxruntime {ort.__version__}"
-                try:
-                    self._run = _in_onnxruntime(ort, source, optimised)
-                except Exception as error:
-                    failures.append(RunFailure.of(error))
-            if ort is None or (failures and not runtime):
-                self.runtime = REFERENCE
-                try:
-                    self._run = _in_evaluator(source)
-                except Exception as error:
-                    failures.append(RunFailure.of(error))
-        if self._run is None:
-            raise failures[0]
-        self.rejection = failures[0] if failures else None
+    def __init__(self, run: _BoundedRun, runtime: str, seconds: float = LONG) -> None:
+        self._run: _BoundedRun | None = run
+        self.runtime, self.seconds = runtime, seconds
+        self.rejection: RunFailure | None = None
         """Why onnxruntime did not load it, if the evaluator had to."""
 
-    def __call__(self, feeds: Feeds) -> Outputs:
+    @staticmethod
+    def of_function(function: Oracle, runtime: str = "") -> Session:
+        def run(feeds: Feeds, _: float) -> Outputs:
+            with _as_run_failure(), _without_warnings():
+                return function(feeds)
+
+        return Session(run, runtime)
+
+    def __call__(self, feeds: Feeds, seconds: float | None = None) -> Outputs:
         assert self._run is not None
-        with as_run_failure():
-            return self._run(feeds)
+        return self._run(feeds, seconds or self.seconds)
 
     def __enter__(self) -> Session:
         return self
@@ -72,21 +65,94 @@ class Session:
         self._run = None  # frees the weights, whoever still refers to the session
 
 
-class Function(Session):
-    """A function in the place of a loaded model."""
+def open_session(
+    model: Model,
+    file: Path | None = None,
+    runtime: str = "",
+    *,
+    as_given: bool = False,
+    optimised: bool = False,
+) -> Session:
+    """Loads a model for a check. With no `runtime` named, it takes the first that can load it.
 
-    def __init__(self, run: Callable[[Feeds], Outputs], runtime: str) -> None:
-        self._run, self.runtime, self.rejection = run, runtime, None
+    A model that is run `as_given` by the user is not to fail over the shapes that we inferred for it.
+    """
+    size = weight_bytes(model)
+    seconds = time_limit(model, size)
+    ort = None if runtime == REFERENCE or _has_foreign_ports(model) else _onnxruntime()
+    failures: list[RunFailure] = []
+    if ort is not None:
+        load = partial(_load, ort, optimised, 1 if size <= _WHOLE_BYTES else _threads())
+        ways: list[Callable[[], Run]] = []
+        if size > _WHOLE_BYTES:
+            ways.append(lambda: Stretches(model, load, annotated=not as_given))
+        if size <= STRETCH_BYTES:
+            ways.append(lambda: load(model, file))
+            if as_given:
+                ways.append(lambda: load(_unannotated(model)))
+        for way in ways:
+            try:
+                return Session(partial(_run_bounded, ort, way()), _name(ort), seconds)
+            except RunFailure as failure:
+                failures.append(failure)
+        if runtime or size > STRETCH_BYTES:
+            raise failures[0]
+    try:
+        session = Session(_in_evaluator(model, file), REFERENCE, seconds)
+    except RunFailure as failure:
+        raise (*failures, failure)[0] from None
+    session.rejection = failures[0] if failures else None
+    return session
+
+
+def open_for_user(model: Model, file: Path | None) -> Session:
+    """Loads a model whole, for many runs that may take any time."""
+    ort = None if _has_foreign_ports(model) else _onnxruntime()
+    if ort is not None:
+        with suppress(RunFailure):
+            run = _load(ort, False, _threads(), model, file)
+            return Session(partial(_run_bounded, ort, run), _name(ort), math.inf)
+    session = open_session(model, file)
+    session.seconds = math.inf
+    return session
+
+
+def open_blameless(subject: InferredModel, label: str, progress: Progress, as_given: bool = True) -> Session:
+    """Loads a model that is not to blame if no runtime can load it."""
+    tell(progress, f"loading {label}")
+    try:
+        return open_session(subject.model, subject.file, as_given=as_given)
+    except RunFailure as error:
+        raise CannotLoad(f"{label} cannot be loaded here: {error}") from None
+
+
+def _unannotated(model: Model) -> Model:
+    model = model.copy()
+    forget_shapes(model)
+    return model
 
 
 @contextmanager
-def as_run_failure() -> Iterator[None]:
-    """Around foreign code, which may raise anything, and warns of the NaNs that made-up inputs cause."""
+def _as_run_failure() -> Iterator[None]:
+    """Surrounds foreign code, which may raise anything."""
     try:
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            yield
+        yield
+    except (RunFailure, ShapewrightError):
+        raise
     except Exception as error:
-        raise RunFailure.of(error) from None
+        reason = _SOURCE_LOCATION.sub("", " ".join(str(error).split())).strip() or type(error).__name__
+        raise RunFailure(reason if len(reason) <= _MAX_REASON else reason[:_MAX_REASON] + "...") from None
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """Surrounds NumPy code, which warns of the NaNs that made-up inputs cause.
+
+    The filters belong to the whole process, so only one thread at a time may change them.
+    """
+    with _warning_filters, np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
 
 
 def _onnxruntime() -> ModuleType | None:
@@ -99,33 +165,66 @@ def _onnxruntime() -> ModuleType | None:
     return module
 
 
+def _name(ort: ModuleType) -> str:
+    return f"onnxruntime {ort.__version__}"
+
+
+def _threads() -> int:
+    """Returns the number of threads that the user asks for, or 0 for one a core."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return int(asked) if asked.isdecimal() else 0
+
+
 def _has_foreign_ports(model: Model) -> bool:
-    """onnxruntime exchanges only the element types that NumPy has by itself."""
+    """Returns whether a port has an element type that NumPy lacks, which onnxruntime cannot exchange."""
     ports = (*model.graph.feeds, *model.graph.ports)
     types = {port.declared.dtype for port in ports if port.declared} - {dtypes.UNDEFINED}
     return not all(map(dtypes.is_native, types))
 
 
-def _in_onnxruntime(ort: Any, source: str | bytes, optimised: bool) -> Callable[[Feeds], Outputs]:
-    options, quiet = ort.SessionOptions(), ort.RunOptions()
+def _load(ort: Any, optimised: bool, threads: int, model: Model, file: Path | None = None) -> Run:
+    options = ort.SessionOptions()
     if not optimised:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = quiet.log_severity_level = 4
+    options.log_severity_level, options.intra_op_num_threads = 4, threads
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False  # both pay off only on repeated shapes
-    threads = os.environ.get("OMP_NUM_THREADS", "")
-    options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # The fallback prints to stdout, and would only try the same provider again.
-    session = ort.InferenceSession(source, options, providers=["CPUExecutionProvider"], enable_fallback=0)
-    return lambda feeds: list(session.run(None, feeds, quiet))
+    with nullcontext(str(file)) if file else runnable(model) as source, _as_run_failure():
+        # The fallback prints to stdout, and would only try the same provider again.
+        session = ort.InferenceSession(source, options, providers=["CPUExecutionProvider"], enable_fallback=0)
+    return lambda feeds, run_options: list(session.run(None, feeds, run_options))
 
 
-def _in_evaluator(source: str | bytes) -> Callable[[Feeds], Outputs]:
+def _run_bounded(ort: Any, run: Run, feeds: Feeds, seconds: float) -> Outputs:
+    options = ort.RunOptions()
+    options.log_severity_level = 4
+
+    def stop() -> None:
+        options.terminate = True  # it takes effect before the next node
+
+    with _as_run_failure():
+        return run_bounded(partial(run, feeds, options), stop, seconds)
+
+
+def _in_evaluator(model: Model, file: Path | None) -> _BoundedRun:
     import onnx
     from onnx.reference import ReferenceEvaluator
 
-    proto = onnx.load_from_string(source) if isinstance(source, bytes) else onnx.load(source, "protobuf")
-    evaluator = ReferenceEvaluator(proto)
-    return lambda feeds: [
-        v if v is None or isinstance(v, list) else np.asarray(v) for v in evaluator.run(None, feeds)
-    ]
+    with (
+        nullcontext(str(file)) if file else runnable(model) as source,
+        _as_run_failure(),
+        _without_warnings(),
+    ):
+        proto = onnx.load_from_string(source) if isinstance(source, bytes) else onnx.load(source, "protobuf")
+        if model.opset < _EVALUATOR_OPSET:  # it misreads old versions, as of BatchNormalization and Softmax
+            with suppress(Exception):
+                proto = onnx.version_converter.convert_version(proto, _EVALUATOR_OPSET)
+        evaluator = ReferenceEvaluator(proto)
+    has_loops = any(node.op == "Loop" for node in model.graph.walk())
+
+    def run(feeds: Feeds, seconds: float) -> Outputs:
+        with _as_run_failure(), _without_warnings(), bounding_python(seconds) if has_loops else nullcontext():
+            outputs = evaluator.run(None, feeds)
+        return [v if v is None or isinstance(v, list) else np.asarray(v) for v in outputs]
+
+    return run

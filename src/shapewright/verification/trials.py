@@ -4,22 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
+from ..errors import Refusal
 from ..graph import Array
 from .differences import Pair, is_inexact, tensors
-from .records import CannotCheck, Feeds, Outputs, Progress, Sizes, Subject, at_sizes
-from .sessions import RunFailure, Session
-
-Oracle = Callable[[Feeds], Outputs]
+from .limits import LONG, OverLimit, RunFailure
+from .records import CannotRun, Feeds, Oracle, Outputs, Progress, Sizes, at_sizes, tell
+from .sessions import REFERENCE, Session
 
 _SAMPLED = 4096
 _EXPLODED = (1e10, 1e30)  # beyond both are the values with which models mask
+_MOST_STOPPED = 3
 
 
 @dataclass
 class Trial:
+    """One comparison, from its inputs to the oracle's answers."""
+
     kind: str
     sizes: Sizes
     asked: list[Feeds]
@@ -29,6 +33,12 @@ class Trial:
     pairs: Callable[[list[Outputs], Outputs], Iterable[Pair]]
     """Lines up the oracle's answers with the result's outputs."""
     answers: list[Outputs] = field(default_factory=list)
+    is_real: bool = False
+    """Whether the inputs are the user's."""
+    is_aimed: bool = False
+    """Whether the inputs aim at the graph's thresholds, and may be far from any real ones."""
+    partial: bool = False
+    """As in `Check`."""
 
     def ask(self, oracle: Oracle) -> list[Outputs]:
         return [oracle(feeds) for feeds in self.asked]
@@ -36,27 +46,38 @@ class Trial:
     def give(self, result: Oracle) -> Outputs:
         return result(self.feeds)
 
+    def bounded(self, session: Session, patience: float = 1) -> Oracle:
+        """Returns the session with a time limit that suits these inputs."""
+        return partial(session, seconds=patience * session.seconds + (LONG if self.is_real else 0))
+
 
 class Recorder:
     """Finds the trials that an oracle can answer, and keeps the answers."""
 
-    def __init__(self, oracle: Oracle, label: str, progress: Progress) -> None:
+    def __init__(self, oracle: Session, label: str, progress: Progress) -> None:
         self.oracle, self._label, self._progress = oracle, label, progress
         self.trials: list[Trial] = []
+        self.notes: list[str] = []
         self.failure = ""
-        """Why the first trial that was given up failed."""
+        """Why the first trial that was given up failed, leaving out those that were aimed."""
+        self._stopped = 0
 
     def add(self, candidates: Iterable[Trial]) -> int | None:
-        """Keeps the first candidate with telling answers, or else the best that ran. Returns its position."""
+        """Keeps the first candidate with usable answers, or else the best that ran. Returns its position."""
         best, best_worth, failure = None, -1.0, ""
         for position, trial in enumerate(candidates):
+            if self._stopped >= _MOST_STOPPED and not trial.is_real:
+                break
             tell(self._progress, f"running {self._label}{at_sizes(trial.sizes)}")
             try:
-                trial.answers = trial.ask(self.oracle)
+                trial.answers = trial.ask(trial.bounded(self.oracle))
             except RunFailure as error:
-                failure = failure or f"{at_sizes(trial.sizes)} ({error})"
+                self._stopped += isinstance(error, OverLimit)
+                if not trial.is_aimed:
+                    failure = failure or f"{at_sizes(trial.sizes)} ({error})"
                 continue
-            if (worth := _worth(trial.answers)) > best_worth:
+            worth = _worth(trial.answers)
+            if worth > best_worth and (worth > 0.5 or not trial.is_aimed):
                 best, best_worth = (position, trial), worth
             if worth > 0.5:
                 break
@@ -66,16 +87,26 @@ class Recorder:
         self.trials.append(best[1])
         return best[0]
 
+    def require(self, trial: Trial) -> None:
+        """Adds a trial on a sample. The user asked for it, so it is a Refusal if the oracle fails."""
+        earlier, self.failure = self.failure, ""
+        if self.add([trial]) is None and self.oracle.runtime != REFERENCE:
+            raise Refusal(
+                f"{self._label} fails on the sample{self.failure}",
+                hint="give inputs that the model runs on, or leave out --sample",
+            )
+        self.failure = earlier or self.failure
+
     def require_any(self) -> None:
         if not self.trials:
-            raise CannotCheck(
+            raise CannotRun(
                 f"no valid inputs could be made: {self._label} fails{self.failure}; "
                 "give real ones with --sample"
             )
 
 
 def _worth(answers: list[Outputs]) -> float:
-    """From 0, if all outputs are empty or one is all NaN, to 1."""
+    """Returns from 0, if all outputs are empty or one is all NaN, to 1."""
     arrays = [array for outputs in answers for output in outputs for array in tensors(output) if array.size]
     return min(map(_sane_share, arrays), default=0.0)
 
@@ -86,17 +117,3 @@ def _sane_share(array: Array) -> float:
     sizes = np.abs(array.ravel()[:: array.size // _SAMPLED | 1].astype(np.complex128))
     exploded = ((sizes > _EXPLODED[0]) & (sizes < _EXPLODED[1])).any()
     return (1 - float(np.isnan(sizes).mean())) * (0.5 if exploded else 1)
-
-
-def tell(progress: Progress, text: str) -> None:
-    if progress is not None:
-        progress(text)
-
-
-def load(subject: Subject, label: str, progress: Progress) -> Session:
-    """For a model that is not to blame if no runtime can load it."""
-    tell(progress, f"loading {label}")
-    try:
-        return Session(subject.model, subject.file)
-    except RunFailure as error:
-        raise CannotCheck(f"{label} cannot be loaded here: {error}") from None

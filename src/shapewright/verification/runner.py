@@ -7,16 +7,17 @@ from typing import Any
 
 from ..dims import Expr, format_shape, simplified
 from ..errors import Refusal, UsageError
-from .feeding import conformed
-from .records import Feeds, Outputs, Sizes, Subject, at_sizes
-from .sessions import RunFailure, Session
+from .limits import RunFailure
+from .records import Feeds, InferredModel, Outputs, Sizes, at_sizes
+from .samples import conformed
+from .sessions import Session, open_for_user
 from .sizes import size_at
 
 
 class Runner:
     """Loads the model at its first call, and keeps it for later ones."""
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: InferredModel) -> None:
         self._subject = subject
         self._conditions = simplified(subject.inference.facts.conditions.values())
         self._session: Session | None = None
@@ -26,7 +27,7 @@ class Runner:
         arrays = conformed(model.graph, feeds, "the call")
         sizes = self._sizes(arrays)
         try:
-            self._session = self._session or Session(model, self._subject.file)
+            self._session = self._session or open_for_user(model, self._subject.file)
         except RunFailure as error:
             raise Refusal("the model cannot be loaded here", details=[str(error)]) from None
         try:
@@ -44,9 +45,13 @@ class Runner:
                 raise UsageError(
                     f'the input "{name}" has the shape {format_shape(feeds[name].shape)}, '
                     f"but the model takes {format_shape(shapes[name])}",
-                    details=[f"the other axes give {dim} = {size_at(dim, sizes)}"] * isinstance(dim, Expr),
+                    details=[f"the other axes give {dim} = {size_at(dim, sizes)}"]
+                    if isinstance(dim, Expr)
+                    else [],
                 )
-        for condition in self._conditions if all(sizes.values()) else ():  # they are stated for sizes from 1
+        if not all(sizes.values()):
+            return sizes  # the conditions are stated for sizes from 1
+        for condition in self._conditions:
             if condition.symbols <= sizes.keys() and not condition.holds(sizes):
                 own = {name: size for name, size in sizes.items() if name in condition.symbols}
                 raise UsageError(
@@ -55,5 +60,5 @@ class Runner:
         return sizes
 
 
-def run(subject: Subject, feeds: Mapping[str, Any]) -> Outputs:
+def run(subject: InferredModel, feeds: Mapping[str, Any]) -> Outputs:
     return Runner(subject)(feeds)

@@ -1,0 +1,82 @@
+"""Compares two models though they hold an op that no runtime here has."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from ..errors import ShapewrightError
+from ..graph import Node
+from ..inference import infer
+from .records import CannotCheck, CannotLoad, InferredModel, Verification
+from .shared_nodes import is_foreign, without_shared
+
+Comparison = Callable[[InferredModel, InferredModel], Verification]
+
+
+def around_foreign_ops(
+    original: InferredModel, result: InferredModel, check: Comparison, by_rows: bool = False
+) -> Verification:
+    """Returns `check` of the two models. If the original cannot be loaded, its foreign ops are left out.
+
+    A check `by_rows` needs the models' own ports, so there each such op is replaced by a sum of its inputs.
+    """
+    try:
+        return check(original, result)
+    except CannotLoad as error:
+        reason = error
+    foreign = {node.op for node in original.model.graph.walk() if is_foreign(node, original)}
+    # Those that have a shape rule are mostly onnxruntime's own, so they stay in at first.
+    unknown = foreign & original.inference.unknown_ops.keys()
+    for ops in filter(None, dict.fromkeys([frozenset(unknown), frozenset(foreign)])):
+        with suppress(CannotCheck):
+            found = (
+                _by_sums(original, result, check, ops) if by_rows else _by_ports(original, result, check, ops)
+            )
+            note = f"no runtime here has {', '.join(sorted(ops))}, so the models were compared around it"
+            return found + Verification(notes=(note,))
+    raise reason
+
+
+def _by_ports(
+    original: InferredModel, result: InferredModel, check: Comparison, ops: frozenset[str]
+) -> Verification:
+    opened = without_shared(original, result, lambda node: node.op in ops)
+    if opened is None or any(node.op in ops for side in opened for node in side.model.graph.walk()):
+        raise CannotCheck
+    found = check(*opened)
+    dims, outputs = {*original.inference.facts.order, *result.inference.facts.order}, set(result.output_names)
+    checks = [
+        own._replace(
+            sizes={name: size for name, size in own.sizes.items() if name in dims},
+            uncovered=tuple([name for name in own.uncovered if name in outputs]),
+        )
+        for own in found.checks
+    ]
+    return replace(found, checks=tuple(checks))
+
+
+def _by_sums(
+    original: InferredModel, result: InferredModel, check: Comparison, ops: frozenset[str]
+) -> Verification:
+    try:
+        return check(_with_sums(original, ops), _with_sums(result, ops))
+    except ShapewrightError:  # a sum may not fit where the op did
+        raise CannotCheck from None
+
+
+def _with_sums(subject: InferredModel, ops: frozenset[str]) -> InferredModel:
+    model = subject.model.copy()
+    for node in model.graph.walk():
+        if node.op in ops:
+            _make_sum(node)
+    return InferredModel(model, infer(model, subject.shapes))
+
+
+def _make_sum(node: Node) -> None:
+    terms = [value for value in node.inputs if value is not None and value.const is None]
+    if len(node.outputs) != 1 or not terms or node.graphs:
+        raise CannotCheck
+    node.op, node.domain, node.attrs, node.origin = "Sum", "", {}, None
+    node.set_inputs([*terms, terms[0]])
