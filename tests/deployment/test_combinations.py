@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -12,9 +11,11 @@ from numpy.testing import assert_allclose
 from support import floats, model, run
 
 import shapewright as sw
+from shapewright import builder, inference, onnx_file
+from shapewright.dims import Condition, at_most, symbol
 from shapewright.errors import Refusal
+from shapewright.graph import Tensor
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
 SHUFFLE = """({kind}[n, 4, h, 3] x, bool negate) => ({kind}[n, 4, h, 3] y)
     <int64[5] split = {{0, 2, 2, -1, 3}}, int64[4] join = {{0, 4, -1, 3}}> {{
     groups = Reshape(x, split)
@@ -34,7 +35,6 @@ def test_every_option_at_once(opset, ir, kind):
         {"x": [2, 5, 3, 4]},
         values={"negate": True},
         layout=["x=nchw:nhwc", "y=nchw:nhwc"],
-        batch=2,
         batch_first=True,
         static=True,
         max_rank=4,
@@ -49,17 +49,26 @@ def test_every_option_at_once(opset, ir, kind):
 
 @pytest.fixture(scope="module")
 def bounded():
-    """A model that fails above 13 tokens."""
-    names = ["input_ids", "attention_mask", "token_type_ids"]
-    return sw.reshape(EXAMPLES / "bert.onnx", dict.fromkeys(names, "batch,seq"), verify=False)
+    """A model that only its guard stops above 13 tokens."""
+    source = onnx_file.load(
+        model(
+            """(float[batch, seq] x, float[batch, seq] bias) => (float[batch, seq] y) {
+                sum = Add(x, bias)  y = Relu(sum) }"""
+        )
+    )
+    conditions = [Condition((at_most(symbol("seq"), 13),))]
+    builder.place_guards(inference.infer(source), conditions)
+    builder.record_conditions(source, conditions)
+    return onnx_file.to_proto(source)
 
 
 @pytest.mark.parametrize(
     "options",
     [
-        {"values": "token_type_ids=0"},
-        {"layout": "attention_mask=bs:sb"},
-        {"end": "pooler_output"},
+        {"values": "bias=1"},
+        {"layout": "x=bs:sb"},
+        {"end": "sum"},
+        {"start": "sum"},
         {"batch_first": True},
     ],
 )
@@ -68,22 +77,22 @@ def test_recorded_conditions_outlive_a_pass(bounded, options):
 
     metadata = {entry.key: entry.value for entry in result.to_proto().metadata_props}
     assert metadata["shapewright.conditions"] == "seq <= 13"
-    with pytest.raises(Exception, match="ONNXRuntimeError"):
-        run(result, **{value.name: np.ones((14, 14), np.int64) for value in result.to_proto().graph.input})
+    with pytest.raises(Exception, match="shapewright requires seq <= 13"):
+        run(result, **{value.name: floats(14, 14) for value in result.to_proto().graph.input})
 
 
 def test_a_value_outside_the_recorded_conditions_is_refused(bounded):
     with pytest.raises(Refusal, match="seq <= 13"):
-        sw.reshape(bounded, values={"token_type_ids": np.zeros((1, 14), np.int64)})
+        sw.reshape(bounded, values={"bias": floats(1, 14)})
 
 
 def test_weights_stay_on_disk(tmp_path, monkeypatch):
     text = """(float[1, 2, 2, 2, 8192] x, float gain) => (float[1, 2, 2, 2, 3] y) {
         a = MatMul(x, w) y = Pow(a, gain) }"""
     onnx.save(model(text, w=floats(1, 2, 1, 8192, 3)), tmp_path / "big.onnx")
-    load = sw.graph.Tensor.array
+    load = Tensor.array
     read = []
-    monkeypatch.setattr(sw.graph.Tensor, "array", lambda tensor: read.append(tensor.size) or load(tensor))
+    monkeypatch.setattr(Tensor, "array", lambda tensor: read.append(tensor.size) or load(tensor))
 
     sw.reshape(tmp_path / "big.onnx", values="gain=2", end="y", static=True, max_rank=4, verify=False)
 

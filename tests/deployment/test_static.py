@@ -92,7 +92,7 @@ def test_sequences_of_a_known_length_become_tensors():
 
 def test_a_loop_that_fills_a_sequence():
     source = model(
-        """(float[2] x) => (float[30, 2] y) <int64 n = {30}> {
+        """(float[2] x) => (float[300, 2] y) <int64 n = {300}> {
             empty = SequenceEmpty()
             last, full = Loop(n, , x, empty) <
                 body = b (int64 i, bool c, float[2] s, seq(float[2]) old)
@@ -201,3 +201,19 @@ def test_the_suggested_split_of_a_detector_chains(tmp_path, monkeypatch, capsys)
         "tail.onnx", **{value.name: middle[value.name] for value in onnx.load("tail.onnx").graph.input}
     )
     assert_allclose(found, run(source, images=images)[0], rtol=1e-5)
+
+
+def test_a_split_is_suggested_only_at_tensors_of_the_file():
+    source = model(
+        """(float[20] x) => (int64[1, k] y) <int64 n = {3}> {
+            a = Relu(x)
+            b, all = Loop(n, , a) <
+              body = g (int64 i, bool c, float[20] s) => (bool d, float[20] t, int64[1, k] u) {
+                d = Identity(c)  t = Cos(s)  u = NonZero(t) }>
+            y = ReduceMax<axes = [0], keepdims = 0>(all)
+        }""",
+        opset=13,
+    )
+
+    with pytest.raises(Refusal, match="add --end a for"):
+        apply(make_static, source)

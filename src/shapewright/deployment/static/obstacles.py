@@ -88,6 +88,10 @@ def _options(flag: str, words: Sequence[str]) -> str:
     return " ".join(f"{flag} {shlex.quote(word)}" for word in words)
 
 
+def _is_named(node: Node, names: Collection[str]) -> bool:
+    return all(value.name in names for value in node.outputs if value.uses)
+
+
 def _split_options(graph: Graph, obstacles: Sequence[Node], names: Collection[str]) -> str:
     """The cut that leaves as much as it can in the static part, at tensors that `names` has."""
     varying = downstream(graph, graph.inputs)
@@ -97,10 +101,11 @@ def _split_options(graph: Graph, obstacles: Sequence[Node], names: Collection[st
         read = {value for node in graph.nodes if node.output in late for value in reads(node)}
         made = [value for node in graph.nodes for value in node.outputs if value in varying]
         crossing = [value for value in made if value in read and value not in late]
-        unnamed = [value.producer for value in crossing if value.name not in names and value.producer]
-        if not unnamed:
+        if all(value.name in names for value in crossing):
             break
-        late.update(value for node in unnamed for value in node.outputs)
+        for value in upstream(crossing, through=lambda node: not _is_named(node, names)) & varying:
+            if value.producer is not None and not _is_named(value.producer, names):
+                late.update(value.producer.outputs)
     starts = [value.name for value in crossing]
     early = [port.name for port, value in zip(graph.ports, graph.outputs) if value not in late]
     ends = _options("--end", list(dict.fromkeys([*starts, *early])))

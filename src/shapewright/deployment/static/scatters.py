@@ -19,7 +19,7 @@ from ...inference import Inference
 def replace_scatters(inference: Inference) -> int:
     """Returns how many nodes were replaced."""
     graph = inference.model.graph
-    scatters = [n for n in graph.nodes if n.op == "ScatterND" and n.attrs.get("reduction", "none") == "none"]
+    scatters = {n for n in graph.nodes if n.op == "ScatterND" and n.attrs.get("reduction", "none") == "none"}
     if not scatters:
         return 0
     varying = downstream(graph, graph.inputs)
