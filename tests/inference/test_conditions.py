@@ -115,7 +115,7 @@ def test_a_reshape_that_is_undone_gives_a_condition_on_each_dim():
 )
 def test_sizes_are_followed_through_floats(steps, size):
     inferred = Inferred(f"""(float[n] x, float[m] w) => (float[] y)
-        <float seven = {{7}}, float half = {{0.5}}, int64[1] zero = {{0}}> {{
+        <float seven = {{7}}, float two = {{2}}, float half = {{0.5}}, int64[1] zero = {{0}}> {{
         n0 = Size(x) n = Cast<to=1>(n0) m0 = Size(w) m = Cast<to=1>(m0)
         {steps}
         whole = Cast<to=7>(r) sizes = Unsqueeze(whole, zero) y = ConstantOfShape(sizes)

@@ -20,6 +20,11 @@ from .sources import Progress, SampleSource, Source, listed
 from .stages import Assignments, Names, Stage, Surgery, skipped_rewrites
 from .variants import asked_variants
 
+_UNCHANGED = (
+    "the model took these shapes already, so its graph is unchanged; "
+    "if a named dim is baked inside all the same, --traced-at NAME=SIZE frees it"
+)
+
 
 def reshape(
     model: Source,
@@ -95,6 +100,8 @@ def reshape(
             if target.is_asked or not resizes:
                 done = done.checked_on_samples()
             counted = pinned or any(surgery) or target.is_asked
+            if resized and resized.unchanged and not counted and cache is None:
+                done = replace(done, notes=[*done.notes, _UNCHANGED])
             results.append(Result(done.inference, partial(original.report, done, freed, counted)))
     if len(results) == 1:
         return results[0]

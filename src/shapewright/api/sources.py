@@ -49,16 +49,12 @@ def subject(source: Source, shapes: Mapping[str, Shape | None] | None = None) ->
     return Subject(model, inferred(source, model, shapes), file)
 
 
-def read_sample(sample: Any, model: Model) -> Any:
-    return next(iter(read_samples(sample, model)), None)
-
-
 def read_samples(samples: SampleSource | Sequence[SampleSource] | None, model: Model) -> list[Sample]:
     if not listed(samples):
         return []
-    from ..verification import load_sample
+    from ..verification import load_samples
 
-    return [load_sample(sample, model) for sample in listed(samples)]
+    return load_samples(listed(samples), model)
 
 
 def listed(given: Any) -> list[Any]:

@@ -26,8 +26,9 @@ def _dim(spelled: int | str | None) -> Dim | None:
     except ShapewrightError:
         return symbol(spelled)
     # Exporters write `past + 1` for `past + seq`, and `batch-size` is one name.
-    trusted = isinstance(dim, Expr) and not dim.const and all(weight > 0 for _, weight in dim.terms)
-    return dim if trusted else symbol(spelled)
+    if not isinstance(dim, Expr) or dim.const < 0 or dim.const == 1:
+        return symbol(spelled)
+    return dim if all(weight > 0 for _, weight in dim.terms) else symbol(spelled)
 
 
 def input_shapes(model: Model) -> dict[str, Shape | None]:

@@ -65,6 +65,11 @@ describe_op(
     inputs="data data quantization...",
     attributes={"alpha": "factor"},
 )
+describe_op(
+    *microsoft("DynamicQuantizeMatMul"),
+    traits="multiplies_matrices sums scales_by_all_values",
+    inputs="data weight...",
+)
 describe_op(*microsoft("GemmFastGelu"), traits="multiplies_matrices sums", inputs="data data weight")
 describe_op(
     "QLinearMatMul",

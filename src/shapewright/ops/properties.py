@@ -45,6 +45,7 @@ Trait = Literal[
     "recurrent",
     "attends",  # a whole attention, with its softmax
     "quantizes",  # to or from a quantized type
+    "scales_by_all_values",  # it quantizes by the range of its whole input
     "finds_positions",  # an integer output holds positions in its input
     "sized_by_values",  # an output's size depends on the data
     "on_sequences",

@@ -27,7 +27,7 @@ def _is_per_tensor(scale: Info) -> bool:
 
 
 describe_op(*QUANTIZE, *DEQUANTIZE, traits="quantizes", inputs="data quantization quantization")
-describe_op("DynamicQuantizeLinear", traits="quantizes")
+describe_op("DynamicQuantizeLinear", traits="quantizes scales_by_all_values")
 
 
 @shape_rule(*QUANTIZE, *DEQUANTIZE)

@@ -21,7 +21,9 @@ def _directions(op: Op) -> int:
     return 2 if op.attr("direction") == "bidirectional" else 1
 
 
-describe_op(*GATES, traits="recurrent", inputs="data weight weight weight lengths state state weight...")
+_INPUTS = "data weight weight weight lengths state state weight..."
+describe_op(*GATES, traits="recurrent", inputs=_INPUTS)
+describe_op(_QUANTIZED, traits="recurrent scales_by_all_values", inputs=_INPUTS)
 
 
 @shape_rule(*GATES)

@@ -16,7 +16,7 @@ from .call import Op, elements
 from .lanes import NEW, Lane, along, leading, other_axes, setting
 from .properties import describe_op
 from .registry import Param, lane_rule, microsoft, shape_rule
-from .scaled import exact_factor
+from .scaled import scaled_size
 
 RESIZES = ["Resize", "Upsample"]
 
@@ -44,17 +44,15 @@ def _scales(op: Op) -> tuple[Scalar, ...]:
     return elements(op.input(1)) if op.opset == 10 else op.entries("scales")
 
 
-def _scaled(op: Op, size: Dim, scale: Scalar) -> Dim:
-    if isinstance(scale, Scaled):
-        return size * scale.dim * scale.factor.numerator // scale.factor.denominator
-    if not isinstance(scale, float):
-        return op.fresh()
-    if not 0 < scale < math.inf:
-        raise ShapeError(f"has the scale {scale}, which is not a positive number")
-    if isinstance(size, int):
-        return int(np.float32(size) * np.float32(scale))
-    factor = exact_factor(scale, upwards=False)
-    return op.fresh() if factor is None else size * factor.numerator // factor.denominator
+def _scaled(op: Op, dims: list[Dim], scales: dict[int, Scalar]) -> dict[int, Dim]:
+    is_image = sum(scale != 1 for scale in scales.values()) > 1
+    sizes = {}
+    for axis, scale in scales.items():
+        if isinstance(scale, float) and not 0 < scale < math.inf:
+            raise ShapeError(f"has the scale {scale}, which is not a positive number")
+        size = scaled_size(dims[axis], scale, is_image) if isinstance(scale, float | Scaled) else None
+        sizes[axis] = op.fresh() if size is None else size
+    return sizes
 
 
 def _keeping_aspect(op: Op, dims: list[Dim], sizes: dict[int, Dim | None]) -> dict[int, Dim]:
@@ -89,7 +87,7 @@ def resize(op: Op, x: Info, *_: Info | None) -> Info:
     )
     sizes = resize_sizes(op, len(dims))
     if sizes is None:
-        new = {axis: _scaled(op, dims[axis], s) for axis, s in resize_scales(op, len(dims)).items()}
+        new = _scaled(op, dims, resize_scales(op, len(dims)))
     elif _stretches(op):
         new = {axis: op.size(size) for axis, size in sizes.items()}
     else:
