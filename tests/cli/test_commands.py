@@ -97,7 +97,7 @@ def test_a_size_that_cannot_run_names_the_node_and_the_nearest_sizes(folder, cap
         ("reshape baked.onnx -o out.onnx", "no shape is asked for"),
         ("reshape baked.onnx --batch", "-o/--output"),
         ("reshape baked.onnx --batch 0 -o out.onnx", "no batch"),
-        ("reshape baked.onnx --dim seq=3 -o out.onnx", 'no dim named "seq"'),
+        ("reshape baked.onnx --dim steps=3 -o out.onnx", 'no dim named "steps"'),
         ("reshape baked.onnx --input y:1,6 -o out.onnx", 'its inputs are "x"'),
         ("reshape baked.onnx --input x:n,n,3 -o out.onnx", "need different names"),
         ("reshape baked.onnx --batch --sample none.npz -o out.onnx", "none.npz"),
@@ -121,7 +121,7 @@ def test_models_that_differ_exit_with_1(capsys):
     assert "largest difference" in capsys.readouterr().err
 
 
-def test_a_custom_op_is_compared_around(capsys):
+def test_a_custom_op_is_not_said_to_be_compared_in_a_batch(capsys):
     onnx.save(
         model(
             BAKED.replace("y = Reshape(x, to)", "m = acme.Mystery(x) y = Reshape(m, to)"), domains=["acme"]
@@ -129,7 +129,7 @@ def test_a_custom_op_is_compared_around(capsys):
         "m.onnx",
     )
     assert main(["reshape", "m.onnx", "--batch", "-o", "out.onnx"]) == 0
-    assert "no runtime here has acme.Mystery" in capsys.readouterr().out
+    assert "not compared: values at another batch" in capsys.readouterr().out
 
 
 def test_a_name_cannot_steer_the_terminal(capsys):
