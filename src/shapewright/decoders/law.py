@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Expr, evaluate
+from ..dims import Expr, evaluate, symbols_of
 from ..graph import Array
 from ..inference.input_roles import input_roles
-from ..verification import Check, Run, Subject, Verification, check_law
+from ..verification import Check, InferredModel, Run, Sample, Verification, check_law
 from .ports import Decoder
 
 Feeds = dict[str, Any]
@@ -35,11 +35,12 @@ class Contract:
 
 
 def check_cache(
-    source: Subject,
-    result: Subject,
+    source: InferredModel,
+    result: InferredModel,
     decoder: Decoder,
     contract: Contract,
     flags: Mapping[str, bool],
+    samples: Sequence[Sample],
     progress: Callable[[str], None] | None,
 ) -> Verification:
     """Decodes twice: padded prompts of unequal length from an empty cache, and then into a full cache."""
@@ -51,6 +52,8 @@ def check_cache(
         expected=law.expected,
         actual=law.actual,
         sizes=law.sizes(),
+        sample=samples,
+        required=bool(samples),
         progress=progress,
     )
     described = sorted(map(law.described, found.checks), key=lambda check: check.difference or 0)
@@ -61,8 +64,8 @@ def check_cache(
 class _Law:
     def __init__(
         self,
-        source: Subject,
-        result: Subject,
+        source: InferredModel,
+        result: InferredModel,
         decoder: Decoder,
         contract: Contract,
         flags: Mapping[str, bool],
@@ -98,12 +101,30 @@ class _Law:
 
     def described(self, check: Check) -> Check:
         """Returns the check with the sizes at which the result ran."""
-        is_first = check.sizes.get(self._decoder.past.name) == 1 and self._starts_empty
-        kind = f"{check.kind}, {'with padding' if is_first else 'up to a full cache'}"
+        past, kind = check.sizes.get(self._decoder.past.name, 0), check.kind
+        if past <= 1 and self._starts_empty:
+            kind += ", with padding"
+        elif past >= self._contract.slots - 1:
+            kind += ", up to a full cache"
         presents = {cache.present for cache in self._decoder.caches}
         sizes = {"rows": self._rows, "chunk": self._chunk, "cache": self._contract.slots}
         uncovered = tuple([name for name in check.uncovered if name not in presents])
         return check._replace(kind=kind, sizes=sizes, uncovered=uncovered)
+
+    def _first_row(self, feeds: Feeds) -> Feeds:
+        """Returns a sample's first row, with no more of its past than leaves one slot free."""
+        decoder, found = self._decoder, {}
+        rows = len(feeds[decoder.tokens])
+        for name, array in feeds.items():
+            for axis, dim in enumerate(decoder.shapes.get(name) or ()):
+                if isinstance(decoder.batch, Expr) and decoder.batch.name in symbols_of(dim):
+                    array = np.split(array, rows, axis)[0]
+                elif dim == decoder.past:
+                    array = array.take(range(min(array.shape[axis], max(self._contract.slots - 1, 1))), axis)
+                elif dim == decoder.seq and name != decoder.tokens and isinstance(dim, Expr):
+                    array = array.take([0], axis)
+            found[name] = array
+        return found
 
     def _held(self, feeds: Feeds) -> int:
         """Returns how many entries each row's cache starts with."""
@@ -135,14 +156,16 @@ class _Law:
         shape = (self._rows, self._contract.slots + _CHUNK + 2, *like.shape[2:])
         limits = [limit for limit in self._roles[self._decoder.tokens].limits if isinstance(limit, int)]
         table: Array
-        if like.dtype.kind in "iu":
+        if like.shape[1] > 1:  # a sample's
+            table = np.resize(like[0], shape)
+        elif like.dtype.kind in "iu":
             vocabulary = min(limits, default=2)
             table = rng.integers(vocabulary // 4, vocabulary // 2 + 1, shape)
         else:
             table = rng.standard_normal(shape)
         return np.stack([own[at] for own, at in zip(table, positions)]).astype(like.dtype)
 
-    def _others(self, feeds: Feeds, subject: Subject, rows: int, seq: int) -> Feeds:
+    def _others(self, feeds: Feeds, subject: InferredModel, rows: int, seq: int) -> Feeds:
         """Returns the made inputs, repeated for each row and each token."""
         found = {}
         for name in subject.shapes.keys() & feeds.keys():
@@ -154,6 +177,7 @@ class _Law:
         return found
 
     def expected(self, run: Run, feeds: Feeds) -> dict[str, list[Array]]:
+        feeds = self._first_row(feeds)
         held = self._held(feeds)
         positions = np.hstack(self._calls(held))
         tokens = self._tokens(feeds, positions)
@@ -191,6 +215,7 @@ class _Law:
             yield name, np.full_like(feeds[name], evaluate(self._roles[name].limits[0], sizes))
 
     def actual(self, run: Run, feeds: Feeds, _: Mapping[str, Any]) -> dict[str, list[Array]]:
+        feeds = self._first_row(feeds)
         decoder, contract, held = self._decoder, self._contract, self._held(feeds)
         used = np.tile(np.arange(contract.slots) >= contract.slots - held, (self._rows, 1))
         pasts = {}

@@ -18,7 +18,7 @@ _NEAR_USES = 200
 def slice_limits(inference: Inference, decoder: Decoder) -> Iterator[Condition]:
     """Yields, for each fixed axis that is cut by the number of keys, that it has an entry for each."""
     for node in inference.model.graph.nodes:
-        if node.op != "Slice" or node.input(0).info.shape is None or not decoder.has_keys(node.output):
+        if node.op != "Slice" or node.input(0).info.shape is None:
             continue
         op, shape = inference.call(node), node.input(0).info.dims
         starts, ends = op.sizes("starts"), op.sizes("ends")
