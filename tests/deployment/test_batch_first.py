@@ -55,8 +55,9 @@ def test_a_flag_gains_the_batch_and_an_output_without_it_is_repeated(opset):
     assert twice.tolist() == [6, 6]
 
 
-def test_rows_that_disagree_on_a_flag_fail():
-    result, _ = batch_first(GAIN)
+@pytest.mark.parametrize("options", [{}, {"batch": 2, "static": True}])
+def test_rows_that_disagree_on_a_flag_fail(options):
+    result, _ = batch_first(GAIN, **options)
 
     with pytest.raises(Exception, match="same gain in every row"):
         run(result, x=floats(2, 3), gain=np.float32([3, 4]))

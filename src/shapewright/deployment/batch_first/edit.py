@@ -14,8 +14,6 @@ from ..step import Step, finished, listed, with_needed_opset
 from .law import carry, check
 from .plan import Spot, plan_ports
 
-_OUT_OF_RANGE = 1 << 31
-
 
 def put_batch_first(model: Model, rows: Sequence[Rows] = ()) -> Step:
     """Moves the batch to axis 0 of every port. `rows` says where freeing put it, if it was baked."""
@@ -36,7 +34,7 @@ def _edited(model: Model, rows: Sequence[Rows]) -> Step:
         notes.append(f"the batch moved to axis 0 of {listed(moved)}")
     if shared:
         names = listed([value.name for value in shared])
-        notes.append(f"all rows must have the same value of {names}; onnxruntime fails if they differ")
+        notes.append(f"all rows must have the same value of {names}, or the run fails")
     if repeated:
         notes.append(
             f"outputs that do not depend on the batch, and are repeated for each row: {listed(repeated)}"
@@ -66,23 +64,38 @@ def _edited(model: Model, rows: Sequence[Rows]) -> Step:
 
 def _as_before(build: Builder, x: Value, axis: int | None) -> Value:
     """Returns what the graph reads in place of the new input `x`."""
-    if axis is not None:
-        return build.transpose(x, [*range(1, axis + 1), 0, *range(axis + 1, x.info.rank)])
-    # The first row stands for all. Where another differs, the index leaves the axis and the run fails.
-    if build.model.opset < 11:
-        raise NeedsOpset(11, "a comparison of the rows of an input")
-    dtype = x.info.dtype
-    if dtype == dtypes.STRING and build.model.opset < 19:
-        raise NeedsOpset(19, "a comparison of strings")
-    if dtype == dtypes.DOUBLE or dtype == dtypes.STRING:
-        comparable = x
+    if axis is None:
+        return _common_row(build, x)
+    return build.transpose(x, [*range(1, axis + 1), 0, *range(axis + 1, x.info.rank)])
+
+
+def _common_row(build: Builder, x: Value) -> Value:
+    """Returns the first row, by nodes that fail if another row differs."""
+    batch, *shape = x.info.dims
+    if batch == 1:
+        return build.reshape(x, shape)
+    differences = _differences(build, x)
+    if isinstance(batch, int):
+        # A static model may have no size that depends on data, so here an index leaves the axis.
+        row = build.op("Gather", x, build.op("Mul", differences, build.scalar(batch)))
     else:
-        comparable = build.cast(x, dtypes.FLOAT if dtype in dtypes.FLOATS else dtypes.INT64)
-    differs = build.op("Not", build.op("Equal", comparable, build.op("Gather", comparable, build.scalar(0))))
-    count = build.op("ReduceSum", build.cast(differs, dtypes.INT64), keepdims=0)
-    row = build.op("Gather", x, build.op("Mul", count, build.scalar(_OUT_OF_RANGE)))
+        # More than one row does not fit the Reshape. OpenVINO would let a wrong index pass.
+        end = build.op("Add", differences, build.numbers((1,)))
+        row = build.op("Reshape", build.op("Slice", x, starts=(0,), ends=end), shape=shape)
     build.graph.nodes[-1].name = f"shapewright needs the same {x.name} in every row"
     return row
+
+
+def _differences(build: Builder, x: Value) -> Value:
+    """Returns how many elements differ from those of the first row."""
+    dtype = x.info.dtype
+    needed = 19 if dtype == dtypes.STRING else 11
+    if build.model.opset < needed:
+        raise NeedsOpset(needed, "a comparison of the rows of an input")
+    if dtype not in (dtypes.DOUBLE, dtypes.STRING):
+        x = build.cast(x, dtypes.FLOAT if dtype in dtypes.FLOATS else dtypes.INT64)
+    differs = build.op("Not", build.op("Equal", x, build.op("Gather", x, build.scalar(0))))
+    return build.op("ReduceSum", build.cast(differs, dtypes.INT64), keepdims=0)
 
 
 def _rows_first(build: Builder, x: Value, spot: Spot | None, batch: Dim) -> Value:
