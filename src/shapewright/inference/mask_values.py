@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from itertools import islice
 
-from ..graph import Value, dtypes
+from ..graph import Value, dtypes, upstream
 from ..ops import has_trait
 from .element_flow import ElementFlow, Use, direct_uses, keeps_elements, single_number
 
@@ -13,7 +13,9 @@ HIDING = -1e4
 """Added to a score, this or less leaves nothing of it after a softmax."""
 
 _MAX_FOLLOWED = 300
-_NEAR_USES = 200
+_NEAR_USES = 20
+_MOST_JOINS = 1
+"""A mask may meet one other before it meets the scores. What meets more is an activation."""
 
 _Pair = tuple[float, float]
 
@@ -34,10 +36,9 @@ def mask_values(flow: ElementFlow, value: Value) -> _Pair | None:
 
 
 def _first_keeps(flow: ElementFlow, start: Value, trial: _Pair) -> bool | None:
-    pending = deque([(start, trial)])
-    seen = set(pending)
+    pending, seen = deque([(start, trial, 0)]), {(start, trial)}
     while pending and len(seen) < _MAX_FOLLOWED:
-        value, numbers = pending.popleft()
+        value, numbers, joins = pending.popleft()
         for use in direct_uses(value):
             if _masks(flow, use, start, numbers):
                 return numbers[0] > numbers[1]
@@ -46,8 +47,10 @@ def _first_keeps(flow: ElementFlow, start: Value, trial: _Pair) -> bool | None:
                 reached = [(result, numbers) for result in flow.results(use, passed_on=False)]
             else:
                 reached = [(result, (first, second)) for result in flow.results(use, passed_on=True)]
-            pending.extend([step for step in reached if step not in seen])
-            seen.update(reached)
+            count = joins + (use.holds in ("term", "factor") and use.other in flow.from_inputs)
+            if count <= _MOST_JOINS:
+                pending.extend([(*step, count) for step in reached if step not in seen])
+                seen.update(reached)
     return None
 
 
@@ -70,7 +73,12 @@ def _is_added_to_scores(flow: ElementFlow, use: Use, mask: Value) -> bool:
     if use.holds != "term" or use.other is None or not _is_computed(use.other, flow):
         return False
     uses = islice(flow.uses(use.node.output, _keeps_scores), _NEAR_USES)
-    return any(has_trait(later.node, "softmax") for later in uses)
+    return any(has_trait(later.node, "softmax") for later in uses) and not _is_from(use.other, mask)
+
+
+def _is_from(scores: Value, value: Value) -> bool:
+    """Returns whether the scores were computed from the value, other than in an earlier attention."""
+    return value in upstream([scores], lambda node: not has_trait(node, "softmax", "reads_shape"))
 
 
 def _has_selection(scores: Value) -> bool:

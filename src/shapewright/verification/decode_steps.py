@@ -11,11 +11,11 @@ import numpy as np
 from ..dims import Expr, symbols_of
 from ..errors import Mismatch
 from ..graph import Array
+from ..ops import has_trait
 from .differences import Difference, Pair, tolerance_of
 from .inputs import InputGenerator
 from .laws import Named, Run, check_law
 from .limits import RunFailure
-from .noise import scales_by_all_values
 from .records import CannotCheck, Feeds, InferredModel, Progress, Samples, Sizes, Verification
 from .samples import sizes_of
 from .schedule import Schedule
@@ -33,7 +33,7 @@ def check_decoding(
     Returns None if the model is no such decoder. At the baked sizes, it must be known to equal the original.
     """
     name = _new_tokens(result, baked)
-    if name is None or any(map(scales_by_all_values, result.model.graph.walk())):
+    if name is None or any(has_trait(node, "scales_by_all_values") for node in result.model.graph.walk()):
         return None
     steps = _Steps(result, name, baked, InputGenerator(result, sample))
     try:

@@ -147,6 +147,18 @@ class Difference:
             and np.count_nonzero(self._excess) <= _NOISE_MARGIN * noise.count
         )
 
+    def is_drowned(self, noise: Noise) -> bool:
+        """Returns whether it passes only by so much noise that nearly any values would."""
+        expected = self.pair.expected
+        if self.within():
+            return False
+        if not is_inexact(expected):
+            return expected.size > 1 and 2 * len(noise.flips) >= expected.size
+        sizes = np.abs(_widened(expected))
+        return bool(
+            _NOISE_MARGIN * noise.mean > sizes[sizes < _MASK_VALUE].sum(dtype=np.float64) / sizes.size
+        )
+
     def describe(self, noise: Noise) -> list[str]:
         _, expected, actual = self.pair
         worst = int(self._excess.argmax())

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from ..errors import Refusal, ShapewrightError, UsageError
+from ..errors import Mismatch, Refusal, ShapewrightError, UsageError
 from ..inference import infer
 from .alone import check_runs
 from .differences import Pair, paired
@@ -29,9 +31,14 @@ from .records import (
 )
 from .samples import matching
 from .schedule import Schedule
-from .sizes import ValidSizes
+from .shared_nodes import in_own_terms, is_worth_skipping, without_shared
+from .sizes import ValidSizes, shape_at
+from .stretches import weight_bytes
 from .trials import Recorder, Trial
 from .verdict import compare
+
+_LARGE_BYTES = 128 << 20
+_MOST_ELEMENTS = 32 << 20
 
 
 def check_equal(
@@ -51,8 +58,13 @@ def check_equal(
     """
 
     def check(ours: InferredModel, theirs: InferredModel) -> Verification:
-        plan = _Equality(ours, theirs, dims or {}, sample, against).plan
-        return compare(ours, theirs, plan, progress, against=against)
+        whole = _Equality(ours, theirs, dims or {}, sample, against)
+        is_costly = len(whole.rounds) > 1 and weight_bytes(ours.model) > _LARGE_BYTES
+        around = _around_weights(ours, theirs, dims or {}, against, progress) if is_costly else None
+        if around is None:
+            return compare(ours, theirs, whole.plan, progress, against=against)
+        # Only a whole run gives each layer values of the scale that it really gets.
+        return compare(ours, theirs, whole.plan_one_run, progress, against=against) + around
 
     try:
         return around_foreign_ops(original, result, check)
@@ -70,6 +82,28 @@ def check_equal(
                 hint="`explain` lists the sizes that it takes; if yours are right, give inputs with --sample",
             ) from None
         return reason.record()
+
+
+def _around_weights(
+    original: InferredModel, result: InferredModel, dims: Mapping[str, int], against: str, progress: Progress
+) -> Verification | None:
+    """Compares what lies between the layers that both models share. Returns None unless that settles it.
+
+    A difference there proves nothing, since a right rewrite may move a factor across a layer.
+    """
+    opened = without_shared(original, result, is_worth_skipping)
+    if opened is None or 2 * weight_bytes(opened[0].model) > weight_bytes(original.model):
+        return None
+    try:
+        equality = _Equality(*opened, dims, None, against)
+        if equality.output_elements() > _MOST_ELEMENTS:
+            return None
+        found = compare(*opened, equality.plan, progress, against=against)
+    except (CannotCheck, Mismatch, UsageError):
+        return None
+    if found.uncovered or not found.checks:
+        return None
+    return replace(in_own_terms(found, original, result, ", layer by layer"), notes=())
 
 
 def _fails_by_pin(original: InferredModel, result: InferredModel) -> bool:
@@ -112,9 +146,29 @@ class _Equality:
         if dims:
             hint = "`explain` lists the sizes that a model takes"
             none = UsageError(f"the models cannot both run{at_sizes(dims)}", hint=hint)
-        self._rounds = self._schedule.rounds(self._space, none)
+        self.rounds = self._schedule.rounds(self._space, none)
+
+    def output_elements(self) -> int:
+        """Returns how many elements the answers of all rounds hold."""
+        shapes = [value.info.shape for value in self._ports.original.model.graph.outputs]
+        return sum(math.prod(shape_at(shape, own.sizes[0]) or ()) for own in self.rounds for shape in shapes)
 
     def plan(self, recorder: Recorder) -> None:
+        schedule, space = self._schedule, self._space
+        self._add_samples(recorder)
+        schedule.record(recorder, space, self.rounds, self._made)
+        recorder.require_any()
+        schedule.aim_at_values(recorder, space, self._made)
+        schedule.aim_at_sizes(recorder, space, self.rounds, self._made)
+
+    def plan_one_run(self, recorder: Recorder) -> None:
+        """Adds the samples, and one trial at the smallest sizes."""
+        self._add_samples(recorder)
+        smallest = min(self.rounds, key=lambda own: math.prod(own.sizes[0].values()))
+        self._schedule.record(recorder, self._space, [smallest._replace(number=0)], self._made)
+        recorder.require_any()
+
+    def _add_samples(self, recorder: Recorder) -> None:
         schedule, space = self._schedule, self._space
         for inputs, _ in self._samples:
             if chosen := schedule.choose(matching(space, 0, self._ports.original, inputs)):
@@ -124,10 +178,6 @@ class _Equality:
                 trial = self._trial(f"{self._kind} on the sample", chosen, made | inputs)
                 trial.is_real = True
                 recorder.require(trial)
-        schedule.record(recorder, space, self._rounds, self._made)
-        recorder.require_any()
-        schedule.aim_at_values(recorder, self._rounds[0].sizes, self._made)
-        schedule.aim_at_sizes(recorder, space, self._rounds, self._made)
 
     def _made(self, chosen: Sequence[Sizes], style: Style) -> Trial:
         return self._trial(

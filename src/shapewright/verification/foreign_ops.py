@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 
 from ..errors import ShapewrightError
 from ..graph import Node
 from ..inference import infer
+from ..onnx_file import is_call
 from .records import CannotCheck, CannotLoad, InferredModel, Verification
-from .shared_nodes import is_foreign, without_shared
+from .shared_nodes import in_own_terms, without_shared
 
 Comparison = Callable[[InferredModel, InferredModel], Verification]
 
@@ -26,7 +26,7 @@ def around_foreign_ops(
         return check(original, result)
     except CannotLoad as error:
         reason = error
-    foreign = {node.op for node in original.model.graph.walk() if is_foreign(node, original)}
+    foreign = {node.op for node in original.model.graph.walk() if _is_foreign(node, original)}
     # Those that have a shape rule are mostly onnxruntime's own, so they stay in at first.
     unknown = foreign & original.inference.unknown_ops.keys()
     for ops in filter(None, dict.fromkeys([frozenset(unknown), frozenset(foreign)])):
@@ -39,22 +39,19 @@ def around_foreign_ops(
     raise reason
 
 
+def _is_foreign(node: Node, subject: InferredModel) -> bool:
+    """Returns whether a runtime may lack the node's op: it is no standard op, and no local function."""
+    is_standard = not node.domain or node.domain.startswith("ai.onnx")
+    return node.op in subject.inference.unknown_ops or not (is_standard or is_call(subject.model, node))
+
+
 def _by_ports(
     original: InferredModel, result: InferredModel, check: Comparison, ops: frozenset[str]
 ) -> Verification:
-    opened = without_shared(original, result, lambda node: node.op in ops)
+    opened = without_shared(original, result, lambda node, _: node.op in ops)
     if opened is None or any(node.op in ops for side in opened for node in side.model.graph.walk()):
         raise CannotCheck
-    found = check(*opened)
-    dims, outputs = {*original.inference.facts.order, *result.inference.facts.order}, set(result.output_names)
-    checks = [
-        own._replace(
-            sizes={name: size for name, size in own.sizes.items() if name in dims},
-            uncovered=tuple([name for name in own.uncovered if name in outputs]),
-        )
-        for own in found.checks
-    ]
-    return replace(found, checks=tuple(checks))
+    return in_own_terms(check(*opened), original, result, "")
 
 
 def _by_sums(

@@ -12,6 +12,7 @@ import numpy as np
 from ..dims import Shape
 from ..graph import Array, Value, dtypes
 from ..inference.input_roles import InputRole
+from ..inference.mask_values import HIDING
 from .records import CannotCheck, Feeds, InferredModel, Samples, Sizes, each_sample
 from .sizes import shape_at, size_at
 from .thresholds import ValueThresholds
@@ -196,7 +197,9 @@ class InputGenerator:
         elif role.kind == "mask":
             hidden = _padding((*shape[:-1], 1), shape[-1]) if is_padded else 0
             from_edge = np.arange(shape[-1])[:: 1 if style.padding == "start" else -1]
-            made = np.where(from_edge < hidden, role.off, role.on)
+            # What is added to the scores may be a bias as well as a mask.
+            is_bias = role.off == HIDING and is_padded
+            made = np.where(from_edge < hidden, role.off, self._random.random(shape) if is_bias else role.on)
         elif role.kind == "length" and limit is not None:
             made = limit - (_padding(shape, limit) if is_padded else 0)
         elif role.kind == "total" and limits:
@@ -235,8 +238,9 @@ class InputGenerator:
                 array[...] = (limit - array.shape[-1] + np.arange(array.shape[-1])) % max(1, limit)
             return
         count = min(max(array.size // 8, len(edges)), (array.size + 1) // 2)
-        places = self._random.choice(array.size, count, replace=False)
-        array.flat[places] = np.take(edges, style.variant * count + np.arange(count), mode="wrap")
+        step = array.size // count
+        places = step * np.arange(count) + self._random.integers(step, size=count)
+        array.reshape(-1)[places] = np.array(edges)[(style.variant * count + np.arange(count)) % len(edges)]
 
     def _integers(
         self,

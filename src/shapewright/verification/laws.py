@@ -83,7 +83,7 @@ def check_law(
             rounds = schedule.rounds(part, none)
             schedule.record(recorder, part, rounds, made)
             if sizes is None:
-                schedule.aim_at_values(recorder, rounds[0].sizes, made)
+                schedule.aim_at_values(recorder, part, made)
                 schedule.aim_at_sizes(recorder, part, rounds, made)
         if not recorder.trials and not recorder.failure:
             raise none

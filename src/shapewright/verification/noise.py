@@ -53,15 +53,7 @@ def _quantizes(node: Node) -> bool:
     """Returns whether the node rounds activations, and does not just store rounded weights."""
     if has_trait(node, "quantizes"):
         return node.output.info.dtype not in dtypes.FLOATS
-    return scales_by_all_values(node) or node.attrs.get("accuracy_level", 0) > 1
-
-
-def scales_by_all_values(node: Node) -> bool:
-    """Returns whether the node quantizes with a scale that it takes from its whole input."""
-    match node.op_type:
-        case "DynamicQuantizeLinear" | "DynamicQuantizeMatMul" | "DynamicQuantizeLSTM":
-            return True
-    return False
+    return has_trait(node, "scales_by_all_values") or node.attrs.get("accuracy_level", 0) > 1
 
 
 def without_draws(subject: InferredModel) -> InferredModel:

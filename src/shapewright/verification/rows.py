@@ -114,8 +114,8 @@ class _RowCheck:
                 seen.append((chosen, counts))
                 self._schedule.record(recorder, space, [Round(number, chosen)], partial(self._made, counts))
         recorder.require_any()
-        chosen, counts = seen[:2][-1]  # the round with more rows
-        self._schedule.aim_at_values(recorder, chosen, partial(self._made, counts))
+        _, counts = seen[:2][-1]  # the round with more rows
+        self._schedule.aim_at_values(recorder, self._at(counts), partial(self._made, counts))
 
     def _add_sample(self, recorder: Recorder, sample: Feeds) -> None:
         """Adds a batch in which the sample's rows come first, and made ones follow."""

@@ -86,10 +86,20 @@ class Schedule:
         self, recorder: Recorder, space: ValidSizes, number: int, chosen: list[Sizes], make: MakeTrial
     ) -> bool:
         style = self._generator.style(number)
-        if self._add_tamed(recorder, chosen, style, make):
-            return True
-        other = self.choose(space.less_likely(), number % ROUNDS)
-        return other is not None and other != chosen and self._add_tamed(recorder, other, style, make)
+        return any(
+            self._add_tamed(recorder, sizes, style, make)
+            for sizes in self._then_others(space, number, chosen)
+        )
+
+    def _then_others(self, space: ValidSizes, number: int, chosen: list[Sizes]) -> Iterator[list[Sizes]]:
+        """Yields `chosen`, and then the sizes that one branch or another needs."""
+        yield chosen
+        tried = [chosen]
+        for part in space.for_branches():
+            other = self.choose(part, number % ROUNDS)
+            if other and other not in tried and not self._is_heavy(other):
+                tried.append(other)
+                yield other
 
     def _add_tamed(self, recorder: Recorder, chosen: list[Sizes], style: Style, make: MakeTrial) -> bool:
         order = [*EVER_TAMER[self._tameness :], *EVER_TAMER[: self._tameness]]
@@ -101,13 +111,19 @@ class Schedule:
             self._tameness = EVER_TAMER.index(styles[kept].values)
         return kept is not None
 
-    def aim_at_values(self, recorder: Recorder, chosen: list[Sizes], make: MakeTrial) -> None:
+    def aim_at_values(self, recorder: Recorder, space: ValidSizes, make: MakeTrial) -> None:
         """Adds trials at the graph's thresholds, where the oracle can answer them."""
-        if not recorder.trials or self._tameness:
+        aimed = self._generator.aimed_styles() if recorder.trials and not self._tameness else []
+        chosen = self.choose(space) if aimed else None
+        if chosen is None:
             return
-        for style in self._generator.aimed_styles():
+        for style in aimed:
             styles = [style, style._replace(values="unsigned edges")] if style.has_edges else [style]
-            recorder.add(_aimed(make(chosen, own), _describe(own)) for own in styles)
+            recorder.add(
+                _aimed(make(sizes, own), _describe(own))
+                for sizes in self._then_others(space, 0, chosen)
+                for own in styles
+            )
 
     def aim_at_sizes(
         self, recorder: Recorder, space: ValidSizes, rounds: list[Round], make: MakeTrial

@@ -8,26 +8,25 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from dataclasses import replace
+from pathlib import Path
 
+from ..dims import Shape, symbols_of
 from ..errors import ShapewrightError
 from ..graph import Declared, Info, Model, Node, Tensor, Value, dtypes
+from ..graph.spans import SourceFile, Span
 from ..inference import infer
-from .records import InferredModel
+from .records import InferredModel, Verification
 
 Pairs = list[tuple[Node, Node]]
 
-
-def is_foreign(node: Node, subject: InferredModel) -> bool:
-    """Returns whether a runtime may lack the node's op: it is no standard op, and no local function."""
-    is_local = any(key[:2] == (node.domain, node.op_type) for key in subject.model.functions)
-    is_standard = not node.domain or node.domain.startswith("ai.onnx")
-    return node.op in subject.inference.unknown_ops or not (is_standard or is_local)
+_WEIGHT_BYTES = 16 << 10
 
 
 def without_shared(
-    original: InferredModel, result: InferredModel, wanted: Callable[[Node], bool]
+    original: InferredModel, result: InferredModel, wanted: Callable[[Node, Node], bool]
 ) -> tuple[InferredModel, InferredModel] | None:
-    """Returns both models without the `wanted` nodes that they share, or None if they share none.
+    """Returns both models without the `wanted` pairs of nodes, or None if there are none.
 
     A shared node goes too if it reads an output of theirs whose shape is not known.
     """
@@ -36,19 +35,58 @@ def without_shared(
     pairs: Pairs = []
     unknown: set[Value] = set()
     for node in ours.graph.nodes:
-        if node in counterparts and (wanted(node) or not unknown.isdisjoint(node.inputs)):
+        if node in counterparts and (wanted(node, counterparts[node]) or not unknown.isdisjoint(node.inputs)):
             pairs.append((node, counterparts[node]))
-            unknown.update(
-                value for value in node.outputs if value.info.shape is None or not value.info.dtype
-            )
+            unknown.update(v for v in node.outputs if v.info.shape is None or not v.info.dtype)
     if not pairs:
         return None
-    for node, other in pairs:
-        _take_out((ours, theirs), (node, other))
+    same_dims = original.shapes == result.shapes
+    for pair in pairs:
+        _take_out((ours, theirs), pair, same_dims)
     try:
         return _inferred(ours, [node for node, _ in pairs]), _inferred(theirs, [node for _, node in pairs])
     except ShapewrightError:  # a shape was guessed wrongly
         return None
+
+
+def in_own_terms(
+    found: Verification, original: InferredModel, result: InferredModel, how: str
+) -> Verification:
+    """Returns the record of a comparison without some nodes, less the dims and outputs that this added."""
+    dims, outputs = {*original.inference.facts.order, *result.inference.facts.order}, set(result.output_names)
+    checks = [
+        own._replace(
+            kind=own.kind + how,
+            sizes={name: size for name, size in own.sizes.items() if name in dims},
+            uncovered=tuple([name for name in own.uncovered if name in outputs]),
+        )
+        for own in found.checks
+    ]
+    return replace(found, checks=tuple(checks))
+
+
+def is_worth_skipping(node: Node, other: Node) -> bool:
+    """Returns whether two paired nodes hold the same weights, or make a size that depends on the data.
+
+    Such a size would be large or empty on the values that stand in for the skipped nodes' outputs.
+    """
+    pairs = [(a, b) for a, b in zip(node.inputs, other.inputs) if a is not None and b is not None]
+    for a, b in (*pairs, *zip(node.outputs, other.outputs)):
+        if a.info.shape is None or b.info.shape is None or _numbers(a.info.shape) != _numbers(b.info.shape):
+            return False
+    weights = [
+        (a.const, b.const) for a, b in pairs if a.const is not None and a.const.nbytes >= _WEIGHT_BYTES
+    ]
+    if weights:
+        is_activation = any(a.const is None for a, _ in pairs)
+        return is_activation and all(_same_constant(a, b) for a, b in weights)
+    read = symbols_of(*[dim for a, _ in pairs for dim in a.info.shape or ()])
+    known = read | symbols_of(*[entry for a, _ in pairs if a.info.known for entry in a.info.data or ()])
+    return not symbols_of(*[dim for value in node.outputs for dim in value.info.shape or ()]) <= known
+
+
+def _numbers(shape: Shape) -> list[int | None]:
+    return [dim if isinstance(dim, int) else None for dim in shape]
 
 
 def _shared(ours: Model, theirs: Model) -> Pairs:
@@ -76,7 +114,7 @@ def _signature(node: Node, model: Model) -> Hashable:
     return node.op, model.opsets.get(node.domain), tuple(attributes), tuple(given), len(node.outputs)
 
 
-def _take_out(models: tuple[Model, Model], nodes: tuple[Node, Node]) -> None:
+def _take_out(models: tuple[Model, Model], nodes: tuple[Node, Node], same_dims: bool) -> None:
     label = str(nodes[0]).replace('"', "")
     for slot, operands in enumerate(zip(*[node.inputs for node in nodes])):
         if operands[0] is None or operands[1] is None or _same_constant(operands[0].const, operands[1].const):
@@ -91,16 +129,27 @@ def _take_out(models: tuple[Model, Model], nodes: tuple[Node, Node]) -> None:
         if not any(value.uses for value in outputs):
             continue
         name = _name_free_in(models, f"output {slot} of {label}")
-        for model, node, output in zip(models, nodes, outputs):
+        infos = [_likely_info(*side) for side in zip(models, nodes, outputs)]
+        for model, output, info in zip(models, outputs, infos):
             given = Value(name)
-            given.info = _likely_info(model, node, output)
+            given.info = infos[0] if same_dims else info
             given.declared = Declared(given.info.dtype, None, given.info.container)
             output.replace_with(given)
             model.graph.inputs.append(given)
 
 
 def _same_constant(a: Tensor | None, b: Tensor | None) -> bool:
-    return a is not None and b is not None and (a is b or a.digest() == b.digest())
+    if a is None or b is None or (a.dtype, a.shape) != (b.dtype, b.shape):
+        return False
+    place = _place_in_file(a)
+    return a is b or (place is not None and place == _place_in_file(b)) or a.digest() == b.digest()
+
+
+def _place_in_file(tensor: Tensor) -> tuple[Path, int] | None:
+    span = tensor.content()
+    if isinstance(span, Span) and isinstance(span.source, SourceFile) and span.source.is_unchanged():
+        return span.source.path, span.offset
+    return None
 
 
 def _name_free_in(models: tuple[Model, Model], name: str) -> str:

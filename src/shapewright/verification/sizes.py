@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -27,6 +27,9 @@ class ValidSizes:
     _habits: list[list[tuple[Dim, Dim]]] = field(default_factory=list)
     """Sets of equations that real inputs meet, though no condition says so. The likeliest is first."""
 
+    _branch_conditions: list[list[Condition]] = field(default_factory=list)
+    """What the first branches of the first side need, and what its second branches do."""
+
     @staticmethod
     def of(*subjects: InferredModel, usual: Mapping[str, int] | None = None) -> ValidSizes:
         """Sizes stay near the `usual` ones where those are small, since attention costs their square."""
@@ -39,7 +42,9 @@ class ValidSizes:
             space._kinds.update({tags[name].name: kind for name, kind in kinds.items()})
             asked = [c for c in subject.inference.conditions() if c.symbols <= tags.keys()]
             space._conditions.extend([condition.substituted(tags) for condition in asked])
-        for pairs in _decoder_habits(subjects[0]):
+        for asked in _branch_conditions(subjects[0]):
+            space._branch_conditions.append([condition.substituted(space._tags[0]) for condition in asked])
+        for pairs in _decoder_habits(subjects[0]) or _state_habits(subjects[0]):
             space._habits.append([(space.dim(0, a), space.dim(0, b)) for a, b in pairs])
         return space
 
@@ -69,9 +74,12 @@ class ValidSizes:
             self, _usual={n: min(self._usual.get(n, _SMALL_SIDE), _SMALL_SIDE) for n in self._kinds}
         )
 
-    def less_likely(self) -> ValidSizes | None:
-        """Returns the same sizes, searched without the likeliest habit. None if there is no habit left."""
-        return replace(self, _habits=self._habits[1:]) if self._habits else None
+    def for_branches(self) -> Iterator[ValidSizes]:
+        """Yields the parts that are searched by another habit, or that meet what some branches need."""
+        for habit in self._habits[1:]:
+            yield replace(self, _habits=[habit])
+        for asked in self._branch_conditions:
+            yield replace(self, _conditions=self._conditions + asked)
 
     def choose(self, number: int = 0) -> list[Sizes] | None:
         """Returns each side's sizes, if any are found. Each round, by its `number`, aims at other ones."""
@@ -95,13 +103,39 @@ def _kinds(subject: InferredModel) -> dict[str, str]:
         has_sides = len(dims) == 4 and sum(isinstance(dim, Expr) for dim in dims[1:]) > 1
         for axis, dim in enumerate(dims):
             for name in sorted(symbols_of(dim)):
-                if is_batch_name(name) or (axis == 0 and len(dims) > 1):
+                if is_batch_name(name) or (axis == 0 and len(dims) > 1) or subject.roles[key].kind == "state":
                     kinds.setdefault(name, "batch")
                 elif has_sides and subject.roles[key].kind not in ("cache", "encoder_cache", "mask"):
                     kinds.setdefault(name, "side")
                 else:
                     kinds.setdefault(name, "length")
     return kinds
+
+
+def _branch_conditions(subject: InferredModel) -> list[list[Condition]]:
+    inference, dims = subject.inference, symbols_of(*[d for s in subject.shapes.values() for d in s or ()])
+    found: dict[str, list[Condition]] = {}
+    for node in subject.model.graph.nodes:
+        for name, branch in node.graphs.items():
+            if branch in inference.scopes:
+                asked = inference.scopes[branch].facts.conditions.values()
+                found.setdefault(name, []).extend([own for own in asked if own.symbols <= dims])
+    return [asked for asked in found.values() if asked]
+
+
+def _state_habits(subject: InferredModel) -> list[list[tuple[Dim, Dim]]]:
+    """Returns that a state has the batch of the first input, where one of them could also be broadcast."""
+    first = next(iter(subject.shapes.values()), None)
+    if not first or isinstance(first[0], int):
+        return []
+    free = [
+        [dim for dim in subject.shapes[name] or () if isinstance(dim, Expr)]
+        for name in subject.inputs_of_kind("state")
+    ]
+    pairs: list[tuple[Dim, Dim]] = [
+        (dims[0], first[0]) for dims in free if len(dims) == 1 and dims[0] not in first
+    ]
+    return [pairs] if pairs else []
 
 
 def _decoder_habits(subject: InferredModel) -> list[list[tuple[Dim, Dim]]]:

@@ -67,7 +67,9 @@ def _limits(node: Node) -> Iterator[float]:
         return
     numbers = [node.attrs.get(name) for name, holds in declared.attributes.items() if holds == "limit"]
     for slot in inputs_holding(node, "limit"):
-        numbers += _elements(node.input(slot))
+        elements = _elements(node.input(slot))
+        if all(isinstance(element, int | float) for element in elements):  # unlike a shape that has numbers
+            numbers += elements
     for number in numbers:
         if isinstance(number, int) or (isinstance(number, float) and abs(number) <= _LARGEST_VALUE):
             yield number

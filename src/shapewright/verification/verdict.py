@@ -208,7 +208,8 @@ class Judge:
         for difference, noise in zip(outcome.differences, outcome.noises):
             if not difference.within(noise):
                 raise self._mismatch(trial, difference.pair.name, difference.describe(noise))
-        compared = [d for d in outcome.differences if has_values(d.pair.expected)]
+        judged = zip(outcome.differences, outcome.noises)
+        compared = [d for d, noise in judged if has_values(d.pair.expected) and not d.is_drowned(noise)]
         covered = {difference.pair.name for difference in compared}
         names = self._result.output_names if isinstance(self._result, InferredModel) else []
         return Check(
