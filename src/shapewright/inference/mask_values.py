@@ -77,7 +77,9 @@ def _is_added_to_scores(flow: ElementFlow, use: Use, mask: Value) -> bool:
 
 
 def _is_from(scores: Value, value: Value) -> bool:
-    """Returns whether the scores were computed from the value, other than in an earlier attention."""
+    """Returns whether the scores were computed from a float input, other than in an earlier attention."""
+    if not value.declared or value.declared.dtype not in dtypes.FLOATS:
+        return False  # a mask of integers may give the positions too
     return value in upstream([scores], lambda node: not has_trait(node, "softmax", "reads_shape"))
 
 
