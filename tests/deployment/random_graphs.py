@@ -137,7 +137,7 @@ class RandomGraph:
         return self.node("TopK", x, np.int64([1]), count=2, axis=axis), (*shape[:axis], 1, *shape[axis + 1 :])
 
     def add_norm(self, x, shape):
-        if self.opset >= 17 and self.random.random() < 0.6:
+        if self.opset >= 17 and shape[-1] > 1 and self.random.random() < 0.6:
             axis = int(self.random.integers(len(shape)))
             return self.node(
                 "LayerNormalization", x, self.operand(shape[axis:]), axis=axis, epsilon=0.1

@@ -65,6 +65,13 @@ def test_one_number_fills_an_input_whose_sizes_stay_free(opset):
     assert_allclose(run(done, x=floats(3, 5))[0], floats(3, 5) + 2)
 
 
+def test_one_number_does_not_decide_a_length():
+    source = model(MASKED.replace("float[batch, seq] mask", "float[batch, total] mask"))
+
+    with pytest.raises(UsageError, match="no other input gives `total`"):
+        apply(fix_inputs, source, "mask=1")
+
+
 def test_defaults_become_constants_and_fold():
     text = "(float[2] x, float[2] w) => (float[2] y) { v = Neg(w) y = Mul(x, v) }"
     source = model(text, w=np.float32([2, 3]))

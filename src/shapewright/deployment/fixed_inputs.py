@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..builder import Builder, carried, promised
-from ..dims import Condition, Dim, Expr, Shape, equal, format_shape, symbol
+from ..dims import Condition, Dim, Expr, Shape, equal, format_shape, symbol, symbols_of
 from ..errors import Refusal, UsageError
 from ..graph import Array, Model, Tensor, Value
 from ..inference import NodeError, Shapes, infer, input_shapes, names_in, start, substituted
@@ -117,11 +117,19 @@ def _sizes(arrays: Mapping[str, Array], shapes: Shapes) -> tuple[dict[str, int],
                 raise UsageError(
                     f'the value for "{name}" has {dim} = {size}, but another has {dim} = {sizes[dim.name]}'
                 )
-    return dict.fromkeys(_lone_dims(arrays, shapes), 1) | sizes, ties
+    lone = _lone_dims(arrays, shapes)
+    for name in arrays:
+        shape = shapes[name] or ()
+        if len(shape) > 1 and (unsized := sorted(symbols_of(*shape).intersection(lone))):
+            raise UsageError(
+                f'one number cannot fill "{name}", {format_shape(shape)}: no other input gives `{unsized[0]}`',
+                hint="give a whole array, or first state its shape by the other inputs' dims with --input",
+            )
+    return dict.fromkeys(lone, 1) | sizes, ties
 
 
 def _lone_dims(arrays: Mapping[str, Array], shapes: Shapes) -> list[str]:
-    """Returns the dims that only inputs filled with one number have. Nothing gives their size, so it is 1."""
+    """Returns the dims that only inputs given one number have. In a vector, such a dim is 1."""
     sized = names_in(
         {name: shape for name, shape in shapes.items() if name not in arrays or arrays[name].ndim}
     )

@@ -11,7 +11,6 @@ from ...graph import Graph, Model, Node, Unknown, Value
 from ...ops import has_trait
 from ..ports import redeclare
 from ..step import Step, finished, listed, pin_hint, with_needed_opset
-from . import einsum, lookups  # noqa: F401 (they fill the table of rules)
 from .groupings import LEAST_RANK, plain_view
 from .rules import lowered
 from .views import Held, TooManyAxes, Views, has_sizes, sizes_of
