@@ -122,7 +122,7 @@ def _sizes(arrays: Mapping[str, Array], shapes: Shapes) -> tuple[dict[str, int],
         shape = shapes[name] or ()
         if len(shape) > 1 and (unsized := sorted(symbols_of(*shape).intersection(lone))):
             raise UsageError(
-                f'one number cannot fill "{name}", {format_shape(shape)}: no other input gives `{unsized[0]}`',
+                f'one number cannot fill "{name}": no other input gives `{unsized[0]}`',
                 hint="give a whole array, or first state its shape by the other inputs' dims with --input",
             )
     return dict.fromkeys(lone, 1) | sizes, ties
