@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ..builder import place_guards, record_conditions
-from ..dims import Dim, Expr
+from ..dims import Dim, Expr, substitute
 from ..errors import InvalidModel, Mismatch, Refusal, TooComplex, UsageError
 from ..graph import Model
 from ..inference import Inference, Inputs, infer
@@ -79,6 +79,8 @@ class _Routes:
         self._guarded = [name for name in ranges if name in asked or not runs.is_batch(name)]
         self._unasked = [name for name in self._guarded if name not in asked]
         self._exports: dict[object, Model] = {}
+        self._unable: set[str] = set()
+        """The exporters whose last export failed."""
         self._failures: dict[str, Exception] = {}
 
     def best(self) -> Exported:
@@ -106,53 +108,72 @@ class _Routes:
         return max(passed, key=lambda exported: exported.reach)
 
     def _routes(self) -> Iterator[tuple[str, Callable[[], Candidate]]]:
-        plan, example = self._plan, self._runs.example
-        # An export at a batch of 1 may lose the batch axis in a broadcast.
-        traced = _distinct([plan.awkward(0, 2), plan.awkward(1, 2), example])
-        static = _distinct([plan.awkward(0, 1), plan.ends[1], plan.awkward(2, 1), plan.awkward(1, 1)]) or [
-            example
-        ]
-        for exporter in self._source.exporters:
-            if exporter.takes_axes:
-                yield f"{exporter.name}, dynamic", partial(self._dynamic, exporter, traced[0])
-            else:
-                yield f"{exporter.name}, as it is", partial(self._dynamic, exporter, static[0])
-            for count in sorted({min(2, len(static)), len(static)}):
-                yield f"{exporter.name}, static", partial(self._from_static, exporter, static[:count])
-            for sizes in traced[1:]:
-                if exporter.takes_axes and exporter is self._source.exporters[0]:
-                    yield f"{exporter.name}, dynamic", partial(self._dynamic, exporter, sizes)
+        """Yields each route's name, and the function that takes it."""
+        for index, exporter in enumerate(self._source.exporters):
+            # An export at a batch of 1 may lose the batch axis in a broadcast.
+            batch = 2 if exporter.takes_axes else 1
+            name = f"{exporter.name}, with dynamic axes" if exporter.takes_axes else exporter.name
+            yield name, partial(self._as_it_is, exporter, self._export_sizes(batch, 1)[0])
+            if exporter.takes_axes and index == 0 and exporter.name not in self._unable:
+                yield name, partial(self._as_it_is, exporter, self._export_sizes(batch, 2)[-1])
+                for count in 2, 4:
+                    yield f"{name}, repaired", partial(self._repaired, exporter, count, dynamic=True)
+            for count in 2, 4:
+                yield (
+                    f"{exporter.name}, at fixed sizes",
+                    partial(self._repaired, exporter, count, dynamic=False),
+                )
+
+    def _export_sizes(self, batch: int, count: int) -> list[Sizes]:
+        """Returns up to `count` sizes. The second is the greatest: a pattern holds as far as it is seen."""
+        plan, found = self._plan, list[Sizes]()
+        for turn in 0, None, 2, 1, 4, 5:
+            sizes = plan.greatest(batch) if turn is None else plan.awkward(turn, batch)
+            if sizes and sizes not in found:
+                found.append(sizes)
+            if len(found) == count:
+                break
+        return found or [self._runs.example]
 
     def _export(self, exporter: Exporter, sizes: Sizes, dynamic: bool) -> Model:
         """Returns a copy of an export, with the source's names on its inputs and outputs."""
-        key = exporter.name, dynamic and exporter.takes_axes, *sizes.values()
+        dynamic, runs = dynamic and exporter.takes_axes, self._runs
+        key = exporter.name, dynamic, *sizes.values()
         if key not in self._exports:
             self._say(f"exporting at {spelled(sizes)}")
-            shapes = self._runs.shapes.items()
             axes = {
-                name: {i: str(d) for i, d in enumerate(shape) if isinstance(d, Expr)}
-                for name, shape in shapes
+                name: {axis: str(dim) for axis, dim in enumerate(shape) if isinstance(dim, Expr)}
+                for name, shape in runs.shapes.items()
             }
-            model = exporter.export(self._runs.inputs(sizes), axes if dynamic else {})
-            self._exports[key] = _with_names(
-                model, list(self._runs.shapes), list(self._runs.outputs), exporter
-            )
-        model, arrays = self._exports[key].copy(), self._runs.inputs(sizes)
+            self._unable.add(exporter.name)
+            model = exporter.export(runs.inputs(sizes), axes if dynamic else {})
+            self._unable.remove(exporter.name)
+            self._exports[key] = _with_names(model, list(runs.shapes), list(runs.outputs), exporter)
+        return self._exports[key].copy()
+
+    def _fixed(self, exporter: Exporter, sizes: Sizes, dynamic: bool) -> Model:
+        """Returns an export that states the sizes at which it was made. A dynamic one keeps its batch."""
+        model = self._export(exporter, sizes, dynamic)
+        fixed = {name: size for name, size in sizes.items() if not (dynamic and self._runs.is_batch(name))}
         for value in model.graph.feeds:
-            if value.declared and not dynamic:
-                value.declared = value.declared._replace(dims=arrays[value.name].shape)
+            dims = [substitute(dim, fixed) for dim in self._runs.shapes[value.name]]
+            if value.declared:
+                value.declared = value.declared._replace(
+                    dims=tuple([d if isinstance(d, int) else str(d) for d in dims])
+                )
         return model
 
-    def _dynamic(self, exporter: Exporter, sizes: Sizes) -> Candidate:
+    def _as_it_is(self, exporter: Exporter, sizes: Sizes) -> Candidate:
         fresh = partial(self._export, exporter, sizes, dynamic=True)
         return self._freed(fresh, [], f"exported by {exporter.name} at {spelled(sizes)}", [sizes])
 
-    def _from_static(self, exporter: Exporter, sizes: Sequence[Sizes]) -> Candidate:
-        fresh, *others = [partial(self._export, exporter, own, dynamic=False) for own in sizes]
+    def _repaired(self, exporter: Exporter, count: int, dynamic: bool) -> Candidate:
+        sizes = self._export_sizes(2 if dynamic else 1, count)
+        fresh, *others = [partial(self._fixed, exporter, own, dynamic) for own in sizes]
         references = [_subject(other()) for other in others]
-        listed = "; ".join(map(spelled, sizes))
+        kind, listed = "dynamic" if dynamic else "static", "; ".join(map(spelled, sizes))
         return self._freed(
-            fresh, references, f"freed from static exports by {exporter.name} at {listed}", sizes
+            fresh, references, f"freed from {kind} exports by {exporter.name} at {listed}", sizes
         )
 
     def _freed(
@@ -256,10 +277,6 @@ class _Routes:
 
 def _first_line(error: Exception) -> str:
     return str(error).partition("\n")[0]
-
-
-def _distinct(sizes: Sequence[Sizes | None]) -> list[Sizes]:
-    return list({tuple(own.values()): own for own in sizes if own}.values())
 
 
 def _shapes_of(feeds: Mapping[str, Any]) -> tuple[Any, ...]:

@@ -246,6 +246,12 @@ class Plan:
             self.ranges[name] = ends[0], ends[1]
         return found
 
+    def _batches(self, batch: int) -> Sizes:
+        return {name: min(max(batch, low), self._most[name]) for name, low in self._fewest.items()}
+
+    def greatest(self, batch: int) -> Sizes | None:
+        return self._near({name: self.ranges[name][1] for name in self._lengths}, self._batches(batch))
+
     def awkward(self, turn: int, batch: int) -> Sizes | None:
         """Returns sizes at which a model takes its most general path: unequal, and odd at every stride."""
         chosen, rng = {}, random.Random(turn)
@@ -257,9 +263,7 @@ class Plan:
             else:
                 start, stop = ((size + 1, (size + high) // 2), ((low + size) // 2, size))[(turn + 1) % 2]
                 chosen[name] = rng.randint(min(start, stop), stop)
-        return self._near(
-            chosen, {name: min(max(batch, low), self._most[name]) for name, low in self._fewest.items()}
-        )
+        return self._near(chosen, self._batches(batch))
 
     def tests(self, strides: Mapping[str, set[int]]) -> list[Sizes]:
         """Returns both ends of the ranges, unequal sides, and sizes of each remainder by the `strides`."""

@@ -58,10 +58,10 @@ class Source(NamedTuple):
 
 
 def short_reason(error: BaseException) -> str:
-    """Returns the first line of the innermost cause, since exporters wrap it in pages of advice."""
+    """Returns the first sentence of the innermost cause, since exporters wrap it in pages of advice."""
     while error.__cause__ is not None:
         error = error.__cause__
-    line = next(iter(str(error).strip().splitlines()), "")
+    line = next(iter(str(error).strip().splitlines()), "").partition(". ")[0]
     return f"{type(error).__name__}: {line[:_MAX_REASON]}{'...' if len(line) > _MAX_REASON else ''}"
 
 

@@ -146,7 +146,7 @@ class _Attempts:
         evidence, verification = self._evidence, None
         if not self._run_sizes and any(own.is_open and not own.self_check for own in freed.decisions):
             return freed, None  # no run could settle it
-        if evidence.references or evidence.sample_sizes(self._request):
+        if evidence.references or evidence.samples:
             verification = self._against_oracles(freed)
             if evidence.references and not evidence.verify:  # a constant may now be a reference's
                 verification += evidence.at_baked_sizes(freed.inference, self._request)
@@ -154,7 +154,7 @@ class _Attempts:
                 outcomes: dict[tuple[str, str], bool] = {}
                 _confirm(freed, partial(self._is_borne_out, freed, picks, outcomes))
         if evidence.verify or any(decision.is_open and decision.self_check for decision in freed.decisions):
-            found, lawful = evidence.against_original(freed, self._request, self._compared)
+            found, lawful = evidence.against_original(freed, self._request)
             _confirm(freed, lambda decision: decision.self_check and decision.dims <= lawful)
             verification = found if verification is None else found + verification
         return freed, verification

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -100,10 +100,6 @@ class Evidence:
     assume_at: Sequence[str] = ()
     interpolate: str | None = None
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.samples, list):
-            self.samples = [self.samples] if self.samples else []  # type: ignore[list-item]
-
     def sample_sizes(self, request: Request) -> list[dict[str, int]]:
         """Returns the dims of each sample that holds outputs."""
         answered = [sample.inputs for sample in self.samples if sample.outputs]
@@ -117,14 +113,10 @@ class Evidence:
 
         The user asked for these checks, so one that cannot run is a refusal.
         """
-        from ..verification import Verification, check_equal, check_sample
+        from ..verification import check_equal, check_sample
 
-        result, found = _subject(inference), Verification()
-        for sample in self.samples:
-            own = check_sample(result, sample, progress=self.progress)
-            if sample.outputs and not own.checks:
-                raise Refusal("the result could not be compared with the sample", details=own.skipped)
-            found += own
+        result = _subject(inference)
+        found = check_sample(result, self.samples, progress=self.progress)
         for reference, dims in [*[(reference, None) for reference in self.references], *far]:
             try:
                 found += check_equal(
@@ -148,17 +140,15 @@ class Evidence:
 
         original = self.original(request.wanted)
         found = check_equal(original, _subject(inference), sample=self.samples, progress=self.progress)
-        return found + self.against_oracles(inference)
+        # Inputs alone still serve at another size: they are cut to it.
+        answered = replace(self, samples=[sample for sample in self.samples if sample.outputs])
+        return found + answered.against_oracles(inference)
 
     def against_freed(self, pinned: Inference, freed: Freed) -> Verification:
-        from ..verification import check_equal
+        from ..verification import FREED_MODEL, check_equal
 
         before, after = _subject(freed.inference), _subject(pinned)
-        found = check_equal(
-            before, after, sample=self.samples, against="the freed model", progress=self.progress
-        )
-        kind = "pinned, equal to the freed model"
-        return replace(found, checks=tuple([check._replace(kind=kind) for check in found.checks]))
+        return check_equal(before, after, sample=self.samples, against=FREED_MODEL, progress=self.progress)
 
     def at_baked_sizes(self, inference: Inference, request: Request) -> Verification:
         from ..verification import check_equal
@@ -177,33 +167,23 @@ class Evidence:
         except Mismatch:
             return False
 
-    def against_original(
-        self, freed: Freed, request: Request, compared: Collection[str]
-    ) -> tuple[Verification, set[str]]:
-        """Compares at the baked sizes, row by row, and by padding or a prefix.
+    def against_original(self, freed: Freed, request: Request) -> tuple[Verification, set[str]]:
+        """Compares at the baked sizes, row by row, and by the laws of padding, prefixes and decoding.
 
-        Also returns the lengths for which padding or a prefix covered every output. `compared` are those
-        that a reference or a sample has at another size.
+        Also returns the lengths for which padding or a prefix covered every output.
         """
-        from ..verification import (
-            Verification,
-            check_equal,
-            check_padding,
-            check_prefix,
-            check_rows,
-            check_runs,
-        )
+        from .. import verification
 
         original, result = self.original(request.baked), _subject(freed.inference)
         samples, progress = self.samples, self.progress
-        found = Verification()
+        found = verification.Verification()
         if self.verify and freed.rows:
-            found += check_rows(original, result, freed.rows, sample=samples, progress=progress)
+            found += verification.check_rows(original, result, freed.rows, sample=samples, progress=progress)
         elif self.verify:
-            found += check_equal(original, result, sample=samples, progress=progress)
+            found += verification.check_equal(original, result, sample=samples, progress=progress)
         checked: dict[str, bool] = {}
         for name, baked in freed.lengths.items():
-            for check in check_padding, check_prefix:
+            for check in verification.check_padding, verification.check_prefix:
                 try:
                     own = check(original, result, name, baked, sample=samples, progress=progress)
                 except Mismatch:
@@ -213,16 +193,16 @@ class Evidence:
                         raise
                     # As with a mean over all positions, masked or not.
                     own = None
-                    found += Verification(notes=(f"a shorter {name} gives other values than a padded one",))
+                    found += verification.Verification(
+                        notes=(f"a shorter {name} gives other values than a padded one",)
+                    )
                 if own:
                     found += own
                     checked[name] = checked.get(name, False) or own.complete
         if self.verify and freed.lengths:
-            found += check_runs(result, baked=request.hints, sample=samples, progress=progress)
-            if unchecked := [name for name in freed.lengths if name not in checked and name not in compared]:
-                names = " or ".join(unchecked)
-                note = f"no values were compared at another {names}; --reference or --sample would"
-                found += Verification(notes=(note,))
+            if steps := verification.check_decoding(result, request.hints, sample=samples, progress=progress):
+                found += steps
+            found += verification.check_runs(result, baked=request.hints, sample=samples, progress=progress)
         return found, {name for name, complete in checked.items() if complete}
 
 

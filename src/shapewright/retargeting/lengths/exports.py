@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...dims import Expr, equal, product, symbol, symbols_of
+from ...dims import Expr, equal, product, symbol
 from ...errors import Mismatch, Refusal
 from ...graph import Node, Tensor, Value, upstream
 from ...ops import MAX_DATA, attribute_holds, has_trait, input_holds
@@ -15,7 +15,7 @@ from ..decisions import Decision, Unclear
 from ..evidence import Contradicted, spelled
 from .choices import Candidate, Choice, Question, Site
 from .exports_aligned import AlignedExports, Export, Points, setting_name
-from .fit import Formula, parting_sizes
+from .fit import Formula, parting_sizes, value_at
 
 if TYPE_CHECKING:
     from .solver import SizeSolver
@@ -218,7 +218,8 @@ def _compare_shapes(aligned: AlignedExports, node: Node) -> None:
         dims = [solver.resolve(dim) for dim in solver.info(value).shape or ()]
         for sizes, shape in aligned.shapes(value)[1:]:
             for dim, size in zip(dims, shape):
-                if sizes in trusted and symbols_of(dim) <= sizes.keys() and Formula(dim).at(sizes) != size:
+                solved = value_at(dim, sizes)
+                if sizes in trusted and isinstance(size, int) and solved not in (None, size):
                     why = f"gives an axis of `{dim}`, but one of {size} in the reference at {spelled(sizes)}"
                     names = frozenset(solver.lengths)
                     raise Contradicted(

@@ -55,7 +55,7 @@ class AlignedExports:
         found = [(self.solver.lengths, value.info.shape)]
         found += [(e.sizes, a.values[value].info.shape) for e, a in self.others if value in a.values]
         rank = len(value.info.shape or ())
-        return [(at, shape) for at, shape in found if shape and len(shape) == rank and not symbols_of(*shape)]
+        return [(at, shape) for at, shape in found if shape and len(shape) == rank]
 
     def points(self, site: Site) -> Points:
         """Returns the number at a site, or the array if the site is a whole operand of unequal entries."""
@@ -63,7 +63,8 @@ class AlignedExports:
         is_target = setting_name(node, operand) in ("shape", "sizes") and "axes" not in node.attrs
         if entry is not None and is_target and has_trait(node, "regroups", "resamples"):
             # The result tells more than the target, which may hold -1 or be left out with its node.
-            return [(sizes, shape[entry]) for sizes, shape in self.shapes(node.output)]
+            found = [(sizes, shape[entry]) for sizes, shape in self.shapes(node.output)]
+            return found if all(isinstance(size, int) for _, size in found) else []
         arrays = self.operands(node, operand)
         if entry is None and not all(array.size and (array == array.flat[0]).all() for _, array in arrays):
             return arrays
