@@ -29,7 +29,8 @@ def test_the_page_runs(page, tmp_path, monkeypatch):
         for command in re.findall(r"shapewright ([^&\n]+)", text.replace("\\\n", " ")):
             words = shlex.split(command)
             assert main(words) == 0, command
-            assert "-o" not in words or Path(words[words.index("-o") + 1]).exists()
+            if "-o" in words:
+                assert list(Path().glob(re.sub(r"\{.*?\}", "*", words[words.index("-o") + 1])))
 
 
 @pytest.mark.parametrize(
