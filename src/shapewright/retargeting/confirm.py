@@ -110,7 +110,7 @@ class _Attempts:
         # A dynamic reference is also run at the pinned size, or else well beyond the baked one.
         beyond = {name: self._pinned.get(name, 2 * size) for name, size in self._lengths.items()}
         self._far = [(own, own.open_sizes(beyond)) for own in references if own.open_sizes(beyond)]
-        given = [beyond | own.sizes for own in references] + evidence.sample_sizes(request)
+        given = [{**beyond, **own.sizes} for own in references] + evidence.sample_sizes(request)
         runs = [{name: sizes.get(name, size) for name, size in self._lengths.items()} for sizes in given]
         self._run_sizes = [sizes for sizes in runs if sizes != self._lengths]
         self._policy = Policy(
@@ -238,7 +238,8 @@ def _exports(references: Sequence[Reference], request: Request, lengths: Sizes) 
     ]
     if not static or not lengths:
         return None
-    from .lengths.exports import Export, OtherExports
+    from .lengths.exports import OtherExports
+    from .lengths.exports_aligned import Export
 
     return OtherExports([Export({name: own.sizes[name] for name in lengths}, own.probe) for own in static])
 

@@ -187,9 +187,8 @@ class Evidence:
                 try:
                     own = check(original, result, name, baked, sample=samples, progress=progress)
                 except Mismatch:
-                    if any(
-                        decision.grade == "guess" and name in decision.dims for decision in freed.decisions
-                    ):
+                    guesses = [d for d in freed.decisions if d.grade == "guess" and name in d.dims]
+                    if any(guess.self_check for guess in guesses):
                         raise
                     # As with a mean over all positions, masked or not.
                     own = None

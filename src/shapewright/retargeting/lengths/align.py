@@ -129,7 +129,7 @@ def _kind(node: Node) -> object:
 
 
 def _weight_readers(graph: Graph) -> dict[object, list[Node]]:
-    readers = defaultdict(list)
+    readers: dict[object, list[Node]] = defaultdict(list)
     for node in graph.walk():
         for value in node.inputs:
             if value is not None and value.const is not None and value.const.size >= _LEAST_WEIGHT:
