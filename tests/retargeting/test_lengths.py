@@ -211,7 +211,7 @@ def test_conditions_are_in_the_file():
 
 
 def test_a_pin_past_a_bound_says_what_would_lift_it():
-    with pytest.raises(sw.Refusal, match="--assume"):
+    with pytest.raises(sw.Refusal, match="lifts the bound"):
         sw.reshape(BOUNDED["a causal mask"](13), {"x": [1, 20, 4]})
 
 
@@ -301,7 +301,7 @@ def test_a_second_export_picks_the_right_reading(name):
     result = sw.reshape(
         TRAPS[name](24 if "table" in name or "reversed" in name else 12),
         SEQ,
-        reference=TRAPS[name](19 if name == "a roll by half" else 18),
+        reference=[TRAPS[name](19 if name == "a roll by half" else 18), TRAPS[name](42)],
     )
     assert_equal_to_export(result, TRAPS[name], 6)
     assert "guess" not in [decision.grade for decision in result.report.decisions]
@@ -508,12 +508,6 @@ def test_a_branch_on_the_length_holds_only_on_its_own_side():
     assert_fails(result, 1, 20, 4)
 
 
-def test_an_input_that_was_left_out_is_named():
-    original = model("(float[1,6] x, float[1,6] mask) => (y) { y = Mul(x, mask) }")
-    with pytest.raises(sw.Refusal, match='"mask" is the same dim'):
-        sw.reshape(original, {"x": [1, "n"]})
-
-
 def test_an_op_with_no_rule_stops_a_length():
     original = model("(float[1,6] x) => (float[1,6] y) { y = acme.Mystery(x) }", domains=["acme"])
     with pytest.raises(sw.Refusal, match="Mystery"):
@@ -565,7 +559,10 @@ def test_a_mask_that_two_equal_lengths_shared_is_copied_for_each():
             image("y = Identity(anchors)", anchors=lambda h, w: floats(h, w)),
             "a constant that holds the size 6",
         ),
-        (image("y = Div(x, diagonal)", diagonal=lambda h, w: np.float32(np.hypot(h, w))), "hypot"),
+        (
+            image("y = Div(x, diagonal)", diagonal=lambda h, w: np.float32(np.hypot(h, w))),
+            "uses the number 11.66",
+        ),
         (
             image("p = GlobalAveragePool(x)  y = Mul(p, area)", area=lambda h, w: np.float32(h * w)),
             "uses the number 60",

@@ -1,8 +1,8 @@
 """Gives a model other input shapes: frees its batch and its lengths, and pins them."""
 
 from .comparing import rows_between
-from .confirm import Evidence
 from .decisions import Decision, Policy, Unclear
+from .evidence import Evidence
 from .freeing import Freed, free
 from .model_source import ModelSource
 from .request import Request

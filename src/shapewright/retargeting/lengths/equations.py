@@ -1,6 +1,6 @@
 """Unknown sizes, and the equations that tie them to the input dims.
 
-Every symbol has a hint: its value in the baked model. An axis that was merged or joined is a
+Every symbol has a value in the baked model. An axis that was merged or joined is a
 symbol that remembers its parts in order, since `h*w` alone cannot tell which factor comes first.
 """
 
@@ -13,17 +13,17 @@ from ...dims import Dim, Expr, divide_exactly, evaluate, product, substitute, sy
 from ...dims.expr import common_factor
 
 _DATA_DEPENDENT = 9973
-"""The hint of a size that has none: a prime, so that nothing seems to divide it."""
+"""The baked value of a size that has none: a prime, so that nothing seems to divide it."""
 
 
-class _Hints(dict[str, int]):
+class _BakedValues(dict[str, int]):
     def __missing__(self, name: str) -> int:
         return _DATA_DEPENDENT
 
 
 class Equations:
-    def __init__(self, hints: Mapping[str, int]) -> None:
-        self.baked_values = _Hints(hints)
+    def __init__(self, baked_values: Mapping[str, int]) -> None:
+        self.baked_values = _BakedValues(baked_values)
         self.frozen: list[tuple[Dim, object]] = []
         """Dims that must keep their baked size, each with the `asker` of the time."""
         self.asker: object = None
@@ -43,16 +43,13 @@ class Equations:
     def baked_value(self, dim: Dim) -> int:
         return dim if isinstance(dim, int) else evaluate(dim, self.baked_values)
 
-    hint = baked_value
-    hints = property(lambda self: self.baked_values)
-
-    def _symbol(self, hint: int) -> Expr:
+    def _symbol(self, baked: int) -> Expr:
         self._count += 1
-        self.baked_values[name := f"#{self._count}"] = hint
+        self.baked_values[name := f"#{self._count}"] = baked
         return symbol(name)
 
-    def unknown(self, hint: int) -> Expr:
-        dim = self._symbol(hint)
+    def unknown(self, baked: int) -> Expr:
+        dim = self._symbol(baked)
         self._unknown.add(dim.name)
         return dim
 
@@ -129,7 +126,7 @@ class Equations:
         return self._groups[key]
 
     def split(self, dim: Dim, first: int) -> tuple[Dim, Dim]:
-        """`dim` as an outer factor with the hint `first`, and an inner one."""
+        """`dim` as an outer factor whose baked value is `first`, and an inner one."""
         if isinstance(dim, int):
             return first, dim // first
         outer, inner = self.unknown(first), self.unknown(self.baked_value(dim) // first)
@@ -138,6 +135,16 @@ class Equations:
             self._parts[dim] = (outer, inner)
         self._solve(dim - outer * inner)
         return outer, inner
+
+    def whole_of(self, outer: Dim, inner: Dim) -> Dim | None:
+        """Returns the axis that was split into `outer` and `inner`, if there is one."""
+        pairs = self._wholes.items()
+        return next(
+            (whole for pair, whole in pairs if tuple(map(self.current, pair)) == (outer, inner)), None
+        )
+
+    def is_outer_part(self, dim: Dim) -> bool:
+        return any(self.current(outer) == dim for outer, _ in self._wholes)
 
     def are_inner_parts(self, a: Dim, b: Dim) -> bool:
         """Whether each open factor of `a` is the inner part of a split whose outer part is in `b`."""
@@ -188,7 +195,8 @@ class Equations:
         self._resolved.clear()
         self._current.clear()
         asker = self.asker
-        for gap, self.asker in self._waiting.pop(name, ()):  # noqa: B020
+        for gap, waiter in self._waiting.pop(name, ()):
+            self.asker = waiter
             self._solve(gap)
         self.asker = asker
 

@@ -2,45 +2,17 @@
 
 from __future__ import annotations
 
-from ...graph import Graph, Node, Value, reads
-from ...ops import PARAMS, RULES
-from ...ops.elementwise import POINTWISE
-from ...ops.layout import REGROUPING
-from ...ops.windows import CONVOLUTIONS
-from ..batch.regions import SHAPE_READERS
+from ...graph import Graph, Node, Value
+from ...ops import RULES, has_trait, input_holds
 
-_MOVING = REGROUPING | {"Transpose", "Expand", "Tile", "Slice", "Split", "Pad", "Trilu", "CumSum", "Resize"}
-_ALL_INPUTS = {
-    "Concat",
-    "Einsum",
-    "ScatterND",
-    "ScatterElements",
-    "GatherElements",
-    "GridSample",
-    "Shape",
-    "Size",
-}
-_PASS_WEIGHTS = REGROUPING | {"Transpose", "Cast", "Identity", "Mul", "Concat", "Slice", "Split"}
-_WEIGHTED = frozenset([*CONVOLUTIONS, "ConvTranspose", "MatMul", "Gemm", "LSTM", "GRU", "RNN"])
+_SETTINGS = frozenset(["size", "position", "ratio", "axis", "setting"])
+_NEVER_STRETCHED = _SETTINGS | {"weight", "quantization", "fill", "lengths", "table"}
 
 
 def is_setting(node: Node, value: Value) -> bool:
-    """Whether `node` takes `value` only for sizes, positions or the like."""
+    """Returns whether `node` takes `value` only for sizes, positions or the like."""
     slots = [index for index, other in enumerate(node.inputs) if other is value]
-    if node.op == "Range" or (node.op in ("Loop", "If") and slots == [0]):
-        return True
-    return all(any(param.index == slot for param in PARAMS.get(node.op, {}).values()) for slot in slots)
-
-
-def may_stretch(node: Node, index: int) -> bool:
-    """Whether a constant in this input could have an axis that follows a length."""
-    if node.op in POINTWISE or node.op in _ALL_INPUTS or node.graphs or node.op == "MatMul":
-        return True
-    if node.op in ("Gather", "GatherND"):
-        return index == 1
-    if "Attention" in node.op or "Skip" in node.op or node.op_type in ("QLinearAdd", "QLinearMul", "BiasAdd"):
-        return len(node.input(index).info.shape or ()) > 2 or node.op == "Attention"
-    return index == 0 and node.op in _MOVING
+    return (node.op == "If" and slots == [0]) or all(input_holds(node, slot) in _SETTINGS for slot in slots)
 
 
 class Roles:
@@ -51,11 +23,8 @@ class Roles:
         for node in nodes:
             for inner in node.graphs.values():
                 self.data.update(inner.inputs)
-            if (
-                node.graphs
-                or (node.op not in SHAPE_READERS and not self.data.isdisjoint(node.inputs))
-                or (node.op not in RULES and node.op != "Constant")
-            ):
+            reads_data = not self.data.isdisjoint(node.inputs) and not has_trait(node, "reads_shape")
+            if reads_data or node.graphs or (node.op not in RULES and node.op != "Constant"):
                 self.data.update(node.outputs)
         self.sizing: set[Node] = set()
         """The nodes that only compute settings."""
@@ -68,17 +37,21 @@ class Roles:
             if all(user in self.sizing or is_setting(user, value) for user, value in uses):
                 if all(value.info.known for value in node.outputs):
                     self.sizing.add(node)
-            elif node.op in _PASS_WEIGHTS and all(self.takes_weight(user) for user, _ in uses):
+            elif self._passes_weights(node) and all(self._is_weight(*use) for use in uses):
                 self.weighing.add(node)
 
-    def takes_weight(self, node: Node) -> bool:
-        weighted = node.op in _WEIGHTED and any(value in self.data for value in node.inputs)
-        return weighted or node in self.weighing or node.op.endswith(("QuantizeLinear", "DequantizeLinear"))
+    def _passes_weights(self, node: Node) -> bool:
+        passes = has_trait(node, "moves_elements", "casts", "scales", "reduces", "quantizes")
+        return passes and not has_trait(node, "repeats", "gathers")
 
+    def _is_weight(self, node: Node, value: Value) -> bool:
+        if node in self.weighing or input_holds(node, node.inputs.index(value)) == "weight":
+            return True
+        is_matrix = has_trait(node, "multiplies_matrices") and len(value.info.shape or ()) <= 2
+        return is_matrix and node.op != "Einsum" and not self.data.isdisjoint(node.inputs)
 
-def reached_from(graph: Graph, seeds: set[Value]) -> set[Value]:
-    reached = set(seeds)
-    for node in graph.walk():
-        if not reached.isdisjoint(reads(node) if node.graphs else node.inputs):
-            reached.update(node.outputs, *[inner.inputs for inner in node.graphs.values()])
-    return reached
+    def may_stretch(self, node: Node, slot: int) -> bool:
+        """Returns whether a constant in that input could have an axis that follows a length."""
+        if input_holds(node, slot) in _NEVER_STRETCHED and node.op != "GatherElements":
+            return False
+        return node not in self.sizing and not self._is_weight(node, node.input(slot))

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 from ...graph import Graph, Model, Node, Value, clone_node
-from ...ops.elementwise import POINTWISE
-from ...ops.layout import REGROUPING
+from ...ops import has_trait, is_random
 
-_SEEDS = frozenset(["Expand", "Tile", "ConstantOfShape", "Range"])
-_LIGHT = POINTWISE | REGROUPING | _SEEDS | {"Transpose", "Trilu"}
 _MAX_COPIED = 32
 """The most nodes that are copied for one consumer."""
 
@@ -18,15 +15,24 @@ def unshare(model: Model) -> set[Node]:
     cones: dict[Value, list[Node]] = {}
     for node in graph.nodes:
         made = [value for value in node.inputs if value is not None and value.const is None]
-        if node.op in _SEEDS or (node.op in _LIGHT and all(value in cones for value in made)):
+        is_light = has_trait(node, "elementwise", "moves_elements") and all(value in cones for value in made)
+        if (
+            (is_light or has_trait(node, "repeats", "creates"))
+            and len(node.outputs) == 1
+            and not is_random(node)
+        ):
             nodes = list({other: None for value in made for other in cones.get(value, ())})
             if len(nodes) < _MAX_COPIED:
                 cones[node.output] = [*nodes, node]
     inner = {node for cone in cones.values() for node in cone}
     copies = set()
     for node in graph.take_nodes():
-        for slot, value in enumerate(() if node in inner else node.inputs):
-            if value in cones and any(len(other.output.uses) > 1 for other in cones[value]):
+        for slot, value in enumerate(node.inputs):
+            if (
+                node not in inner
+                and value in cones
+                and any(len(other.output.uses) > 1 for other in cones[value])
+            ):
                 twins: dict[Value, Value] = {}
                 for original in cones[value]:
                     graph.nodes.append(copy := clone_node(original, twins))

@@ -1,102 +1,101 @@
-"""Pads and convolutions, whose padding may have been worked out from the baked size."""
+"""Finds where attention cuts a map into windows, and where it puts the map together again.
+
+The usual steps are: pad to whole windows, roll, cut, attend, merge, roll back, crop. Where the baked map
+holds whole windows, the pad and the crop do nothing, and exporters drop one or the other.
+"""
 
 from __future__ import annotations
 
-from functools import partial
-
 from ...builder import Builder
-from ...dims import Dim, equal
-from ...graph import Info, Node, Unknown
-from ...ops import Op
-from ...ops.joining import padding
-from ...ops.windows import CONVOLUTIONS, POOLS, Window, is_channels_last, windows
-from .shares import doubt_share
-from .solver import SizeSolver, handles
+from ...dims import Shape
+from ...graph import Node, Value
+from ...inference import Inference
 
-_BLOCK = 8
-"""Inputs are commonly padded to a multiple of this."""
+_LEAST_RANK = 6
+"""A batch, a count and a window for each of two axes, and the channels."""
 
 
-def spatial(op: Op) -> tuple[Dim, ...]:
-    dims = op.input(0).dims
-    return dims[1:-1] if is_channels_last(op) else dims[2:]
-
-
-def _keep_remainder(solver: SizeSolver, node: Node, size: Dim, stride: int) -> None:
-    """Frameworks work out "same" padding from the size's remainder by the stride."""
-    if stride > 1 and solver.varies(size):
-        solver.decisions.guard(node, equal(size % stride, solver.baked_value(size) % stride))
-        solver.decisions.note("bounded", node, "has padding that suits only the baked remainder", size)
-
-
-def _may_be_same(solver: SizeSolver, dim: Dim, window: Window) -> bool:
-    """TensorFlow's converter spells "same" padding out, and at some sizes it comes out even."""
-    model = solver.baked.model
-    channels_last = any(user.attrs.get("perm") == (0, 3, 1, 2) for x in model.graph.inputs for user in x.uses)
-    if window.same or not (channels_last or (model.origin and b"tf2onnx" in model.origin.notes)):
-        return False
-    size, reach = solver.baked_value(dim), solver.baked_value(window.reach)
-    return window.before + window.after == max(reach - (size % window.stride or window.stride), 0)
-
-
-@handles("ConvTranspose")
-def conv_transpose(solver: SizeSolver, op: Op) -> Info | None:
-    """An output shape that is the input's times the stride is padding in disguise."""
-    if not op.has("output_shape"):
+def roll_of(part: Node) -> Node | None:
+    """Returns the Concat that only joins the two parts of an axis again, one of which `part` cuts."""
+    joins = {user for value in part.outputs for user in value.uses}
+    if len(joins) != 1 or (join := joins.pop()).op != "Concat" or len(join.inputs) != 2:
         return None
-    sizes, axes, hint = spatial(op), windows(op), solver.baked_value
-    wanted = op.ints("output_shape")[-len(axes) :]
-    if any(hint(size) * window.stride != out for size, window, out in zip(sizes, axes, wanted)):
-        raise Unknown
-    spare = [hint(window.reach) - window.stride for window in axes]
-    smaller = [max(total, 0) // 2 for total in spare]
-    larger = [max(total, 0) - half for total, half in zip(spare, smaller)]
-    pads = (*smaller, *larger) if op.attr("auto_pad") == "SAME_UPPER" else (*larger, *smaller)
-    extra = tuple([max(-total, 0) for total in spare])
-    edit = partial(Builder.set, output_shape=None, auto_pad=None, pads=pads, output_padding=extra)
-    solver.edit_if(op.node, sizes, lambda build: edit(build, op.node))
-    spread = [size * window.stride for size, window in zip(sizes, axes)]
-    return op.input(0).with_shape(op.input(0).dims[0], op.outputs[0].dims[1], *spread)
+    makers, source = [value and value.producer for value in join.inputs], part.input(0)
+    same = all(maker and maker.op == part.op and maker.inputs[0] is source for maker in makers)
+    return join if same and join.output.info.shape == source.info.shape else None
 
 
-@handles(*CONVOLUTIONS)
-def convolution(solver: SizeSolver, op: Op) -> None:
-    for size, window in zip(spatial(op), windows(op)):
-        if window.stride > 1 and (window.before != window.after or _may_be_same(solver, size, window)):
-            solver.review(partial(_keep_remainder, solver, op.node, size, window.stride))
+def cuts_windows(node: Node) -> bool:
+    """Returns whether a Reshape has the rank and the reader of one that cuts a map into windows."""
+    users = [user.op for user in node.output.uses if user.op != "Shape"]
+    return users == ["Transpose"] and len(node.output.info.shape or ()) >= _LEAST_RANK - 1
 
 
-@handles("Pad")
-def pad(solver: SizeSolver, op: Op) -> None:
-    dims = op.input(0).dims
-    for axis, (before, after) in padding(op, len(dims)).items():
-        if isinstance(before, int) and isinstance(after, int):
-            solver.review(partial(_review_pad, solver, op.node, dims[axis], axis, before, after))
+def _readers(value: Value) -> list[Node]:
+    return [user for user in value.uses if user.op != "Shape"]
 
 
-def _review_pad(solver: SizeSolver, node: Node, dim: Dim, axis: int, before: int, after: int) -> None:
-    if not solver.varies(dim):
-        return
-    sliding = [_window_along(solver, user, axis) for user in node.output.uses if user.op != "Shape"]
-    fills = 0 < before + after < _BLOCK and not (solver.baked_value(dim) + before + after) % _BLOCK
-    if sliding and all(
-        w and not w.before + w.after and 0 < before + after < solver.baked_value(w.reach) for w in sliding
-    ):
-        for window in filter(None, sliding if before != after else ()):
-            _keep_remainder(solver, node, dim, window.stride)
-    elif (before != after and (before, after) != (1, 0)) or before in solver.lookalikes or fills:
-        unclear = f"pads by {before} and {after}, which may be fixed or fill up to a size"
-        solver.decisions.guess("pad", node, unclear, ["keeps the padding"], dim)
-    else:
-        doubt_share(solver, node, before, dim, "pads by")
+class WindowedAttention:
+    def __init__(self, baked: Inference, restores: bool) -> None:
+        """With `restores`, it puts back the pad or the crop wherever just one of the two is left."""
+        self.shifts: set[Node] = set()
+        """The Concats of the rolls."""
+        self.pads_maps = False
+        """Whether the model pads its maps to whole windows, and so is meant for any size."""
+        self.restored: set[Node] = set()
+        self._missing: dict[Node, tuple[str, Value, Shape, list[Node]]] = {}
+        graph, cuts = baked.model.graph, dict[Shape, Node]()
+        for node in graph.nodes:
+            shape, source = node.output.info.shape or (), node.inputs[0] if node.inputs else None
+            if node.op != "Transpose" or len(shape) < _LEAST_RANK or source is None:
+                continue
+            if shape in cuts and [user.op for user in _readers(node.output)] == ["Reshape"]:
+                self._pair(cuts.pop(shape), _readers(node.output)[0])
+            elif source.producer and source.producer.op == "Reshape":
+                cuts[source.info.shape or ()] = source.producer
+        if restores and self._missing:
+            build = Builder(baked, graph)
+            for node in graph.take_nodes():
+                if node in self._missing:
+                    self._restore(build, *self._missing[node])
+                build.keep(node, infer=False)
 
+    def _pair(self, cut: Node, merge: Node) -> None:
+        before, first = cut.input(0), [cut]
+        while (join := before.producer) and join.op == "Concat" and (part := join.input(0).producer):
+            if roll_of(part) is not join:
+                break
+            self.shifts.add(join)
+            before, first = part.input(0), [x.producer for x in join.inputs if x and x.producer]
+        after = merge.output
+        while (readers := _readers(after)) and readers[0].outputs and (join := roll_of(readers[0])):
+            self.shifts.add(join)
+            after = join.output
+        is_padded = before.producer is not None and before.producer.op == "Pad"
+        is_cropped = [reader.op for reader in readers] == ["Slice"]
+        shape = after.info.shape or ()
+        self.pads_maps |= is_padded or is_cropped
+        if (
+            is_padded
+            and not is_cropped
+            and before.producer
+            and before.producer.input(0).info.shape == before.info.shape
+        ):
+            # The merge may flatten the map at once, and the crop then comes before it.
+            old, users = (after, readers) if shape == before.info.shape else (merge.input(0), [merge])
+            self._missing.update(dict.fromkeys(users, ("Slice", old, before.info.dims, users)))
+        elif is_cropped and not is_padded and readers[0].output.info.shape == shape:
+            self._missing.update(dict.fromkeys(first, ("Pad", before, shape, first)))
 
-def _window_along(solver: SizeSolver, node: Node, axis: int) -> Window | None:
-    """The window that next slides along `axis`."""
-    if node.op == "Transpose" and len(node.output.uses) == 1 and "perm" in node.attrs:
-        return _window_along(solver, next(iter(node.output.uses)), node.attrs["perm"].index(axis))
-    if node.op not in CONVOLUTIONS and node.op not in POOLS:
-        return None
-    op = solver.baked.call(node)
-    axes, first = windows(op), 1 if is_channels_last(op) else 2
-    return axes[axis - first] if 0 <= axis - first < len(axes) else None
+    def _restore(self, build: Builder, op: str, old: Value, shape: Shape, users: list[Node]) -> None:
+        """Adds an idle Pad or Slice of `shape` between `old` and its `users`."""
+        axes = tuple([axis for axis, size in enumerate(shape) if size != 1])
+        settings = {"starts": (0,) * len(axes), "ends": tuple([shape[axis] for axis in axes]), "axes": axes}
+        new = build.op(
+            op, build.reshape(old, shape), **(settings if op == "Slice" else {"pads": (0, 0) * len(shape)})
+        )
+        assert new.producer is not None
+        self.restored.add(new.producer)
+        for user in dict.fromkeys(users):
+            user.set_inputs([new if value is old else value for value in user.inputs])
+            del self._missing[user]

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from functools import partial
 
-from ...builder import Builder
-from ...dims import Dim, Expr
-from ...graph import Info, Node, Unknown, Value
-from ...inference import taken_branch
-from ...ops import Op
-from ...ops.slicing import ENDLESS
-from .leftovers import untied
-from .roles import reached_from
-from .solver import SizeSolver, Stage, handles
+from ....dims import Dim, Expr
+from ....graph import Info, Node, Unknown, Value, downstream, dtypes
+from ....inference import taken_branch
+from ....inference.element_flow import single_number
+from ....ops import Op, has_trait
+from ....ops.slicing import ENDLESS
+from ..choices import Candidate, Site
+from ..solver import SizeSolver, Stage, handles
+from .sizes import untied
 
 
 def _tied(solver: SizeSolver, a: Info, b: Info, baked: Info) -> Info:
-    """One value that is either `a` or `b`."""
+    """Returns the info of a value that is either `a` or `b`."""
     if a.shape is None or b.shape is None or a.rank != b.rank:
         return baked
     facts = solver.facts
@@ -24,7 +24,7 @@ def _tied(solver: SizeSolver, a: Info, b: Info, baked: Info) -> Info:
     return Info(a.dtype, tuple(dims), container=a.container)
 
 
-@handles("If")
+@handles("If", source=True)
 def if_(solver: SizeSolver, op: Op) -> list[Info]:
     taken = taken_branch(op.node)
     graphs = [taken] if taken else list(op.node.graphs.values())
@@ -38,7 +38,7 @@ def if_(solver: SizeSolver, op: Op) -> list[Info]:
 
 
 def _enter(solver: SizeSolver, inner: Value, given: Info) -> None:
-    """A size that changes from trip to trip keeps the symbol that inference gave it."""
+    """Gives a body's input its sizes. One that changes from trip to trip keeps its own symbol."""
     own = inner.info.shape
     if own is not None and given.shape is not None and len(own) == given.rank:
         steady = [solver.baked_value(a) == solver.baked_value(b) for a, b in zip(own, given.shape)]
@@ -46,7 +46,7 @@ def _enter(solver: SizeSolver, inner: Value, given: Info) -> None:
         solver.infos[inner] = Info(inner.info.dtype, shape, container=inner.info.container)
 
 
-@handles("Loop")
+@handles("Loop", source=True)
 def loop(solver: SizeSolver, op: Op) -> list[Info]:
     node, body, limit = op.node, op.node.graphs["body"], op.optional(0)
     carried = len(body.inputs) - 2
@@ -56,14 +56,8 @@ def loop(solver: SizeSolver, op: Op) -> list[Info]:
     trips = limit.data[0] if limit and limit.data else None
     count = trips if isinstance(trips, int | Expr) else None
     if limit is not None and isinstance(trips, int) and 1 < trips < ENDLESS:
-        count = size = untied(solver, node, trips, "makes as many trips as")
-
-        _tie_trips(solver, node, size)
-
-        def edit(build: Builder) -> None:
-            node.set_input(0, build.reshape(build.scalar(solver.resolve(size)), limit.dims))
-
-        solver.edit_if(node, [size], edit)
+        count = untied(solver, Site(node, 0, 0), trips, "makes as many trips as")
+        _tie_trips(solver, node, count)
     results = [solver.info(value) for value in body.outputs[1:]]
     infos = [_tied(solver, solver.info(v), *pair) for v, *pair in zip(body.inputs[2:], results, op.outputs)]
     for result, baked in zip(results[carried:], op.outputs[carried:]):
@@ -74,43 +68,55 @@ def loop(solver: SizeSolver, op: Op) -> list[Info]:
     return infos
 
 
+def _counters(loop: Node) -> set[Value]:
+    """Returns the inputs of the body that count its trips: the first, and each that it adds 1 to."""
+    body = loop.graphs["body"]
+    found = {body.inputs[0]}
+    for value, result in zip(body.inputs[2:], body.outputs[1:]):
+        add = result.producer
+        is_stepped = add and add.op == "Add" and value in add.inputs and 1 in map(single_number, add.inputs)
+        if is_stepped and value.info.dtype in dtypes.INTEGERS:
+            found.add(value)
+    return found
+
+
 def _tie_trips(solver: SizeSolver, loop: Node, trips: Dim) -> None:
-    """A body that reads an axis at the number of the trip walks along that axis."""
-    body, equations = loop.graphs["body"], solver.equations
-    counting = reached_from(body, {body.inputs[0]})
+    """Ties the trips to the axis that the body reads at its counter, and to the limit that it tests."""
+    body, baked = loop.graphs["body"], solver.baked_value
+    counting = downstream(body, _counters(loop), lambda node: node.output.info.shape in ((), (1,)))
     for node in body.nodes:
-        if (
-            node.op not in ("Gather", "Slice")
-            or node.input(0) in counting
-            or counting.isdisjoint(node.inputs)
-        ):
+        if counting.isdisjoint(node.inputs):
             continue
-        op = solver.call(node, [None if value is None else solver.info(value) for value in node.inputs])
-        dims = op.input(0).dims
-        whole = dims[op.axis(len(dims)) if node.op == "Gather" else op.axes(len(dims), (0,))[0]]
-        if isinstance(whole, int):
-            continue
-        if equations.baked_value(whole) == equations.baked_value(trips):
-            equations.equate(trips, whole)
-        else:
-            solver.default(
-                Stage.POSITIONS, trips, partial(_guess_trips, solver, loop, trips, whole), (whole,)
-            )
-        return
+        if has_trait(node, "compares"):
+            for slot, value in enumerate(node.inputs):
+                if value not in counting and single_number(value) == baked(trips):
+                    solver.declare(Site(node, slot, 0), trips)
+        elif (node.op == "Gather" or has_trait(node, "cuts")) and node.input(0) not in counting:
+            op = solver.call(node, [None if value is None else solver.info(value) for value in node.inputs])
+            dims = op.input(0).dims
+            whole = dims[op.axes(len(dims), (0,))[0] if node.op == "Slice" else op.axis(len(dims))]
+            if not isinstance(whole, int) and baked(whole) == baked(trips):
+                solver.equations.equate(trips, whole)
+            elif not isinstance(whole, int):
+                solver.default(
+                    Stage.POSITIONS, trips, partial(_settle_trips, solver, loop, trips, whole), (whole,)
+                )
 
 
-def _guess_trips(solver: SizeSolver, loop: Node, trips: Dim, whole: Dim) -> None:
+def _settle_trips(solver: SizeSolver, loop: Node, trips: Dim, whole: Dim) -> None:
     size, count = solver.baked_value(whole), solver.baked_value(trips)
-    options = [whole - (size - count), whole * count // size, count]
-    if size > 3 * count // 2:
-        options[:2] = options[1::-1]
+    if not solver.varies(whole):
+        return
+    options = {"end": whole - (size - count), "share": whole * count // size, "keep": count}
+    candidates = [
+        Candidate(rule, f"makes `{solver.resolve(dim)}` trips", dim) for rule, dim in options.items()
+    ]
+    candidates.sort(key=lambda own: size % count == 0 and own.rule != "share")
     unclear = f"makes {count} trips along an axis of {size}, which may follow its length"
-    readings = [f"makes {solver.resolve(option)} trips" for option in options]
-    chosen = solver.decisions.guess("trips", loop, unclear, readings, whole) if solver.varies(whole) else -1
-    solver.equations.equate(trips, options[chosen])
+    solver.equations.equate(trips, solver.ask_size(Site(loop, 0, 0), "trips", unclear, candidates, whole))
 
 
-@handles("Scan")
+@handles("Scan", source=True)
 def scan(solver: SizeSolver, op: Op) -> list[Info]:
     body, scanned = op.node.graphs["body"], op.attr("num_scan_inputs")
     carried = len(body.inputs) - scanned

@@ -10,7 +10,7 @@ from ...ops import Op
 from .equations import Equations
 
 
-class HintedFacts(Facts):
+class BakedFacts(Facts):
     """Two sizes are equal if they are equal in the baked model. Only `may_be_empty` symbols can be 0."""
 
     def __init__(self, equations: Equations, may_be_empty: Collection[str]) -> None:
@@ -39,7 +39,7 @@ class HintedFacts(Facts):
         return self.equations.equate(a, b) if self.eq(a, b) else a
 
 
-class HintedOp(Op):
+class BakedOp(Op):
     """Sizes that agree in the baked model agree at every size; a 1 goes on broadcasting."""
 
     __slots__ = ()

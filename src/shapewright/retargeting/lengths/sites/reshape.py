@@ -1,0 +1,314 @@
+"""Reshape, Flatten and Concat: the ops that merge, split and join axes."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+from functools import lru_cache, partial
+
+from ....builder import Builder
+from ....dialects import resolve_onnx
+from ....dims import Dim, Expr, Facts, Shape, divide_exactly, equal, multiple, product
+from ....dims.factors import take_axis
+from ....errors import ShapeError
+from ....graph import Info, Node
+from ....ops import Op, has_trait
+from ..choices import Candidate, Site
+from ..literals import write
+from ..solver import SizeSolver, Stage, handles
+from ..windows import cuts_windows
+
+
+@lru_cache(maxsize=1024)
+def _resolved(shape: Shape, pattern: Shape, allowzero: bool) -> Shape:
+    return resolve_onnx(Facts(), shape, pattern, allowzero)
+
+
+@handles("Reshape")
+def reshape(solver: SizeSolver, op: Op) -> Info | None:
+    x, pattern, equations = op.input(0), op.sizes("shape"), solver.equations
+    try:
+        if x.shape is None or None in pattern:
+            raise ShapeError("a size is unknown")
+        entries = tuple([equations.baked_value(entry or 0) for entry in pattern])
+        sizes = _resolved(tuple(map(equations.baked_value, x.shape)), entries, bool(op.attr("allowzero")))
+    except ShapeError:  # a size depends on data
+        solver.unsolved.add(op.node)
+        return None
+    if 0 in sizes:
+        return None
+    baked = list(map(equations.baked_value, sizes))
+    dims = _relative_shift(solver, op.node, x.shape, baked) or _Cutter(solver, op.node, x.shape, pattern).cut(
+        baked
+    )
+    literals: dict[int, Dim] = {}
+    for axis, (dim, entry) in enumerate(zip(dims, pattern)):
+        if isinstance(entry, Expr):
+            equations.equate(dim, entry)
+        elif entry == 0:
+            equations.equate(dim, x.shape[axis])
+        elif entry != -1 and not isinstance(dim, int):
+            literals[axis] = dim
+    if -1 in entries and equations.is_open(free := dims[entries.index(-1)]):
+        for dim in filter(equations.is_open, literals.values()):
+            solver.default(Stage.MINUS_ONE, free, partial(_fix_beside, solver, dim, free))
+    if literals:
+        # Beside sizes that now move, a -1 that stood for a number would hide that it is one.
+        literals |= {axis: dims[axis] for axis, entry in enumerate(pattern) if entry == -1}
+        solver.sites.update(
+            {Site(op.node, "shape", a): dim for a, dim in literals.items() if entries[a] != -1}
+        )
+        solver.review(lambda: _retarget(solver, op.node, entries, literals))
+    return x.regrouped(dims)
+
+
+def _relative_shift(solver: SizeSolver, node: Node, shape: Shape, sizes: list[int]) -> Shape | None:
+    """Returns `shape` with its last two axes exchanged, where that skews a table of relative positions.
+
+    The idiom pads `[n, m]` by a column, views it as `[m + 1, n]`, drops a row, and views it as `[n, m]`.
+    """
+    source, swapped = node.input(0).producer, (*shape[:-2], *shape[:-3:-1])
+    if (
+        source is None
+        or len(shape) < 2
+        or list(map(solver.baked_value, swapped)) != sizes
+        or sizes[-1] == sizes[-2]
+    ):
+        return None
+    if has_trait(source, "pads", "joins") and any(user.op == "Slice" for user in node.output.uses):
+        rows, columns = shape[-2:]
+        if sizes[-2] == 2 * sizes[-1]:  # from -(n - 1) to n - 1
+            tie = partial(solver.equations.equate, columns, 2 * rows)
+            solver.default(Stage.WHOLE_SLICES, columns, tie, after=(rows,))
+        solver.skewed.add(node.output)
+        return swapped
+    return swapped if source.op == "Slice" and source.input(0) in solver.skewed else None
+
+
+def _require_whole_parts(solver: SizeSolver, node: Node, whole: Dim, parts: tuple[Dim, Dim]) -> None:
+    """Guards each split axis, since a Reshape checks only the product of all its axes."""
+    for part in map(solver.resolve, parts):
+        if isinstance(part, int):
+            solver.decisions.guard(node, multiple(whole, part))
+
+
+def _fix_beside(solver: SizeSolver, dim: Dim, free: Dim) -> None:
+    """Fixes the parts that were split off a -1, which marks the part that is free."""
+    if solver.equations.are_inner_parts(dim, free):
+        solver.equations.fix(dim)
+
+
+def _retarget(solver: SizeSolver, node: Node, written: Sequence[int], literals: dict[int, Dim]) -> None:
+    entries = {axis: solver.resolve(dim) for axis, dim in literals.items()}
+    open_axis = next((axis for axis in entries if written[axis] == -1), None)
+    if not solver.varies(*[dim for axis, dim in entries.items() if axis != open_axis]):
+        return
+    if open_axis is not None and not isinstance(entries[open_axis], int):
+        del entries[open_axis]
+
+    def edit(build: Builder) -> None:
+        op = build.inference.call(node)
+        shape, old = op.input(0).shape, op.dims("shape")
+        pattern = [entries.get(axis, entry) for axis, entry in enumerate(old)]
+        if shape is not None:
+            # A shorter target must not take the place of one that checks a condition.
+            if not op.attr("allowzero"):
+                pattern = [shape[axis] if size == 0 else size for axis, size in enumerate(pattern)]
+            rest = divide_exactly(product(shape), product(size for size in pattern if size != -1))
+            if rest == 1 or (rest is not None and -1 in pattern):
+                return build.set_target(node, [rest if size == -1 else size for size in pattern])
+        return write(build, node, "shape", {**entries})
+
+    solver.edits[node].append(edit)
+
+
+class _Cutter:
+    """Cuts the input's factors where their running product meets that of the baked output."""
+
+    def __init__(self, solver: SizeSolver, node: Node, shape: Shape, pattern: Sequence[Dim | None]) -> None:
+        self._solver, self._node, self._pattern = solver, node, pattern
+        self._equations, self._baked = solver.equations, solver.baked_value
+        self._factors: deque[Dim] = deque()
+        self._windows: set[int] = set()
+        for factor in [factor for dim in shape for factor in solver.equations.factors(dim)]:
+            last = self._factors[-1] if self._factors else None
+            if isinstance(factor, int) and isinstance(last, int) and min(factor, last) > 1:
+                self._factors[-1] = last * factor
+            elif whole := self._single_window(factor):
+                self._factors[-1] = whole
+            else:
+                self._factors.append(factor)
+        self._given = {factor for factor in self._factors if not isinstance(factor, int)}
+
+    def _single_window(self, factor: Dim) -> Dim | None:
+        """Returns the axis that the last factor, a count of one window, makes with its window `factor`."""
+        last = [own for own in list(self._factors)[-2:] if isinstance(own, Expr) and self._baked(own) == 1]
+        return self._equations.whole_of(last[0], factor) if last == [*self._factors][-1:] != [] else None
+
+    def cut(self, sizes: list[int]) -> Shape:
+        dims: list[Dim] = []
+        while True:
+            ones = next((i for i, size in enumerate(sizes[len(dims) :]) if size != 1), len(sizes) - len(dims))
+            dims += self._units(ones)
+            if len(dims) == len(sizes):
+                return self._with_single_windows(dims) if cuts_windows(self._node) else tuple(dims)
+            dims += self._take(len(dims), sizes)
+
+    def _units(self, count: int) -> list[Dim]:
+        """Returns the next `count` axes of size 1. A dim that is 1 when baked needs a clear place there."""
+        units = []
+        while self._factors and self._baked(self._factors[0]) == 1:
+            units.append(self._factors.popleft())
+        moving = [unit for unit in units if unit != 1]
+        if len(units) == count:
+            return units
+        if moving and all(map(self._equations.is_outer_part, moving)) and not 0 < count < len(moving):
+            if not count and self._factors:  # counts of single windows lead the next axis
+                self._factors.extendleft(moving[::-1])
+                return []
+            if count:
+                return [*[1] * (count - len(moving)), *moving]
+        if moving and count and len(moving) != count and (count == 1 or len(moving) == 1):
+            return [*[1] * (count - 1), self._equations.merged(moving)]
+        if len(moving) == count:
+            return moving
+        self._equations.frozen += [(unit, self._node) for unit in moving]
+        return [1] * count
+
+    def _take(self, axis: int, sizes: list[int]) -> list[Dim]:
+        splits = []
+
+        def cut(whole: Dim, outer: Dim, _: Dim) -> tuple[Dim, Dim]:
+            parts = self._equations.split(whole, self._baked(outer))
+            splits.append((whole, *parts))
+            return parts
+
+        taken, fits = take_axis(self._factors, sizes[axis], self._baked, cut)
+        for split in splits:
+            self._open_split(*split, axis, product(taken[:-1]))
+        return [self._equations.merged(taken)] if fits else self._regroup(axis, sizes, taken)
+
+    def _with_single_windows(self, dims: list[Dim]) -> Shape:
+        """Returns `dims` with a count in place of each 1 that says that a map is one window."""
+        pairs = [
+            axis for axis in range(1, len(dims) - 1) if dims[axis] == 1 and self._baked(dims[axis + 1]) > 1
+        ]
+        pairs = [axis for axis in pairs if dims[axis + 1] in self._given]
+        for axis in pairs:
+            whole = dims[axis + 1]
+            if len(pairs) > 1 or self._baked(whole) in self._windows:
+                dims[axis : axis + 2] = outer, inner = self._equations.split(whole, 1)
+                self._open_split(whole, outer, inner, axis, 1)
+        return tuple(dims)
+
+    def _open_split(self, whole: Dim, outer: Dim, inner: Dim, axis: int, lead: Dim) -> None:
+        """Adds the defaults of a split. The output's `axis` is `lead` times `outer`."""
+        solver, node, equations = self._solver, self._node, self._equations
+        if isinstance(whole, int):
+            return
+        count, window = self._baked(outer), self._baked(inner)
+        if isinstance(self._pattern[axis], Expr) and self._pattern[axis + 1] == window:
+            equations.fix(inner)  # the file computes the count, and would have computed a window that varies
+        # An inner -1 proves nothing: `view(b, t // 3, -1)` computes the outer part.
+        if self._pattern[axis] == -1:
+            solver.default(Stage.MINUS_ONE, inner, partial(equations.fix, inner), after=(whole,))
+        if cuts_windows(node):
+            self._windows.add(window)
+            solver.window_counts[window].add(count)
+        asked: list[Candidate] = []
+
+        def ask() -> None:
+            candidates = [
+                Candidate("inner", f"keeps the {window} fixed", lead * (whole // window)),
+                Candidate("outer", f"keeps the {count} fixed", lead * count),
+            ]
+            unclear = f"splits an axis into {count} by {window}, of which either may be fixed"
+            # The same window cuts the other levels of a pyramid. But where those shift their windows, a
+            # map of one window has lost its shift.
+            is_unshifted = count == 1 and bool(solver.windows.shifts)
+            is_idiom = cuts_windows(node) and len(solver.window_counts[window]) > 1 and not is_unshifted
+            agree = [equal(whole, window)] if count == 1 else []
+            left = candidates if equations.is_open(inner) else candidates[:1]
+            options = {"idiom": is_idiom, "agree": agree, "assumable": not is_unshifted}
+            asked.append(solver.ask(Site(node, "shape", axis), "split", unclear, left, whole, **options))
+
+        def settle() -> None:
+            if solver.varies(whole):
+                ask()
+            equations.fix(outer if asked and asked[0].rule == "outer" else inner)
+
+        def check() -> None:
+            _require_whole_parts(solver, node, whole, (outer, inner))
+            if count == 1 and not asked and solver.varies(outer):
+                ask()
+
+        solver.default(Stage.SPLITS, inner, settle, after=(whole,))
+        solver.review(check)
+
+    def _regroup(self, axis: int, sizes: list[int], factors: list[Dim]) -> list[Dim]:
+        """Returns axes whose sizes share no cut with the factors that they come from."""
+        end = axis + 1
+        while (wanted := product(sizes[axis:end])) != (given := self._baked(product(factors))):
+            if isinstance(wanted, int) and wanted < given:
+                end += 1
+            else:
+                factors.append(self._factors.popleft())
+        solver, equations, whole = self._solver, self._equations, product(factors)
+        if isinstance(whole, int):
+            return list(sizes[axis:end])
+        dims: list[Dim] = [1 if size == 1 else equations.unknown(size) for size in sizes[axis:end]]
+        equations.equate(product(dims), whole)
+        given_sizes = list(map(self._baked, factors))
+
+        def settle() -> None:
+            if solver.varies(whole):
+                unclear = f"regroups {given_sizes} as {sizes[axis:end]}, so its axes cannot be followed"
+                if sorted(given_sizes) != sorted(sizes[axis:end]):
+                    raise solver.decisions.refusal(self._node, unclear, whole)
+                first = factors[given_sizes.index(sizes[axis])]
+                match = Candidate("match", "matches the axes by their sizes", first)
+                solver.ask(Site(self._node, "shape", axis), "swap", unclear, [match], whole)
+            for dim in dims:
+                size = self._baked(dim)
+                equations.equate(dim, factors[given_sizes.index(size)] if solver.varies(whole) else size)
+
+        for dim in dims:
+            solver.default(Stage.SPLITS, dim, settle, after=(whole,))
+        return dims
+
+
+@handles("Flatten")
+def flatten(solver: SizeSolver, op: Op) -> Info:
+    x, axis = op.input(0), op.attr("axis", 1)
+    merged = solver.equations.merged
+    halves = [
+        [f for dim in half for f in solver.equations.factors(dim)] for half in (x.dims[:axis], x.dims[axis:])
+    ]
+    return x.regrouped((merged(halves[0]), merged(halves[1])))
+
+
+@handles("Squeeze")
+def squeeze(solver: SizeSolver, op: Op) -> None:
+    """Names the axes, since with none it would also take a length that happens to be 1."""
+    dims = op.input(0).dims
+    if not op.ints("axes"):
+        axes = tuple([axis for axis, dim in enumerate(dims) if solver.baked_value(dim) == 1])
+
+        def edit(build: Builder) -> None:
+            if axes:
+                build.set(op.node, axes=axes)
+            else:
+                op.node.op = "Identity"
+                op.node.set_inputs(op.node.inputs[:1])
+
+        solver.edit_if(op.node, dims, edit)
+
+
+@handles("Concat")
+def concat(solver: SizeSolver, op: Op) -> Info:
+    (result,) = solver.by_rule(op.node, op.inputs)
+    if result.shape is None or result.data is not None:
+        return result
+    axis = op.axis(result.rank, 1)
+    pieces = [x.dims[axis] for x in op.inputs if x is not None and x.rank == result.rank]
+    return result.with_shape(*result.dims[:axis], solver.equations.joined(pieces), *result.dims[axis + 1 :])
