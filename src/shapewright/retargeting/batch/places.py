@@ -6,6 +6,7 @@ import math
 from functools import lru_cache
 
 from ...dims import Dim, Shape, divide_exactly, product
+from ...dims.factors import axes_at
 from ...inference.rows import BatchPlace
 from ...ops import NEW
 
@@ -53,13 +54,8 @@ def places_at(shape: Shape, start: Dim, baked: int) -> tuple[BatchPlace, ...]:
     """Every place in `shape` whose offset is `start`."""
     if 0 in shape:
         return tuple(fronts(shape, baked))
-    found = []
-    before: Dim = 1
-    for axis, size in enumerate(shape):
-        outer = divide_exactly(start, before)
-        if outer is not None and divide_exactly(size, outer * baked) is not None:
-            found.append(BatchPlace(axis, outer))
-        before *= size
+    places = [BatchPlace(axis, outer) for axis, outer in axes_at(shape, start)]
+    found = [place for place in places if inner_size(shape, place, baked) is not None]
     return (*found, NEW_PLACE) if start == 1 and baked == 1 else tuple(found)
 
 
