@@ -34,6 +34,7 @@ def test_each_way_to_count_positions_is_right_under_padding(positions, mode):
         {"low": -np.inf},
         {"low": -np.inf, "mask": None},
         {"causal": "window"},
+        {"causal": "first call only"},
         {"causal": "by position", "positions": "input"},
         {"causal": "cache_position", "positions": "cache_position"},
         {"dims": ("?", "?", "?", "?")},
@@ -128,9 +129,21 @@ def test_more_slots_and_tokens_than_a_table_has_rows_are_refused(positions):
     source = decoder(positions)
     sw.reshape(source, batch=1, cache=ROWS - 3, dims={"seq": 3})
     for slots, seq in (ROWS - 3, 4), (ROWS, 1):
-        with pytest.raises(sw.Refusal, match="too few rows") as caught:
+        with pytest.raises(sw.Refusal, match="beyond the limit") as caught:
             sw.reshape(source, batch=1, cache=slots, dims={"seq": seq})
         assert "placed" in caught.value.node
+
+
+def test_a_switch_of_tables_at_some_length_limits_the_slots(monkeypatch):
+    switch = """long = Greater(total, ten)  [switch] table = If(long) <
+        then_branch = a () => (float[24,8] t) { t = Neg(places) },
+        else_branch = b () => (float[24,8] u) { u = Identity(places) }>
+        placed = Gather(table, position_ids)"""
+    monkeypatch.setitem(POSITIONS, "switch", switch)
+    source = decoder("switch", ten=SLOTS + 3)
+    assert_decodes(fixed(source), source, SLOTS)
+    with pytest.raises(sw.Refusal, match='If "switch"'):
+        sw.reshape(source, cache=SLOTS, dims={"seq": 4})
 
 
 def test_attention_by_fixed_chunks_is_refused_with_the_node_even_unverified():

@@ -34,6 +34,9 @@ CAUSAL = {
         hidden = Or(later, other)""",
     "by position": "column = Unsqueeze(position_ids, odd)  hidden = Greater(keys, column)",
     "cache_position": "column = Unsqueeze(cache_position, second)  hidden = Greater(keys, column)",
+    "first call only": """r = Range(zero, seq, one)  column = Unsqueeze(r, second)
+        square = Greater(r, column)
+        n = Unsqueeze(total, first)  hidden = Expand(square, n)""",
     "none": "hidden = Less(keys, zero)",
 }
 SOFTMAX = """t = Transpose<perm=[0,1,3,2]>(present@)  s = MatMul(q, t)  m = Add(s, bias)  p = Softmax(m)

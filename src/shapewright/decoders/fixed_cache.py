@@ -75,7 +75,7 @@ class FixedCache:
 
 def _too_long(limit: Condition, slots: int, seq: int) -> Refusal:
     return Refusal(
-        f"the model cannot take {slots} slots and {seq} more for new tokens: {limit.node} has too few rows",
+        f"{slots} slots and {seq} more for new tokens are beyond the limit of {limit.node}",
         node=limit.node,
         details=[f"it needs {limit}"] if limit.symbols else [],
         hint="give a smaller --cache, or fewer new tokens",

@@ -80,9 +80,13 @@ class _Law:
         self._by_token = [name for name in self._compared if shapes[name][1:2] == (decoder.seq,)]
         self._pads_at_end = contract.returns_new and self._by_token == self._compared
         self._chunk = self._largest_chunk()
-        conditions = source.inference.facts.conditions.values()
-        past = decoder.past.name
-        self._starts_empty = all(c.holds({past: 0}) for c in conditions if c.symbols == {past})
+        self._starts_empty = self._source_takes(0, 1)
+
+    def _source_takes(self, past: int, count: int) -> bool:
+        decoder = self._decoder
+        sizes = {str(decoder.batch): 1, decoder.past.name: past, str(decoder.seq): count}
+        conditions = self._source.inference.facts.conditions.values()
+        return all(condition.holds(sizes) for condition in conditions if condition.symbols <= sizes.keys())
 
     def _largest_chunk(self) -> int:
         seq = self._decoder.seq
@@ -188,6 +192,7 @@ class _Law:
         """Runs the source on one row's tokens: in one call if it takes several, else one by one."""
         decoder = self._decoder
         at_once = isinstance(decoder.seq, Expr) and self._contract.source_is_causal
+        at_once = at_once and self._source_takes(held, len(tokens))
         pasts = {name: feeds[name].take(range(held), axis) for name, axis in self._axes.items()}
         answers = []
         for new in [tokens] if at_once else np.split(tokens, len(tokens)):

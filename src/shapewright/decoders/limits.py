@@ -1,4 +1,4 @@
-"""How many slots and new tokens a decoder's stored tables have rows for."""
+"""How many slots and new tokens a decoder can take."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from itertools import islice
 
 from ..dims import Condition, Expr, at_most, symbols_of
 from ..inference import Inference
+from ..inference.branching import negated, truth_of
 from ..inference.input_roles import ElementFlow, Use, keeps_places
 from ..ops import has_trait, indexed_sizes
 from .editor import Editor
@@ -27,6 +28,22 @@ def slice_limits(inference: Inference, decoder: Decoder) -> Iterator[Condition]:
                 offset = end - decoder.total if isinstance(end, Expr) else 0
                 rows = shape[axis] - (offset if isinstance(offset, int) else 0)
                 yield Condition((at_most(decoder.total, rows),), str(node))
+
+
+def branch_limits(inference: Inference, decoder: Decoder) -> Iterator[Condition]:
+    """Yields, for each If that switches at some length, that the slots stay on its short side.
+
+    Long-context models switch their rotary tables so. Unused slots must not count towards that.
+    """
+    for node in inference.model.graph.nodes:
+        truth = truth_of(node.input(0)) if node.op == "If" else None
+        if truth is None or truth.sign != "<=":
+            continue
+        names = symbols_of(truth.left, truth.right)
+        if decoder.past.name in names and names <= symbols_of(decoder.total):
+            short = [truth.holds({decoder.past.name: past, str(decoder.seq): 1}) for past in (0, 1)]
+            if short[0] == short[1]:
+                yield Condition((truth if short[0] else negated(truth),), str(node))
 
 
 def lookup_limits(editor: Editor) -> Iterator[Condition]:

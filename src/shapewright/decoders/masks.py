@@ -44,6 +44,25 @@ def _refusal(node: Node, why: str, hint: str) -> Refusal:
     return Refusal(f"cannot fix the cache: {node} {why}", node=str(node), hint=hint)
 
 
+def widen_causal_masks(editor: Editor) -> bool:
+    """Extends over the past each `[seq, seq]` mask that is merely broadcast to it. Returns whether any was.
+
+    Such a model takes several tokens only in its first call. Every token sees the past as it sees the first.
+    """
+    build, decoder = editor.build, editor.decoder
+    by_tokens, found = from_tokens(editor.graph, decoder), False
+    for node in list(editor.graph.nodes):
+        if node.op != "Expand" or node.output in by_tokens or node.input(1).info.data is None:
+            continue
+        square, shape = node.input(0), node.input(0).info.shape or ()
+        is_square = decoder.seq != 1 and shape[-2:] == (decoder.seq, decoder.seq)
+        if is_square and node.input(1).info.data[-1:] == (decoder.total,):  # type: ignore[index]
+            before = build.expand(build.slice(square, -1, 0, 1), (*shape[:-1], decoder.past))
+            node.set_input(0, build.concat([before, square], -1))
+            found = True
+    return found
+
+
 def lacking_masks(editor: Editor) -> tuple[list[Node], list[Node]]:
     """Returns the attentions that the mask does not reach, and those that nothing makes causal."""
     graph, decoder = editor.graph, editor.decoder

@@ -11,13 +11,13 @@ from ..deployment.step import listed
 from ..dims import Condition, Expr, at_most, symbols_of
 from ..errors import Refusal
 from ..graph import Model
-from ..inference import infer, substituted
+from ..inference import infer, start, substituted
 from ..simplifier.pipeline import simplify
 from .editor import Editor
 from .grouped import GROUPED, repair_grouped
 from .inputs import give_inputs
-from .limits import lookup_limits, slice_limits
-from .masks import add_masks, lacking_masks, make_masks_finite, require_visible_attention
+from .limits import branch_limits, lookup_limits, slice_limits
+from .masks import add_masks, lacking_masks, make_masks_finite, require_visible_attention, widen_causal_masks
 from .ports import Cache, Decoder
 from .positions import SlotUses, masks_by_position, require_relative_slots
 
@@ -40,10 +40,10 @@ class Repairs:
             self.notes.append(f"the mask and the positions, {listed(self.inputs)}, replace {listed(gone)}")
 
     def apply(self, returns_new: bool) -> None:
+        conditions = self._own_conditions()
         editor, decoder = self._exposed(), self.decoder
         require_visible_attention(editor.graph, decoder)
-        lengths = symbols_of(decoder.total)
-        self.limits += [c for c in editor.inference.conditions() if decoder.past.name in c.symbols <= lengths]
+        self.limits += conditions
         uses = SlotUses(editor)
         if uses.meetings and decoder.batch != 1:
             self._take_one_row()
@@ -62,6 +62,17 @@ class Repairs:
             self.was_causal = False
             self.notes.append("the source has no causal mask, so each call now equals its tokens one by one")
 
+    def _own_conditions(self) -> list[Condition]:
+        """Returns what the model needs of the past and the new tokens, before simplifying relies on it."""
+        decoder = self.decoder
+        inference = start(self.model, decoder.shapes)
+        inference.graph(self.model.graph)
+        editor = Editor(inference, decoder, *self.inputs)
+        if widen_causal_masks(editor):
+            editor.finish()
+            inference = infer(self.model, decoder.shapes)
+        return [c for c in inference.conditions() if c.symbols <= symbols_of(decoder.total)]
+
     def _take_one_row(self) -> None:
         decoder = self.decoder
         if isinstance(decoder.batch, Expr):
@@ -70,12 +81,14 @@ class Repairs:
     def _simplified(self) -> Editor:
         """Simplifies the model, so that the repairs meet few forms."""
         decoder = self.decoder
-        limits = list(slice_limits(simplify(self.model, decoder.shapes), decoder))
-        self.limits += limits
+        inference = simplify(self.model, decoder.shapes)
+        cuts, branches = list(slice_limits(inference, decoder)), list(branch_limits(inference, decoder))
+        self.limits += cuts + branches
         # Within these limits no Slice is cut short, so its result has the sizes of the keys and queries.
-        rows = {limit.options[0].right for limit in limits}
+        rows = {limit.options[0].right for limit in cuts}
         given = [at_most(size, most) for most in rows for size in (decoder.total, decoder.past, decoder.seq)]
-        inference = infer(self.model, decoder.shapes, [at_most(1, decoder.seq), *given])
+        given += [at_most(1, decoder.seq), *[limit.options[0] for limit in branches]]
+        inference = infer(self.model, decoder.shapes, given)
         return Editor(inference, decoder, *self.inputs)
 
     def _exposed(self) -> Editor:
@@ -100,6 +113,10 @@ def _cut_present(editor: Editor, cache: Cache, returns_new: bool) -> None:
     graph, build, decoder = editor.graph, editor.build, editor.decoder
     index = next(index for index, port in enumerate(graph.ports) if port.name == cache.present)
     present = graph.outputs[index]
+    if present.producer is not None and present.producer.op == "Slice":
+        whole = present.producer.input(0)
+        if (whole.info.shape or ())[cache.axis : cache.axis + 1] == (decoder.total,):
+            present = whole  # a sliding window dropped the old entries, which its mask hides anyway
     length = (present.info.shape or ())[cache.axis : cache.axis + 1]
     if length == (decoder.seq,):
         past = next(value for value in graph.inputs if value.name == cache.past)

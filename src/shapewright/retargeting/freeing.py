@@ -102,8 +102,8 @@ def _attempt(
         freed.rows.append(batch.rows)
         freed.note_edits(batch.edited)
         if batch.looped:
-            more = f", as do {len(batch.looped) - 1} more" if len(batch.looped) > 1 else ""
-            freed.notes.append(f"{batch.looped[0]} cannot take a batch, so it runs in a Loop over rows{more}")
+            more = f" and {len(batch.looped) - 1} more" if len(batch.looped) > 1 else ""
+            freed.notes.append(f"a Loop over rows runs {batch.looped[0]}{more}, which cannot take a batch")
     freed.inference = _infer_result(model, request.freed, [])
     if any(len(condition.symbols) > 1 for condition in freed.inference.conditions()):
         # Conditions on several dims often follow from those on each, once they are checked first.

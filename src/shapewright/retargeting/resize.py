@@ -12,8 +12,9 @@ from ..errors import Mismatch, Refusal, UsageError
 from ..graph import Value
 from ..inference import Inference, NodeError, declare, explained, infer, names_in, size_refusal, sizes_of
 from ..simplifier import simplified
-from .confirm import Evidence, freed_and_checked
+from .confirm import freed_and_checked
 from .decisions import Unclear
+from .evidence import Evidence
 from .freeing import Freed
 from .model_source import ModelSource
 from .request import Request
@@ -130,7 +131,7 @@ def _pinned(freed: Freed, request: Request, keep_freed: bool) -> Inference:
     for decision in freed.decisions:
         if decision.unclear and any(decision.dims & condition.symbols for condition in broken):
             refusal.details.append(f"{decision.node} {decision.unclear}")
-            refusal.hint += "; a longer --reference lifts the bound"
+            refusal.hint += f"; {decision.hint or 'a --reference at that size can lift the bound'}"
             break
     raise refusal
 
