@@ -83,12 +83,51 @@ def test_random_models_get_the_same_noise_on_both_sides(draw):
         check_equal(original, of(f"r = {draw}(x) y = Sub(x, r)"))
 
 
-def test_draws_that_cannot_be_fixed_leave_a_check_of_shapes():
-    def of(body):
-        return subject(f"(float[n, 4] x) => (int32[] y) {{ {body} }}")
+@pytest.mark.parametrize(
+    "draw",
+    [
+        "d = Multinomial<sample_size = 9>(h) y = Cast<to = 1>(d)",
+        "p = Sigmoid(h) y = Bernoulli(p)",
+        "y = Dropout(h, ratio, training)",
+    ],
+)
+def test_values_are_compared_through_every_kind_of_draw(draw):
+    def of(head):
+        constants = {"ratio": np.float32(0.3), "training": True}
+        return subject(f"(float[n, 4] x) => (float[] y) {{ h = {head}(x) {draw} }}", **constants)
 
-    original = of("y = Multinomial<sample_size = 9>(x)")
-    found = check_equal(original, of("a = Identity(x) y = Multinomial<sample_size = 9>(a)"))
-    assert found.checks and not found.complete and "only shapes" in found.notes[0]
+    assert check_equal(of("Identity"), of("Identity")).complete
+    with pytest.raises(Mismatch, match="values differ"):
+        check_equal(of("Identity"), of("Neg"))
+
+
+def test_a_table_that_rounds_otherwise_passes_though_no_input_reaches_it():
+    def of(rates):
+        body = f"{rates} angle = Mul(at, rate) table = Sin(angle) y = Add(x, table)"
+        at, period = np.arange(4096, dtype=np.float32)[:, None], np.float32([1.1, 1.3, 1.7, 2.3, 3.1])
+        exact = np.nextafter(1 / period, np.float32(9))
+        arrays = {"at": at, "period": period, "rounded": exact, "wrong": exact * np.float32(1.0001)}
+        return subject(f"(float[4096, 5] x) => (float[] y) {{ {body} }}", **arrays)
+
+    assert check_equal(of("rate = Reciprocal(period)"), of("rate = Identity(rounded)")).difference > 2e-4
     with pytest.raises(Mismatch):
-        check_equal(original, of("y = Multinomial<sample_size = 8>(x)"))
+        check_equal(of("rate = Reciprocal(period)"), of("rate = Identity(wrong)"))
+
+
+def test_a_cancelling_sum_may_round_otherwise_in_a_model_that_takes_integers():
+    def of(head, last="Sub"):
+        body = f"""e = Gather(table, ids) {head} mean = ReduceMean(h, one) a = Mul(mean, mean)
+                   s = Mul(h, h) b = ReduceMean(s, one) y = {last}(b, a)"""
+        arrays = {"table": floats(16, 64) + 30, "one": [1], "three": np.float32(3)}
+        return subject(f"(int64[1, 512] ids) => (float[] y) {{ {body} }}", **arrays)
+
+    original = of("h = Identity(e)")
+    assert check_equal(original, of("t = Div(e, three) h = Mul(t, three)")).complete
+    with pytest.raises(Mismatch):
+        check_equal(original, of("h = Mul(e, three)"))
+
+
+def test_noise_that_would_excuse_anything_verifies_nothing():
+    original, rounded, _ = pair("b = Mul(h, k) y = Sin(b)", k=np.float32(1e9))
+    found = check_equal(original, rounded)
+    assert not found.verified and found.not_compared

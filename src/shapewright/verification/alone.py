@@ -10,10 +10,10 @@ import numpy as np
 from ..dims import at_most, format_shape, symbol
 from ..errors import Mismatch, Refusal
 from .differences import Pair, paired
+from .draws import has_draws
 from .footprint import Footprint
 from .inputs import EVER_TAMER, InputGenerator, Style
 from .limits import LONG, RunFailure
-from .noise import has_fixable_draws
 from .records import (
     CannotCheck,
     Check,
@@ -117,7 +117,7 @@ def check_sample(result: InferredModel, sample: Samples, *, progress: Progress =
         for trial in trials:
             Footprint(result).require_room(trial.sizes)
         with open_blameless(result, "the result", progress, as_given=False) as session:
-            if has_fixable_draws(result.model) and any(_varies(session, trial.feeds) for trial in trials):
+            if has_draws(result.model) and any(_varies(session, trial.feeds) for trial in trials):
                 raise Refusal(
                     "the sample's outputs could not be compared: the model draws random numbers",
                     hint="leave the outputs out of the sample, or give inputs that turn the noise off",

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 from ..errors import Mismatch, Refusal, ShapewrightError, UsageError
 from ..inference import infer
-from .alone import check_runs
 from .differences import Pair, paired
 from .foreign_ops import around_foreign_ops
 from .inputs import InputGenerator, Style
@@ -119,7 +118,8 @@ def _fails_by_pin(original: InferredModel, result: InferredModel) -> bool:
         return True
     model = original.model.copy()
     try:
-        return bool(check_runs(InferredModel(model, infer(model), original.file)).checks)
+        unpinned = InferredModel(model, infer(model), original.file)
+        return bool(check_equal(unpinned, unpinned).checks)
     except ShapewrightError:
         return False
 

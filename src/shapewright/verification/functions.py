@@ -67,6 +67,7 @@ def check_function(
         rounds = schedule.rounds(space, CannotCheck("no sizes that the model accepts were found"))
         schedule.record(recorder, space, rounds, made)
         recorder.require_any()
+        schedule.aim_at_values(recorder, space, made)
         schedule.aim_at_sizes(recorder, space, rounds, made)
 
     try:

@@ -1,4 +1,4 @@
-"""Takes chance out of a model, and puts rounding errors in."""
+"""Runs a model with other rounding errors, to measure how much they move its outputs."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from ..graph import Declared, Graph, Info, Model, Node, Value, dtypes, upstream
-from ..onnx_file import inline_functions
 from ..ops import has_trait, input_holds
+from .draws import all_nodes
 from .limits import RunFailure
 from .records import Feeds, InferredModel, Oracle, Outputs
 from .sessions import REFERENCE, open_session
+from .thresholds import ValueThresholds
 
 _QUANTIZED_NUDGE = 2.5e-4
 _ROUNDING_SHARES = (1 / 256, 1 / 64)
@@ -24,55 +25,11 @@ _SEEDS = 2
 _MOST_FACTORS = 4096
 
 
-def _nodes(model: Model) -> Iterator[Node]:
-    for graph in (model.graph, *[function.body for function in model.functions.values()]):
-        yield from graph.walk()
-
-
-def _is_fixable(node: Node) -> bool:
-    """Returns whether the node draws from a normal or a uniform distribution."""
-    return has_trait(node, "random") and has_trait(node, "creates")
-
-
-def has_fixable_draws(model: Model) -> bool:
-    return any(map(_is_fixable, _nodes(model)))
-
-
-def has_other_draws(model: Model) -> bool:
-    return any(
-        (has_trait(node, "random") and not _is_fixable(node)) or _drops_out(node) for node in _nodes(model)
-    )
-
-
-def _drops_out(node: Node) -> bool:
-    training = node.optional_input(2) if node.op == "Dropout" else None
-    return training is not None and training.info.data != (0,)
-
-
 def _quantizes(node: Node) -> bool:
     """Returns whether the node rounds activations, and does not just store rounded weights."""
     if has_trait(node, "quantizes"):
         return node.output.info.dtype not in dtypes.FLOATS
     return has_trait(node, "scales_by_all_values") or node.attrs.get("accuracy_level", 0) > 1
-
-
-def without_draws(subject: InferredModel) -> InferredModel:
-    """Returns the model with one number for each normal or uniform draw.
-
-    A seed would not do, since each row must get the same noise in any batch.
-    """
-    if not has_fixable_draws(subject.model):
-        return subject
-    model = subject.model.copy()
-    inline_functions(model)
-    for node in filter(_is_fixable, model.graph.walk()):
-        get = node.attrs.get
-        if node.op == "RandomNormal" or node.op == "RandomNormalLike":
-            node.set_attrs(mean=get("mean", 0.0) + 0.25 * get("scale", 1.0), scale=1e-30)
-        else:
-            number = 0.4 * get("low", 0.0) + 0.6 * get("high", 1.0)
-            node.set_attrs(low=number, high=number)
-    return InferredModel(model, subject.inference)
 
 
 def rerunners(
@@ -83,17 +40,18 @@ def rerunners(
     With each comes whether a change of shape that it causes would be rounding too.
     """
     nudges = [tolerance / 32, tolerance / 8, tolerance / 4]
-    if isinstance(subject, InferredModel) and any(map(_quantizes, _nodes(subject.model))):
+    if isinstance(subject, InferredModel) and any(map(_quantizes, all_nodes(subject.model))):
         nudges.append(max(tolerance, _QUANTIZED_NUDGE))  # enough to flip some steps for certain
     # Each nudge goes both ways, so that one of the two breaks a tie.
     signed = [(sign * nudge, seed) for seed, nudge in enumerate(nudges) for sign in (1, -1)]
     if not isinstance(subject, InferredModel):
-        yield from ((partial(_run_nudged, subject, nudge, seed), True) for nudge, seed in signed)
+        yield from ((partial(_run_nudged, subject, {}, nudge, seed), True) for nudge, seed in signed)
         return
     model = subject.model
     if any(_takes_floats(subject, value) for value in model.graph.feeds):
+        exact = ValueThresholds(model.graph).of_input
         with suppress(RunFailure), open_session(model, subject.file, runtime, as_given=True) as session:
-            yield from ((partial(_run_nudged, session, nudge, seed), True) for nudge, seed in signed)
+            yield from ((partial(_run_nudged, session, exact, nudge, seed), True) for nudge, seed in signed)
     if runtime != REFERENCE:
         with (
             suppress(RunFailure),
@@ -119,20 +77,22 @@ def _bare(model: Model) -> Model:
     return model
 
 
-def _run_nudged(run: Oracle, nudge: float, seed: int, feeds: Feeds) -> Outputs:
-    return run({name: _nudged(value, nudge, seed) for name, value in feeds.items()})
+def _run_nudged(run: Oracle, exact: dict[str, list[float]], nudge: float, seed: int, feeds: Feeds) -> Outputs:
+    """`exact` has the numbers that each input is compared with as it is, with no rounding before."""
+    return run({name: _nudged(value, exact.get(name, []), nudge, seed) for name, value in feeds.items()})
 
 
 def _run_with(run: Oracle, more: Feeds, feeds: Feeds) -> Outputs:
     return run(feeds | more)
 
 
-def _nudged(value: Any, nudge: float, seed: int) -> Any:
+def _nudged(value: Any, exact: list[float], nudge: float, seed: int) -> Any:
     if not isinstance(value, np.ndarray) or dtypes.from_numpy(value.dtype) not in dtypes.FLOATS:
         return value
     signs = np.random.default_rng(seed).integers(0, 2, value.shape, np.int8) * 2 - 1
     moved = (value * (1 + signs * nudge)).astype(value.dtype)
-    return np.where(value == np.round(value), value, moved)  # whole numbers are masks and counts
+    is_whole = value == np.round(value)  # such numbers are masks and counts
+    return np.where(is_whole | np.isin(value, np.array(exact, value.dtype)), value, moved)
 
 
 def _with_rounding_errors(model: Model) -> tuple[Model, dict[Value, int]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import os
 import re
@@ -87,9 +88,9 @@ def open_session(
         if size > _WHOLE_BYTES:
             ways.append(lambda: Stretches(model, load, annotated=not as_given))
         if size <= STRETCH_BYTES:
-            ways.append(lambda: load(model, file))
+            ways.append(lambda: load(_in_one_piece(model), file))
             if as_given:
-                ways.append(lambda: load(_unannotated(model)))
+                ways.append(lambda: load(_unannotated(_in_one_piece(model))))
         for way in ways:
             try:
                 return Session(partial(_run_bounded, ort, way()), _name(ort), seconds)
@@ -124,6 +125,13 @@ def open_blameless(subject: InferredModel, label: str, progress: Progress, as_gi
         return open_session(subject.model, subject.file, as_given=as_given)
     except RunFailure as error:
         raise CannotLoad(f"{label} cannot be loaded here: {error}") from None
+
+
+def _in_one_piece(model: Model) -> Model:
+    """Returns the model as if it had no data file, so that it is run from memory and not beside that file."""
+    model = copy.copy(model)
+    model.origin = None
+    return model
 
 
 def _unannotated(model: Model) -> Model:

@@ -9,8 +9,9 @@ import numpy as np
 
 from ..errors import Mismatch
 from .differences import Difference, Noise, ShapeDiffers, has_values, require_alike, tensors, tolerance_of
+from .draws import has_draws, without_draws
 from .limits import RunFailure
-from .noise import has_fixable_draws, has_other_draws, rerunners, without_draws
+from .noise import rerunners
 from .records import (
     FREED_MODEL,
     ORIGINAL,
@@ -57,11 +58,7 @@ def compare(
 ) -> Verification:
     """Runs the trials that `plan` adds, on both sides. The oracle is released before the result is loaded."""
     notes = []
-    if (
-        isinstance(oracle, InferredModel)
-        and isinstance(result, InferredModel)
-        and has_fixable_draws(oracle.model)
-    ):
+    if isinstance(oracle, InferredModel) and isinstance(result, InferredModel) and has_draws(oracle.model):
         notes.append("the model draws random numbers; each draw was given one fixed value on both sides")
         oracle, result = without_draws(oracle), without_draws(result)
     if isinstance(oracle, InferredModel):
@@ -167,12 +164,7 @@ class Judge:
         with session:
             outcomes = [_Outcome(t, self._run(session, t), self._tolerance, self._slack) for t in trials]
         notes = [f"onnxruntime cannot load the result: {session.rejection}"] if session.rejection else []
-        if isinstance(self._gauge, InferredModel) and has_other_draws(self._gauge.model):
-            notes.append("the model draws random numbers that cannot be fixed, so only shapes were compared")
-            for outcome in outcomes:
-                outcome.differences = []
-        else:
-            self._measure_noise([outcome for outcome in outcomes if not outcome.explained], session.runtime)
+        self._measure_noise([outcome for outcome in outcomes if not outcome.explained], session.runtime)
         checks = [self._check(outcome) for outcome in outcomes]
         notes += [note for o in outcomes if not o.trial.is_aimed for note in self._notes(o, outcomes)]
         return Verification(tuple(checks), session.runtime, notes=tuple(dict.fromkeys(notes)))
