@@ -64,11 +64,9 @@ def test_a_pin_that_leaves_a_size_open_says_so_first():
 
 
 def looked_up(rows, columns):
-    """It fails unless it has over 3 rows, which inference cannot know."""
-    body = (
-        "z = Mul(x, zero) s = ReduceSum<keepdims=0>(z) i = Cast<to=7>(s) j = Add(i, three) y = Gather(x, j)"
-    )
-    return subject(f"(float[{rows}, {columns}] x) => (float[] y) {{ {body} }}", zero=np.float32(0), three=3)
+    """It fails unless it has over 2 rows, which inference cannot know."""
+    body = "z = Mul(x, zero) s = ReduceSum<keepdims=0>(z) i = Cast<to=7>(s) j = Add(i, two) y = Gather(x, j)"
+    return subject(f"(float[{rows}, {columns}] x) => (float[] y) {{ {body} }}", zero=np.float32(0), two=2)
 
 
 @pytest.mark.parametrize("columns", [5, "m"])
