@@ -192,3 +192,10 @@ def test_a_sample_of_the_source_gives_the_law_its_tokens(past):
     sample = {"input_ids": np.arange(1, 9).reshape(2, 4), "attention_mask": np.ones((2, past + 4), np.int64)}
     sample |= {"past0": floats(2, 2, past, 4), "past1": floats(2, 2, past, 4, seed=1)}
     assert any("sample" in check.kind for check in fixed(decoder(), sample=sample).report.verification.checks)
+
+
+@pytest.mark.parametrize("end, presents", [("x2", ["present0", "present1"]), ("x1", ["present0"])])
+def test_a_cut_keeps_the_presents_of_the_layers_that_remain(end, presents):
+    result = fixed(decoder(), end=end)
+    assert [port.name for port in result.to_proto().graph.output] == [end, *presents]
+    assert result.shapes["present0"][2] == SLOTS

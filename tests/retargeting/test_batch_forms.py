@@ -256,3 +256,17 @@ def test_an_output_that_counts_the_detections_counts_those_of_all_rows():
     )
     picked, count = run(sw.reshape(source, batch=True), boxes=floats(3, 6, 4), scores=floats(3, 1, 6))
     assert count.tolist() == [len(picked)]
+
+
+def test_a_batch_of_no_rows_is_refused():
+    with pytest.raises(sw.Refusal, match="no rows"):
+        sw.reshape(model("(float[0,3] x, float[0,3] z) => (y) { y = Concat<axis=1>(x, z) }"), batch=True)
+
+
+def test_a_loop_around_an_unknown_op_declares_no_undefined_type():
+    text = "(float[1,2,3] x) => (float[1,6] y) { m = acme.Mystery(x)  y = Reshape(m, to) }"
+    result = sw.reshape(model(text, domains=["acme"], to=[1, 6]), batch=True, verify=False)
+    (loop,) = [node for node in result.to_proto().graph.node if node.op_type == "Loop"]
+    assert all(
+        port.type.tensor_type.elem_type for port in loop.attribute[0].g.output if port.HasField("type")
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from ..builder import carried, promised
@@ -30,12 +30,12 @@ from ..retargeting import Evidence
 from ..retargeting.batch import free_batch
 from ..retargeting.preparing import expose
 from ..simplifier.pipeline import simplify
-from .ports import Decoder, find_decoder, later_step_flags, require_decoder
+from .ports import Decoder, find_decoder, later_step_flags, require_decoder, restore_presents
 from .repairs import Repairs
 from .static_exports import freed_decoder
 
 if TYPE_CHECKING:
-    from ..verification import Verification
+    from ..verification import InferredModel, Verification
 
 
 @dataclass
@@ -95,6 +95,9 @@ def fix_cache(
     model = reopen()
     inline_functions(model)
     roles = input_roles(model.graph)
+    if any(role.kind == "cache" and role.output is None for role in roles.values()):
+        reopen, evidence = _with_presents(reopen, evidence)
+        roles = input_roles(restore_presents(model).graph)
     require_decoder(model.graph, roles)
     named = input_shapes(model)
     freed = freed_decoder(model, reopen, roles, evidence)
@@ -136,6 +139,21 @@ def fix_cache(
         if freed and freed.verification:
             fixed.verification = freed.verification + fixed.verification
     return fixed
+
+
+def _with_presents(cut: Callable[[], Model], evidence: Evidence) -> tuple[Callable[[], Model], Evidence]:
+    """Returns the ways to open and to run the source, with the present outputs that it has lost."""
+
+    def reopen() -> Model:
+        return restore_presents(cut())
+
+    def original(shapes: Shapes) -> InferredModel:
+        from ..verification import InferredModel
+
+        model = reopen()
+        return InferredModel(model, infer(model, shapes))
+
+    return reopen, replace(evidence, original=original)
 
 
 def _drop_outputs(model: Model, names: set[str | None]) -> None:

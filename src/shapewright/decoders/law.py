@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Expr, evaluate, symbols_of
+from ..dims import Expr, Shape, evaluate, symbols_of
 from ..graph import Array
 from ..inference.input_roles import input_roles
 from ..verification import Check, InferredModel, Run, Sample, Verification, check_law
@@ -77,10 +77,14 @@ class _Law:
         presents, graph = {cache.present for cache in decoder.caches}, result.model.graph
         shapes = {port.name: value.info.shape or () for port, value in zip(graph.ports, graph.outputs)}
         self._compared = [name for name in shapes if name not in presents]
-        self._by_token = [name for name in self._compared if shapes[name][1:2] == (decoder.seq,)]
+        self._by_token = [name for name in self._compared if self._is_by_token(shapes[name])]
         self._pads_at_end = contract.returns_new and self._by_token == self._compared
         self._chunk = self._largest_chunk()
         self._starts_empty = self._source_takes(0, 1)
+
+    def _is_by_token(self, shape: Shape) -> bool:
+        seq = self._decoder.seq
+        return len(shape) > 1 and (shape[1] == seq or bool(symbols_of(shape[1]) & symbols_of(seq)))
 
     def _source_takes(self, past: int, count: int) -> bool:
         decoder = self._decoder

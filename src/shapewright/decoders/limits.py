@@ -8,7 +8,7 @@ from itertools import islice
 from ..dims import Condition, Expr, at_most, symbols_of
 from ..inference import Inference
 from ..inference.branching import negated, truth_of
-from ..inference.input_roles import ElementFlow, Use, keeps_places
+from ..inference.element_flow import ElementFlow, Use, keeps_places
 from ..ops import has_trait, indexed_sizes
 from .editor import Editor
 from .ports import Decoder, content_of, from_tokens

@@ -10,8 +10,9 @@ from ..dims import Dim, Expr, Shape, format_shape, symbol, symbols_of
 from ..errors import Refusal
 from ..graph import Graph, Model, Value, downstream, dtypes, upstream
 from ..inference import Shapes, allowed_sizes, infer, input_shapes, names_in, substituted
+from ..inference.element_flow import direct_uses
 from ..inference.input_roles import InputRole, input_roles
-from ..ops import has_trait
+from ..ops import has_trait, inputs_holding
 from ..retargeting.ties import following_dims, tied_dims
 
 Roles = Mapping[str, InputRole]
@@ -48,6 +49,22 @@ class Decoder:
     def has_keys(self, value: Value) -> bool:
         """Returns whether the value has an axis that grows with the cache."""
         return self.past.name in symbols_of(*value.info.shape or ())
+
+
+def restore_presents(model: Model) -> Model:
+    """Makes each extended cache an output again, where a cut has dropped that. Returns `model`."""
+    graph, roles = model.graph, input_roles(model.graph)
+    for value in graph.feeds:
+        if roles[value.name].kind != "cache" or roles[value.name].output is not None:
+            continue
+        for node, slot, _ in direct_uses(value):
+            states = inputs_holding(node, "state")
+            place = states.index(slot) + 1 if slot in states else 0
+            if (place or has_trait(node, "joins")) and place < len(node.outputs) and node in graph.nodes:
+                graph.add_output(node.outputs[place], node.outputs[place].name)
+                graph.ports[-1].declared = value.declared and value.declared._replace(dims=None)
+                break
+    return model
 
 
 def require_decoder(graph: Graph, roles: Roles) -> None:

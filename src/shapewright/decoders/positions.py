@@ -12,7 +12,7 @@ from __future__ import annotations
 from ..dims import Dim, Expr, product, symbols_of
 from ..errors import Refusal
 from ..graph import Node, Scaled, Value, clone_node, downstream, dtypes, upstream
-from ..inference.input_roles import Use
+from ..inference.element_flow import Use
 from ..ops import has_trait, input_holds
 from .editor import Editor
 from .ports import content_of, from_tokens

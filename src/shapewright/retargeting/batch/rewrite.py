@@ -11,6 +11,7 @@ import numpy as np
 
 from ...builder import Builder
 from ...dims import Condition, Expr, multiple, product, substitute, symbol
+from ...errors import Refusal
 from ...graph import Array, Graph, Info, Node, Value
 from ...inference import Inference, allowed_sizes
 from ...inference.mapping import map_dims
@@ -49,6 +50,11 @@ def free_batch(
 
     If `loop_ragged`, NonMaxSuppression and sequences run row by row, as other sizes that depend on data do.
     """
+    if not baked:
+        raise Refusal(
+            f'cannot free the batch: "{next(iter(axes))}" has no rows, so the file shows nothing of one',
+            hint="export the model again with a batch of 1",
+        )
     model, batch = inference.model, symbol(name)
     graph = model.graph
     model.tidy()

@@ -136,7 +136,8 @@ def loop_over_rows(
     region.unlink()
     for value in (going, *[twins[output] for output in region.outputs]):
         body.add_output(value, model.fresh_name("go_on") if value is going else value.name)
-        body.ports[-1].declared = declaration(value.info)
+        if value.info.dtype:  # a runtime infers a type that is left out, and rejects an undefined one
+            body.ports[-1].declared = declaration(value.info)
     loop = Node("Loop", [build.scalar(batch), build.constant(np.array(True))], region.outputs)
     loop.graphs = {"body": body}
     return loop
