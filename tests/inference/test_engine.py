@@ -164,7 +164,7 @@ def test_the_documented_custom_op_is_inferred_and_batched():
         exec(page.split("```python")[1].split("```")[0], {})
         freed = shapewright.reshape(proto, batch="batch", verify=False)
     finally:
-        for table in ops.RULES, ops.LANES:
+        for table in ops.RULES, ops.LANES, ops.PROPERTIES:
             table.pop("com.acme.PairMerge", None)
     assert [str(condition) for condition in freed.conditions] == ["seq % 2 == 0"]
     assert format_shape(freed.shapes["y"]) == "[batch, seq//2, 5]"
