@@ -6,7 +6,7 @@ from .branching import taken_branch
 from .engine import Inference
 from .failures import NodeError
 from .requests import Shapes, names_in, substituted, wanted_shapes
-from .rows import BatchPlace, Place, Rows
+from .rows import BatchPlace, Rows
 from .run import allowed_sizes, infer, start
 from .shared_names import separate_shared_names
 from .signature import declaration, declare, input_shapes, unnamed_dim
@@ -18,7 +18,6 @@ __all__ = [
     "Inference",
     "Inputs",
     "NodeError",
-    "Place",
     "Rows",
     "Shapes",
     "allowed_sizes",
