@@ -104,73 +104,48 @@ def shifted_windows(table: Table) -> Emit | None:
 
 def distances(table: Table) -> Emit | None:
     """A function of row - column: a causal mask, a sliding window, a bias, buckets of distances."""
-    array, axis = table.least, max(table.axes) - 1
-    is_step = list(table.axes) == [array.ndim - 1] and _is_visible_last(array) and _may_be_window(table)
-    if not is_step and (list(table.axes) != [axis, axis + 1] or table.is_on_map):
-        return None
-    if axis < 0:
-        array, axis = array[None], 0
-    values = patterns.by_distance(array, axis)
-    if values is None:
+    array, axis = np.atleast_2d(table.least), max(*table.axes, 1) - 1
+    is_step = list(table.axes) == [table.array.ndim - 1] and _hides_oldest(array) and _may_be_window(table)
+    values = patterns.by_distance(array, axis) if is_step or list(table.axes) == [axis, axis + 1] else None
+    if values is None or (table.is_on_map and not patterns.is_mask(values)):
         return None
     *_, rows, columns = 1, *table.shape[: axis + 2]
     height, width = array.shape[axis : axis + 2]
     is_mask, line = patterns.is_mask(values), patterns.line_along(values, [axis])
     # Queries come after a cache, unless the mask's edge starts in the top left corner.
     edges = np.array(patterns.changes(values, axis)) - (width - 0.5)
-    at_top = (
-        is_mask and not is_step and (abs(edges) < 1).any() and not (abs(edges + width - height) < 2).any()
-    )
-    zero = width - 1 if at_top else height - 1 + columns - rows
-    what, cut = (
-        "a pattern of row - column that may change further out",
-        table.cut("first" if at_top else "last"),
-    )
-    if not is_mask and _follows_length(table, values, line, axis):
-        options = [
-            Option(
-                "first",
-                "keeps its first entries",
-                partial(_by_index, table, values, None, axis, columns - 1),
-                cut.needs,
-            ),
-            cut,
-        ]
-        return table.choose("distances", "whose values may depend on the length", options, self_check=True)
-    if not is_mask and line is None:
-        table.solver.decisions.bound(
-            table.node, "cuts a table of distances shorter", table.limits, table.takes(what)
-        )
-    elif table.may_extend("mask" if is_mask else "ramp", what):
-        return partial(_by_index, table, values, None if is_mask else line, axis, zero)
+    at_top = is_mask and (abs(edges) < 1).any() and not (abs(edges + width - height) < 2).any()
+    zero = width - 1 if at_top and not is_step else height - 1 + columns - rows
+    cut, what = table.cut("first" if zero == width - 1 else "last"), "a pattern that may change further out"
+
+    def by_index(line: patterns.Line | None, zero: Dim, build: Builder) -> Value:
+        """Emits entry `zero + row - column` of the values, which go on as a line, or as the outermost."""
+        rank = values.ndim + 1 if line else axis + 2
+        down, across = positions(build, zero, rows, axis, rank), positions(build, 0, columns, axis + 1, rank)
+        index = build.op("Sub", down, across)
+        if line is not None:
+            base, step = np.expand_dims(line.base, axis), np.expand_dims(line.steps[axis], axis)
+            return emit_line(build, patterns.Line(base, {0: step}), {0: index}, values.dtype)
+        last = np.array(values.shape[axis] - 1, np.float32)  # old opsets clip only floats
+        clipped = build.op("Min", build.op("Relu", floats(build, index)), last)
+        return build.op("Gather", values, build.cast(clipped, dtypes.INT64), axis=axis)
+
+    if is_mask:
+        return partial(by_index, None, zero) if table.may_extend("mask", what) else cut.emit
+    if values.dtype.kind in "iu" and line and values.min() == 0:  # row - column + n - 1, or the reverse
+        start = columns - 1 if values.flat[0] == 0 else height + width - 1 - rows
+        shifted = Option("from 0", "counts its distances from 0", partial(by_index, line, start))
+        options = [shifted, cut._replace(what="keeps the index of each distance")]
+        return table.choose("distances", "whose offset may be the length", options, self_check=True)
+    steps = np.abs(np.diff(values.astype(float), axis=axis)).max()
+    if width & (width - 1) and np.isclose(steps * width, 1):  # ALiBi's slopes are powers of two
+        return table.choose("distances", f"whose steps of 1/{width} may follow the length", [cut])
+    if line is not None:
+        return partial(by_index, line, zero) if table.may_extend("ramp", what) else cut.emit
+    table.solver.decisions.bound(table.node, "cuts a table of distances", table.limits, table.takes(what))
     return cut.emit
 
 
-def _is_visible_last(array: Array) -> bool:
-    """Returns whether it is a mask that hides the oldest keys, as a window does in a step of a decoder."""
+def _hides_oldest(array: Array) -> bool:
+    """Returns whether it is a mask whose first keys are hidden, as by a window in a step of a decoder."""
     return patterns.is_mask(array) and array.flat[-1] == array.max() and array.flat[0] != array.max()
-
-
-def _follows_length(table: Table, values: Array, line: patterns.Line | None, axis: int) -> bool:
-    """Returns whether it holds `row - column + n - 1`, or distances divided by n."""
-    width = table.array.shape[axis + 1]
-    if values.dtype.kind in "iu":
-        return line is not None and values.min() == 0
-    steps = np.abs(np.diff(values.astype(float), axis=axis)).max()
-    return width & (width - 1) != 0 and bool(np.isclose(steps * width, 1))  # ALiBi's slopes are powers of two
-
-
-def _by_index(
-    table: Table, values: Array, line: patterns.Line | None, axis: int, zero: Dim, build: Builder
-) -> Value:
-    """Emits entry `zero + row - column` of `values`, which go on as a `line`, or as their outermost ones."""
-    *_, rows, columns = 1, *table.shape[: axis + 2]
-    rank = values.ndim + 1 if line else axis + 2
-    down, across = positions(build, zero, rows, axis, rank), positions(build, 0, columns, axis + 1, rank)
-    index = build.op("Sub", down, across)
-    if line is not None:
-        wider = patterns.Line(np.expand_dims(line.base, axis), {0: np.expand_dims(line.steps[axis], axis)})
-        return emit_line(build, wider, {0: index}, values.dtype)
-    last = np.array(values.shape[axis] - 1, np.float32)  # old opsets clip only floats
-    clipped = build.op("Min", build.op("Relu", floats(build, index)), last)
-    return build.op("Gather", values, build.cast(clipped, dtypes.INT64), axis=axis)
