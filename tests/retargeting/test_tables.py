@@ -281,16 +281,33 @@ def test_a_computed_sinusoid_is_not_trusted_to_be_laid_out_by_rows():
     assert_equal(sw.reshape(export(5, 5), IMAGE, assume=True), export, 4, 7)
 
 
-def test_anchors_whose_stride_is_a_ratio_of_sizes_follow_it():
-    def anchors(h, w):
-        return cells(*[np.arange(-(-n // 8)) * (n // -(-n // 8)) for n in (w, h)]).transpose(2, 0, 1)
+def anchors(stride, computed):
+    def steps(h, w):
+        return np.int64(stride(w, -(-w // 8)))
 
-    export = image(
-        "p = Conv<strides=[8,8]>(x, k)  y = Add(p, anchors)", k=floats(2, 4, 1, 1), anchors=anchors
-    )
-    with pytest.raises(sw.Refusal, match="ratio of sizes"):
-        sw.reshape(export(28, 28), IMAGE)
-    assert_equal(sw.reshape(export(28, 28), IMAGE, assume=True), export, 40, 19)
+    def ramp(h, w):
+        return np.arange(-(-w // 8)) * (1 if computed else steps(h, w))
+
+    body = f"""p = Conv<strides=[8,8]>(x, k)  at = {"Mul(ramp, step)" if computed else "Identity(ramp)"}
+        pixels = Cast<to=1>(at)  y = Add(p, pixels)"""
+    return image(body, k=floats(2, 4, 1, 1), ramp=ramp, step=steps)
+
+
+@pytest.mark.parametrize("computed", [False, True])
+def test_anchors_whose_step_is_no_stride_follow_the_ratio_of_sizes(computed):
+    export = anchors(lambda size, cells: size // cells, computed)
+    result = sw.reshape(export(8, 26), IMAGE)
+    for w in 19, 40:
+        assert_equal(result, export, 8, w)
+
+
+@pytest.mark.parametrize("stride", [lambda size, cells: 8, lambda size, cells: size // cells])
+def test_anchors_at_the_stride_hold_where_it_is_the_ratio_until_a_sample_tells(stride):
+    export = anchors(stride, computed=False)
+    result = sw.reshape(export(8, 32), IMAGE)
+    assert_equal(result, export, 8, 56)
+    assert_stops(result, export, 8, 19)
+    assert_equal(sw.reshape(export(8, 32), IMAGE, sample=sample(export, 16, 26)), export, 8, 19)
 
 
 # Sequences
@@ -328,6 +345,9 @@ CARRIED_ON = {
     "slopes times positions": sequence(
         "y = Add(x, table)", table=lambda n: np.c_[:n] * [0.5, 0.25, 0.125, 0.3]
     ),
+    "slopes that end at 0": sequence(
+        "y = Add(x, table)", table=lambda n: np.c_[1 - n : 1] * [0.5, 0.25, 0.125, 0.3]
+    ),
     "a mask that hides nothing": biased(lambda n: np.zeros((n, n))),
 }
 
@@ -356,9 +376,6 @@ DOUBTED = {
     "reversed distances from 0": looked_up(lambda n: n - 1 - gaps(n)),
     "a sinusoid that counts down": sequence(
         "y = Add(x, table)", table=lambda n: waves(np.arange(n)[::-1], 2)
-    ),
-    "slopes that end at 0": sequence(
-        "y = Add(x, table)", table=lambda n: np.c_[1 - n : 1] * [0.5, 0.25, 0.125, 0.3]
     ),
 }
 
@@ -490,7 +507,7 @@ def relative(weights, stride=1, folded=False):
 
     body = f"""k = MaxPool<kernel_shape=[1,1], strides=[{stride},1]>(x)  s = Einsum<equation="bchw,bckw->bhk">(x, k)
         r = {"Identity(rows)" if folded else "Gather(table, index)"}
-        b = Einsum<equation="bchw,hkc->bhk">(x, r)  y = Add(s, b)"""
+        b = Einsum<equation="bchw,hkc->bhk">(x, r)  m = Add(s, b)  y = Softmax(m)"""
     return image(body, table=lambda h, w: weights(h), index=index, rows=lambda h, w: weights(h)[index(h, w)])
 
 

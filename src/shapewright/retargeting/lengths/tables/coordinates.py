@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -129,19 +130,15 @@ def ramp(table: Table) -> Emit | None:
     if table.node in solver.explained:
         return options["first"].emit
     if not line.is_whole:
-        return _fractions(table, line, exact, others, options)
+        return _fractions(table, line, exact, others)
     steps = patterns.distinct(np.stack(list(line.steps.values()))).tolist()
     if table.array.dtype.kind in "iu" and any(step in solver.lookalikes for step in steps):
         return None  # flat indices, whose step is the length of a row
     solver.counting.setdefault(table.value, []).extend(table.axes.values())
-    strides = _inexact_strides(table, line)
-    if strides:
-        return table.choose("stride", "whose steps may be a ratio of sizes", [*strides, options["first"]])
     # A box around each cell starts at its own corner.
     is_plain = all(table.is_on_map if first is None else -1 <= first <= 2 for first in firsts)
     if is_plain and min(steps) >= 0 and not (exact and -1 in firsts):
-        table.forced("counts on in whole steps")
-        return options["first"].emit
+        return _strides(table, line, options["first"])
     if table.holds_distances and next(iter(options)) == "middle":
         return table.choose("offset", "which holds distances", [options["middle"]], idiom=True)
     what = f"which counts from {line.base.flat[0]:g}, and that may depend on a length"
@@ -151,42 +148,41 @@ def ramp(table: Table) -> Emit | None:
     return table.choose("offset", what, [*exact, *options.values()], idiom=is_window)
 
 
-def _inexact_strides(table: Table, line: Line) -> list[Option]:
-    """Returns the option for steps of `image size // map size`, where that division leaves a remainder."""
-    ramps, is_exact = {}, True
-    for axis, dim in table.axes.items():
-        side, step = _input_side(table, dim), int(line.steps[axis].max())
-        ramps[axis] = Ramp(dim, scale=(side // dim, step))
-        is_exact &= table.size(side) % table.size(dim) == 0
-        if step != table.size(side // dim) or step & (step - 1) == 0 or not table.is_on_map:
-            return []
-    return (
-        [] if is_exact else [_option(table, line, "ratio", "steps by the image's size over the map's", ramps)]
-    )
+def _strides(table: Table, line: Line, kept: Option) -> Emit:
+    """Whole steps. Anchors in pixels may step by the map's stride, or by `image size // map size`."""
+    ratios = {axis: _input_side(table, dim) // dim for axis, dim in table.axes.items()}
+    steps = {axis: int(step.max()) for axis, step in line.steps.items()}
+    if not table.is_on_map or any(not 1 < steps[axis] == table.size(ratios[axis]) for axis in steps):
+        table.forced("counts on in whole steps")
+        return kept.emit
+    ramps = {axis: Ramp(dim, scale=(ratios[axis], steps[axis])) for axis, dim in table.axes.items()}
+    ratio = _option(table, line, "ratio", "steps by the image's size over the map's", ramps)
+    large = replace(table, sizes={name: 1000 * size for name, size in table.sizes.items()})
+    if any(abs(large.size(ratios[axis]) - step) > 1 for axis, step in steps.items()):
+        return table.choose("ratio", "whose steps are no stride of the map", [ratio, kept], idiom=True)
+    agree = [equal(ratios[axis], step) for axis, step in steps.items()]
+    return table.choose("stride", "whose steps may be a ratio of sizes", [kept, ratio], agree=agree)
 
 
-def _fractions(
-    table: Table, line: Line, exact: list[Option], others: list[Option], options: dict[str, Option]
-) -> Emit:
-    """Coordinates as shares of a map, or positions times a slope."""
+def _fractions(table: Table, line: Line, exact: list[Option], others: list[Option]) -> Emit:
+    """Coordinates as shares of a map, or positions times slopes."""
+    kept, what = list(_options(table, line).values()), "whose fractional steps may span the length"
+    firsts = [line.first(axis) for axis in table.axes]
+    if not table.is_on_map:
+        has_slopes = any(len(patterns.distinct(abs(step[step != 0]))) > 1 for step in line.steps.values())
+        if exact or not has_slopes or firsts not in ([0], [1 - size for size in table.limits.values()]):
+            return table.choose("line", what, [*exact, *kept, *others])
+        may_extend = table.may_extend("ramp", "positions times slopes, which may change at greater lengths")
+        return (kept[0] if may_extend else table.cut(kept[0].rule)).emit
     by_input, strides = _rescaled(table, line, "the input's size")
-    if table.is_on_map and patterns.is_whole(strides):
-        if exact and table.is_piece and not table.solver.decisions.may_assume(table.node):
-            # Some detectors divide by the map's size, and some by the image's.
-            sides = [(_input_side(table, dim), dim) for dim in table.axes.values()]
-            needs = [equal(side, dim * (table.size(side) // table.size(dim))) for side, dim in sides]
-            exact = [option._replace(needs=needs) for option in exact]
-        others.insert(0, by_input)
-    slopes = np.concatenate([step[step != 0] for step in line.steps.values()])
-    has_rates = len(patterns.distinct(np.abs(slopes))) > 1 and not table.is_on_map
-    if has_rates and not exact and all(line.first(axis) == 0 for axis in table.axes):
-        what = "positions times rates, which may be rescaled at greater lengths"
-        return (options["first"] if table.may_extend("ramp", what) else table.cut("first")).emit
-    is_centred = all((line.first(axis) or 0) <= 1 for axis in table.axes)
-    kept = list(options.values())
-    ordered = [*exact, *others, *kept] if exact or others[0] is by_input else [*kept, *others]
-    is_grid = bool(exact) and table.is_on_map and is_centred
-    emit = table.choose("line", "whose fractional steps may span the length", ordered, idiom=is_grid)
+    pixels = [by_input] if patterns.is_whole(strides) else []
+    known: dict[str, Any] = {"idiom": bool(exact) and all((first or 0) <= 1 for first in firsts)}
+    if (
+        exact and pixels and table.is_piece
+    ):  # some detectors divide by the map's size, and some by the image's
+        sides = [(_input_side(table, dim), dim) for dim in table.axes.values()]
+        known = {"agree": [equal(side, dim * table.size(side // dim)) for side, dim in sides]}
+    emit = table.choose("line", what, [*exact, *pixels, *([] if exact else kept + others)], **known)
     still = sum(np.abs(step) for step in line.steps.values()) == 0
     return with_box_sizes(table, np.where(still, line.base, 0), emit)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from ....dims import symbols_of
 from ....graph import Array, Node, Tensor, Value, downstream
 from ....inference import Inference
@@ -11,29 +13,31 @@ from .. import patterns
 
 
 def fold_tables(baked: Inference) -> None:
-    """Makes a constant of the region labels of shifted windows, and of a sinusoid on a flattened map.
+    """Makes constants of three things that exporters leave as nodes.
 
-    The first is written region by region, in hundreds of nodes. The nodes of the second seem to tie its
-    axes to the map's, but in some models they are the other way round.
+    The region labels of shifted windows are written one by one, in hundreds of nodes. The nodes of a sinusoid
+    on a flattened map seem to tie its axes to the map's, but in some models they are the other way round.
+    The stride by which anchors are multiplied may be a ratio of sizes.
     """
     graph, probe = baked.model.graph, Probe(baked)
     data = downstream(graph, graph.inputs, lambda node: not has_trait(node, "reads_shape"))
-    sines = downstream(graph, [node.output for node in graph.nodes if node.op == "Sin"])
-    sines -= downstream(graph, graph.inputs)
+    fed = downstream(graph, graph.inputs)
+    sines = downstream(graph, [node.output for node in graph.nodes if node.op == "Sin"]) - fed
     found: dict[Node, Array] = {}
     for node in graph.nodes:
-        result, users = node.output, node.output.uses
-        if result in data or result.info.shape is None or symbols_of(*result.info.shape):
+        result, users, shape = node.output, node.output.uses, node.output.info.shape
+        if result in data or shape is None or symbols_of(*shape):
             continue
-        is_last_write = has_trait(node, "scatters") and not any(
-            has_trait(u, "scatters", "cuts") for u in users
-        )
-        if is_last_write or (result in sines and any(user.output in data for user in users)):
-            array = probe.array(result)
-            if array is not None and (patterns.is_region_labels if is_last_write else _starts_with_rows)(
-                array
-            ):
-                found[node] = array
+        if has_trait(node, "scatters") and not any(has_trait(user, "scatters", "cuts") for user in users):
+            fits = patterns.is_region_labels
+        elif result in sines and any(user.output in data for user in users):
+            fits = _starts_with_rows
+        elif node.op == "Mul" and result not in fed and len(shape) == 1:
+            fits = _is_strided
+        else:
+            continue
+        if (array := probe.array(result)) is not None and fits(array):
+            found[node] = array
     for node, array in found.items():
         blank = node.output
         while blank.producer and has_trait(blank.producer, "scatters"):
@@ -47,8 +51,14 @@ def fold_tables(baked: Inference) -> None:
         baked.model.tidy()
 
 
-def _starts_with_rows(table: Array) -> bool:
+def _is_strided(array: Array) -> bool:
+    return (
+        array.dtype.kind == "i" and len(array) > 1 and np.array_equal(array, np.arange(len(array)) * array[1])
+    )
+
+
+def _starts_with_rows(array: Array) -> bool:
     """Returns whether it starts at angle 0, and the next token differs in its later channels alone."""
-    tokens = table.reshape(-1, table.shape[-1] if table.ndim else 1)[:2]
+    tokens = array.reshape(-1, array.shape[-1] if array.ndim else 1)[:2]
     same, half = tokens[0] == tokens[-1], tokens.shape[1] // 2
     return patterns.is_whole(tokens[0], 0) and bool(same[:half].all() and not same[half:].all())

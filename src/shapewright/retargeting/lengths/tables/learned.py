@@ -93,6 +93,14 @@ def relative_on_map(table: Table) -> Emit | None:
     return table.choose("distances", what, options[2:] if is_asked else options, idiom=is_asked)
 
 
+def around_zero(table: Table) -> Emit | None:
+    """A row of weights for each of the 2n - 1 distances in a sequence."""
+    if not table.holds_distances:
+        return None
+    table.solver.decisions.bound(table.node, "cuts a table of distances", table.limits)
+    return table.cut("middle").emit
+
+
 def learned(table: Table) -> Emit:
     """Any other table."""
     solver, array, axes = table.solver, table.least, table.axes
@@ -119,9 +127,6 @@ def learned(table: Table) -> Emit:
         )
     if len(axes) > 1 or table.is_flattened:
         raise table.refusal(f"a table of {sizes} that follows no pattern")
-    if table.holds_distances:
-        solver.decisions.note("bounded", table.node, "cuts a table of distances shorter", *axes.values())
-        return table.choose("distances", "a table of distances", [table.cut("middle")], idiom=True)
     options = [*map(table.cut, ("first", "last", "middle")), *modes[:3:2]]
     what = f"a table of {sizes} that may be cut from either end, or computed"
     return table.choose("table", what, options, self_check=True)

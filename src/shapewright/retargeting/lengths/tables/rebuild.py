@@ -19,7 +19,7 @@ from ..choices import Site
 from ..leftovers import settle_untied
 from ..solver import ConstantUse, SizeSolver, Stage
 from .coordinates import proposals, ramp, sinusoid
-from .learned import learned, relative_on_map
+from .learned import around_zero, learned, relative_on_map
 from .masks import distances, shifted_windows, uniform
 from .table import Emit, Table
 
@@ -174,7 +174,7 @@ def _by_pattern(table: Table) -> Emit | None:
         _pin_single_cells(table)
     if not table.axes:
         return uniform(table)
-    for pattern in shifted_windows, ramp, distances, relative_on_map, sinusoid, proposals:
+    for pattern in shifted_windows, ramp, distances, relative_on_map, sinusoid, proposals, around_zero:
         if emit := pattern(table):
             return emit
     return None
