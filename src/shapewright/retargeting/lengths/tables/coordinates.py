@@ -132,7 +132,8 @@ def ramp(table: Table) -> Emit | None:
     if not line.is_whole:
         return _fractions(table, line, exact, others)
     steps = patterns.distinct(np.stack(list(line.steps.values()))).tolist()
-    if table.array.dtype.kind in "iu" and any(step in solver.lookalikes for step in steps):
+    strides = [table.size(_input_side(table, dim) // dim) for dim in table.axes.values()]
+    if table.array.dtype.kind in "iu" and not solver.lookalikes.keys().isdisjoint({*steps} - {*strides}):
         return None  # flat indices, whose step is the length of a row
     solver.counting.setdefault(table.value, []).extend(table.axes.values())
     # A box around each cell starts at its own corner.
@@ -155,8 +156,9 @@ def _strides(table: Table, line: Line, kept: Option) -> Emit:
     if not table.is_on_map or any(not 1 < steps[axis] == table.size(ratios[axis]) for axis in steps):
         table.forced("counts on in whole steps")
         return kept.emit
-    ramps = {axis: Ramp(dim, scale=(ratios[axis], steps[axis])) for axis, dim in table.axes.items()}
-    ratio = _option(table, line, "ratio", "steps by the image's size over the map's", ramps)
+    ramps = {axis: Ramp(dim, scale=(ratios[axis], 1)) for axis, dim in table.axes.items()}
+    unit = Line(line.base, {axis: step / steps[axis] for axis, step in line.steps.items()})
+    ratio = _option(table, unit, "ratio", "steps by the image's size over the map's", ramps)
     large = replace(table, sizes={name: 1000 * size for name, size in table.sizes.items()})
     if any(abs(large.size(ratios[axis]) - step) > 1 for axis, step in steps.items()):
         return table.choose("ratio", "whose steps are no stride of the map", [ratio, kept], idiom=True)
@@ -197,7 +199,8 @@ def with_box_sizes(table: Table, values: Array, emit: Emit) -> Emit:
         return emit
     shares = values[..., -2:].astype(float)
     pixels = shares * [table.size(side) for side in sides]
-    if not shares.all() or patterns.is_whole(shares) or not patterns.is_whole(pixels, 1e-3):
+    # An optimiser may have multiplied them by the variance of 0.1.
+    if not shares.all() or patterns.is_whole(shares) or not patterns.is_whole(10 * pixels, 1e-3):
         return emit
 
     def in_pixels(build: Builder) -> Value:

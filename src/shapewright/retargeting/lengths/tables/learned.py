@@ -123,7 +123,7 @@ def learned(table: Table) -> Emit:
             f"a learned table of {sizes} that may be resampled or cut",
             options,
             hint=_HINT,
-            assumable=table.is_flattened,
+            assumable=False,
         )
     if len(axes) > 1 or table.is_flattened:
         raise table.refusal(f"a table of {sizes} that follows no pattern")
