@@ -576,3 +576,8 @@ def test_indices_that_cover_an_axis_follow_it(name):
 def test_fixed_positions_on_a_free_axis_are_refused(export):
     with pytest.raises(sw.Refusal, match="fixed positions"):
         sw.reshape(export(13), SEQ)
+
+
+def test_an_unknown_mode_is_a_usage_error_that_lists_the_modes():
+    with pytest.raises(sw.UsageError, match="cubic-antialias"):
+        sw.reshape(vision_transformer("cubic")(6, 6), IMAGE, interpolate="bicubic")

@@ -246,10 +246,11 @@ def _on_map(table: Table, line: Line | None) -> Emit | None:
     if min(firsts.values()) > 1 and patterns.is_whole(np.array(list(firsts.values()))):
         spare = {axis: table.array.shape[axis] - dim for axis, dim in table.axes.items()}
         needs = [at_most(-2 * int(firsts[axis]), gap) for axis, gap in spare.items()]
-        if not table.solver.decisions.may_assume(table.node):  # the whole table may have been one longer
-            needs += [equal(gap % 2, 0) for gap in spare.values()]
-        crop = moved["middle"]._replace(needs=needs)
-        return table.choose("sinusoid", "the middle of a larger sinusoid", [crop], idiom=True)
+        ramps = {axis: Ramp(table.axes[axis], (gap + 1) // 2) for axis, gap in spare.items()}
+        odd = _option(table, line, "odd", "keeps the middle of a table that is one longer", ramps)
+        crops = [crop._replace(needs=needs) for crop in (moved["middle"], odd)]
+        agree = [equal(gap % 2, 0) for gap in spare.values()]
+        return table.choose("crop", "the middle of a larger sinusoid", crops, agree=agree)
     # The first channels follow the width. Where they follow the rows, its rows are the map's columns.
     if line.steps[min(table.axes)].flat[0] != 0:
         options += [moved["first"], *exact, *others]

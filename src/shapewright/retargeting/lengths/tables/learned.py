@@ -10,6 +10,7 @@ import numpy as np
 
 from ....builder import Builder, NeedsOpset
 from ....dims import Dim
+from ....errors import UsageError
 from ....graph import Array, Value, dtypes
 from .. import patterns
 from .table import Emit, Option, Table, floats, positions
@@ -25,6 +26,11 @@ _MODES: dict[str, dict[str, Any]] = {
 }
 """The settings of a Resize that equal those of torch's `interpolate`, the commonest first."""
 _HINT = "--interpolate cubic resamples it, and --reference finds the mode; or export the model again"
+
+
+def check_mode(mode: str | None) -> None:
+    if mode is not None and mode not in _MODES:
+        raise UsageError(f"--interpolate has no mode {mode!r}", hint=f"use one of: {', '.join(_MODES)}")
 
 
 def _resampled(array: Array, axes: Mapping[int, Dim], mode: str, build: Builder) -> Value:

@@ -19,7 +19,7 @@ from ..choices import Site
 from ..leftovers import settle_untied
 from ..solver import ConstantUse, SizeSolver, Stage
 from .coordinates import proposals, ramp, sinusoid
-from .learned import around_zero, learned, relative_on_map
+from .learned import around_zero, check_mode, learned, relative_on_map
 from .masks import distances, shifted_windows, uniform
 from .table import Emit, Table
 
@@ -28,6 +28,7 @@ _MAX_ELEMENTS = 1 << 28
 
 def open_axes(solver: SizeSolver) -> None:
     """Adds the defaults for the axes of constants that the equations leave open."""
+    check_mode(solver.policy.interpolate)
     for use in solver.constants:
         for axis, dim in enumerate(use.dims):
             if solver.equations.is_open(dim):
@@ -99,8 +100,6 @@ def _longest(table: Table) -> Table:
     """Returns the longest of the other exports' tables from which this one was cut, or else itself."""
     exports, own = table.solver.policy.exports, table.array
     others = exports.tables(table.solver, table.node, int(table.site.operand)) if exports else []
-    for tensor in table.solver.policy.tables:
-        others.append((table.solver.policy.witness, tensor.array()))
     for sizes, array in sorted(others, key=lambda other: -other[1].size):
         longer = replace(table, array=array, sizes={**table.sizes, **sizes})
         if array.shape != tuple(map(longer.size, table.dims)) or array.size <= own.size:
