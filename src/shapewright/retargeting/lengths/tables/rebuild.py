@@ -16,7 +16,7 @@ from ....inference.input_roles import input_roles
 from ....ops import has_trait, input_holds
 from .. import patterns
 from ..choices import Site
-from ..leftovers import settle_untied
+from ..sites.sizes import settle_untied
 from ..solver import ConstantUse, SizeSolver, Stage
 from .coordinates import proposals, ramp, sinusoid
 from .learned import around_zero, check_mode, learned, relative_on_map
@@ -34,7 +34,8 @@ def open_axes(solver: SizeSolver) -> None:
             if solver.equations.is_open(dim):
                 solver.default(Stage.LEARNED, dim, partial(_fix_if_learned, solver, use, axis))
                 what = f'takes "{use.value.name}" with an axis of'
-                solver.default(Stage.UNTIED, dim, partial(settle_untied, solver, use.node, dim, what))
+                site = Site(use.node, "axis of a constant")
+                solver.default(Stage.UNTIED, dim, partial(settle_untied, solver, site, dim, what, use.dims))
 
 
 def _fix_if_learned(solver: SizeSolver, use: ConstantUse, axis: int) -> None:

@@ -1,1 +1,0 @@
-"""Its handlers are in `tables`."""
