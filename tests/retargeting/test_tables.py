@@ -123,8 +123,9 @@ WINDOW_SETTINGS = {
 SHIFTED = {
     "stored": image(WINDOWS, mask=window_mask, **WINDOW_SETTINGS),
     "written region by region": image(
-        """blank = ConstantOfShape(sides)  upper = ScatterND(blank, rows, top)  labels = ScatterND(upper, rest, bottom)
-           c = Reshape(labels, grid)  d = Transpose<perm=[0,2,1,3]>(c)  e = Reshape(d, row)  g = Reshape(d, column)
+        """blank = ConstantOfShape(sides)  upper = ScatterND(blank, rows, top)
+           labels = ScatterND(upper, rest, bottom)  c = Reshape(labels, grid)
+           d = Transpose<perm=[0,2,1,3]>(c)  e = Reshape(d, row)  g = Reshape(d, column)
            same = Equal(e, g)  mask = Where(same, zero, low)"""
         + WINDOWS,
         sides=lambda h, w: [h, w],
@@ -229,18 +230,19 @@ def test_the_mask_of_proposals_keeps_its_share_of_the_border():
 
 
 def columns_first(h, w):
-    return waves_on_map(np.arange(h), np.arange(w))[..., np.roll(np.arange(16), 8)].reshape(h, w, -1)
+    """Its outer axis is the width, and its first channels follow that axis."""
+    return waves_on_map(np.arange(h), np.arange(w))[..., np.roll(np.arange(16), 8)]
 
 
 # Each has a twin with the same file at 8 by 8. The first of each pair is the commoner.
 LIKELY = {
     "a rescaled sinusoid": on_tokens(lambda h, w: waves_on_map(np.arange(w) * 8 / w, np.arange(h) * 8 / h)),
-    "a sinusoid laid out by columns": on_tokens(columns_first),
     "boxes of a fixed size": on_tokens(lambda h, w: cells(centres(w), centres(h), 2 / w, 2 / h)),
     "box sizes alone": on_tokens(lambda h, w: cells(np.full(w, 2 / w), np.full(h, 3 / h))),
     "weights of a mean": image("y = Mul(x, weights)", weights=lambda h, w: np.full((h, 1), 1 / h)),
 }
 UNLIKELY = {
+    "a sinusoid laid out by columns": on_tokens(columns_first),
     "a sinusoid that counts on": on_tokens(lambda h, w: waves_on_map(np.arange(w), np.arange(h))),
     "boxes of a fixed share": on_tokens(lambda h, w: cells(centres(w), centres(h), 0.25, 0.25)),
 }
@@ -259,9 +261,20 @@ def test_assume_takes_the_commoner_twin(name):
     assert_equal(sw.reshape(LIKELY[name](8, 8), IMAGE, assume=True), LIKELY[name], 6, 10)
 
 
-def test_an_oblong_export_shows_that_its_sinusoid_is_laid_out_by_columns():
-    export = LIKELY["a sinusoid laid out by columns"]
+def encoder(table):
+    """A detector's encoder, which adds its positions to the queries and keys alone."""
+    body = f"""{TOKENS}  e = MatMul(t, embed)  q = Add(e, table)  k = Transpose<perm=[0,2,1]>(q)
+        s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, e)"""
+    return image(body, embed=floats(4, 16) / 4, table=lambda h, w: table(h, w).reshape(-1, 16))
+
+
+@pytest.mark.parametrize("table", [columns_first, lambda h, w: columns_first(w, h)])
+def test_only_an_oblong_export_shows_how_the_sinusoid_of_an_encoder_is_laid_out(table):
+    export = encoder(table)
     assert_equal(sw.reshape(export(6, 10), IMAGE), export, 9, 5)
+    from_square = sw.reshape(export(6, 6), IMAGE)
+    assert_equal(from_square, export, 9, 9)
+    assert_stops(from_square, export, 9, 5)
 
 
 def test_a_computed_sinusoid_is_not_trusted_to_be_laid_out_by_rows():
@@ -278,7 +291,7 @@ def test_a_computed_sinusoid_is_not_trusted_to_be_laid_out_by_rows():
     )
     with pytest.raises(sw.Refusal, match="sinusoid"):
         sw.reshape(export(5, 5), IMAGE)
-    assert_equal(sw.reshape(export(5, 5), IMAGE, assume=True), export, 4, 7)
+    assert_equal(sw.reshape(export(5, 5), IMAGE, sample=sample(export, 6, 3)), export, 4, 7)
 
 
 def anchors(stride, computed):
@@ -412,9 +425,9 @@ def test_the_window_in_a_comparison_of_positions_is_kept():
 
 
 STEP = sequence(
-    "t = Transpose<perm=[0,2,1]>(x)  s = MatMul(query, t)  m = Add(s, band)  p = Softmax(m)  y = MatMul(p, x)",
+    ATTEND.replace("MatMul(x, t)", "MatMul(query, t)"),
     query=floats(1, 1, 4),
-    band=lambda n: np.where(np.arange(n) < n - 16, -1e9, 0)[None],
+    bias=lambda n: np.where(np.arange(n) < n - 16, -1e9, 0)[None],
 )
 
 
@@ -505,7 +518,8 @@ def relative(weights, stride=1, folded=False):
         keys = -(-h // stride)
         return (np.c_[:h] + np.arange(keys)[::-1] * (h / keys)).astype(int)
 
-    body = f"""k = MaxPool<kernel_shape=[1,1], strides=[{stride},1]>(x)  s = Einsum<equation="bchw,bckw->bhk">(x, k)
+    body = f"""k = MaxPool<kernel_shape=[1,1], strides=[{stride},1]>(x)
+        s = Einsum<equation="bchw,bckw->bhk">(x, k)
         r = {"Identity(rows)" if folded else "Gather(table, index)"}
         b = Einsum<equation="bchw,hkc->bhk">(x, r)  m = Add(s, b)  y = Softmax(m)"""
     return image(body, table=lambda h, w: weights(h), index=index, rows=lambda h, w: weights(h)[index(h, w)])
@@ -556,6 +570,30 @@ INDICES = {
         starts=lambda n: np.arange(3) * n,
     ),
 }
+
+
+def adaptive_pool(bins):
+    """As torch's dynamo exporter spells it out, for bins that all have one size."""
+
+    def indices(h, w):
+        rows, columns = [np.c_[:bins] * n // bins + np.arange(n // bins + 1) for n in (h, w)]
+        return np.stack(np.broadcast_arrays(rows[:, :, None, None], columns), -1)
+
+    body = """t = Transpose<perm=[2,3,0,1]>(x)  g = GatherND(t, at)  b = Transpose<perm=[4,5,0,1,2,3]>(g)
+        y = ReduceMean<keepdims=0>(b, inner)"""
+    return image(body, at=indices, inner=[3, 5])
+
+
+def test_a_spelled_out_adaptive_pool_keeps_its_bins():
+    result, x = sw.reshape(adaptive_pool(3)(10, 7), IMAGE), floats(1, 4, 5, 17)
+    rows, columns = [[slice(b * n // 3, -(-(b + 1) * n // 3)) for b in range(3)] for n in (5, 17)]
+    expected = [[x[..., r, c].mean((2, 3)) for c in columns] for r in rows]
+    assert_allclose(run(result, x=x)[0], np.transpose(expected, (2, 3, 0, 1)), rtol=1e-5, atol=1e-6)
+
+
+def test_blocks_with_a_halo_keep_their_size():
+    export = gathered(lambda n: np.c_[: n - 4 : 8] + np.arange(12))
+    assert_equal(sw.reshape(export(20), SEQ), export, 44)
 
 
 @pytest.mark.parametrize("name", INDICES)

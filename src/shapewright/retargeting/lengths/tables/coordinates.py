@@ -12,7 +12,7 @@ import numpy as np
 
 from ....builder import Builder
 from ....dims import Dim, at_most, equal, symbol
-from ....graph import Array, Value, dtypes
+from ....graph import Array, Node, Value, dtypes
 from ....ops import has_trait
 from .. import patterns
 from ..patterns import Line
@@ -251,15 +251,23 @@ def _on_map(table: Table, line: Line | None) -> Emit | None:
         crops = [crop._replace(needs=needs) for crop in (moved["middle"], odd)]
         agree = [equal(gap % 2, 0) for gap in spare.values()]
         return table.choose("crop", "the middle of a larger sinusoid", crops, agree=agree)
-    # The first channels follow the width. Where they follow the rows, its rows are the map's columns.
-    if line.steps[min(table.axes)].flat[0] != 0:
-        options += [moved["first"], *exact, *others]
-    else:
-        options = [*exact, *others[:1], moved["first"]]
+    if all(has_trait(user, "multiplies_matrices") for user in _readers(table.node)):
+        # It is added to queries and keys alone, as in a detector's encoder, and those count on.
+        is_square = [equal(*table.axes.values())] if options else []
+        what = "a sinusoid that may be laid out by rows or by columns"
+        return table.choose("layout", what, [*options, moved["first"]], idiom=not options, agree=is_square)
     learned = resamplings(table)
     if learned and table.solver.policy.interpolate:
         return None
-    return table.choose("sinusoid", "a sinusoid that may count on or be rescaled", options + learned)
+    options = [*exact, *others[:1], moved["first"], *options, *learned]
+    return table.choose("sinusoid", "a sinusoid that may count on or be rescaled", options)
+
+
+def _readers(node: Node) -> list[Node]:
+    """Returns the nodes that compute something from its result, after any Reshapes and Transposes."""
+    moves = [user for user in node.output.uses if has_trait(user, "regroups", "reorders", "identity")]
+    own = [user for user in node.output.uses if user not in moves and not has_trait(user, "reads_shape")]
+    return [*own, *[reader for user in moves for reader in _readers(user)]] if node.output.uses else [node]
 
 
 def _columns_first(table: Table) -> list[Option]:
@@ -270,7 +278,8 @@ def _columns_first(table: Table) -> list[Option]:
     dims[axis : axis + 2] = dims[axis + 1], dims[axis]
     turned = table.viewed(dims)
     line = patterns.waves_along(turned.least, turned.axes)
-    if line is None:
+    # Its first channels follow the width.
+    if line is None or line.steps[axis].flat[0] == 0:
         return []
     inner = _options(turned, line)["first"].emit
 
