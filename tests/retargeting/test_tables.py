@@ -237,14 +237,14 @@ def columns_first(h, w):
 # Each has a twin with the same file at 8 by 8. The first of each pair is the commoner.
 LIKELY = {
     "a rescaled sinusoid": on_tokens(lambda h, w: waves_on_map(np.arange(w) * 8 / w, np.arange(h) * 8 / h)),
-    "boxes of a fixed size": on_tokens(lambda h, w: cells(centres(w), centres(h), 2 / w, 2 / h)),
+    "boxes of a fixed share": on_tokens(lambda h, w: cells(centres(w), centres(h), 0.25, 0.25)),
     "box sizes alone": on_tokens(lambda h, w: cells(np.full(w, 2 / w), np.full(h, 3 / h))),
     "weights of a mean": image("y = Mul(x, weights)", weights=lambda h, w: np.full((h, 1), 1 / h)),
 }
 UNLIKELY = {
     "a sinusoid laid out by columns": on_tokens(columns_first),
     "a sinusoid that counts on": on_tokens(lambda h, w: waves_on_map(np.arange(w), np.arange(h))),
-    "boxes of a fixed share": on_tokens(lambda h, w: cells(centres(w), centres(h), 0.25, 0.25)),
+    "boxes of a fixed size": on_tokens(lambda h, w: cells(centres(w), centres(h), 2 / w, 2 / h)),
 }
 
 
@@ -619,3 +619,75 @@ def test_fixed_positions_on_a_free_axis_are_refused(export):
 def test_an_unknown_mode_is_a_usage_error_that_lists_the_modes():
     with pytest.raises(sw.UsageError, match="cubic-antialias"):
         sw.reshape(vision_transformer("cubic")(6, 6), IMAGE, interpolate="bicubic")
+
+
+@pytest.mark.parametrize("cut", [lambda n: TABLE[:n], lambda n: TABLE[-n:]])
+def test_a_longer_export_shows_from_which_end_a_learned_table_is_cut(cut):
+    export = sequence("y = Add(x, table)", table=cut)
+    result = sw.reshape(export(13), SEQ, reference=export(30))
+    for n in 5, 21:
+        assert_equal(result, export, n)
+    assert_stops(result, export, 31)
+
+
+def test_a_grid_that_is_written_channel_by_channel_is_read_as_a_whole():
+    export = image(
+        """d = Div(columns, w)  e = Div(rows, h)  a = ScatterND(blank, first, d)  b = ScatterND(a, second, e)
+           grid = Concat<axis=0>(b, b)  y = Add(x, grid)""",
+        columns=lambda h, w: np.indices((1, h, w))[2] + 0.5,
+        rows=lambda h, w: np.indices((1, h, w))[1] + 0.5,
+        blank=lambda h, w: np.zeros((2, h, w)),
+        w=lambda h, w: float(w),
+        h=lambda h, w: float(h),
+        first=[[0]],
+        second=[[1]],
+    )
+    assert_equal(sw.reshape(export(10, 10), IMAGE), export, 7, 13)
+
+
+def test_positions_after_a_cache_count_from_its_length_if_assumed():
+    def export(past, n):
+        body = "keys = Concat<axis=1>(cache, x)  m = ReduceMax(keys, one)  a = Add(x, at)  y = Add(a, m)"
+        at = np.float32(np.c_[past : past + n])
+        return model(f"(float[1,{n},4] x, float[1,{past},4] cache) => (y) {{ {body} }}", at=at, one=[1])
+
+    result = sw.reshape(export(7, 3), "x:1,n,4 cache:1,past,4", assume=True)
+    given = {"x": floats(1, 5, 4), "cache": floats(1, 2, 4)}
+    assert_allclose(run(result, **given)[0], run(export(2, 5), **given)[0], rtol=1e-5)
+
+
+def test_flat_indices_do_not_keep_the_length_of_a_row():
+    export = image("f = Cast<to=1>(starts)  y = Add(x, f)", starts=lambda h, w: np.c_[:h] * w)
+    with pytest.raises(sw.Refusal):
+        sw.reshape(export(6, 9), IMAGE)
+
+
+def test_indices_that_roll_an_axis_keep_their_shift():
+    export = gathered(lambda n: (np.arange(n) - 2) % n)
+    assert_equal(sw.reshape(export(13), SEQ), export, 20)
+
+
+def test_the_last_position_is_picked_if_assumed():
+    export = gathered(lambda n: [0, n - 1])
+    assert_equal(sw.reshape(export(13), SEQ, assume=True), export, 20)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_grid_is_rebuilt_at_random_sizes(seed):
+    random = np.random.default_rng(seed)
+    low, span = [(0, 1), (-1, 2), (-0.5, 1)][seed % 3]
+    fence, offset = [(0, 0), (0, 0.5), (1, 0)][seed // 3 % 3]
+    order = random.permutation(3)
+
+    def table(h, w):
+        return cells(*[low + span * (np.arange(n) + offset) / (n - fence) for n in (w, h)], 3)[..., order]
+
+    export = on_tokens(table)
+    result = sw.reshape(export(*random.integers(4, 30, 2)), IMAGE)
+    assert_equal(result, export, *random.integers(2, 40, 2))
+
+
+def test_corners_of_boxes_do_not_show_where_their_centres_are():
+    export = on_tokens(lambda h, w: np.tile(cells(centres(w), centres(h)), 2) + np.repeat([-0.07, 0.07], 2))
+    with pytest.raises(sw.Refusal, match="fractional steps"):
+        sw.reshape(export(8, 8), IMAGE)

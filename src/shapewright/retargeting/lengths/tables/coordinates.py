@@ -26,18 +26,20 @@ _MARGIN = 0.01
 class Ramp(NamedTuple):
     """The positions along one axis, counted in baked steps: `(i + start + offset) * scale - offset`."""
 
-    count: Dim
+    length: Dim
     start: Dim = 0
     offset: float = 0
     scale: tuple[Dim, Dim] = (1, 1)
     """A numerator and a denominator."""
 
     def emit(self, build: Builder, axis: int, rank: int) -> Value:
-        x = positions(build, self.start, self.count, axis, rank)
+        x = positions(build, self.start, self.length, axis, rank)
         if self.scale == (1, 1):
             return x
         top, bottom = self.scale
         scale = build.op("Div", *[build.scalar(n, dtypes.FLOAT) for n in (top, build.facts.max(bottom, 1))])
+        if not self.offset:
+            return build.op("Mul", floats(build, x), scale)
         offset = np.array(self.offset, np.float32)
         return build.op("Sub", build.op("Mul", build.op("Add", floats(build, x), offset), scale), offset)
 
@@ -98,15 +100,18 @@ def _input_side(table: Table, dim: Dim) -> Dim:
 
 
 def _rescaled(table: Table, line: Line, rule: str) -> tuple[Option, Array]:
-    """Returns the option to divide the steps by a size, and each step times that size."""
+    """Returns the option to divide the steps by a size, and the span that each axis then has.
+
+    The span is NaN unless the axis starts at 0 or is centred on it, but for a whole step or a half.
+    """
     ramps, spans = {}, []
     for axis, dim in table.axes.items():
         over = {"its length": dim, "its length less one": dim - 1}.get(rule, _input_side(table, dim))
-        first, size = line.first(axis) or 0, table.array.shape[axis]
-        # The part of a step by which it starts after 0, or after minus half of its span.
-        offset = 0 if over == dim - 1 else first if first >= 0 else first + size / 2
-        ramps[axis] = Ramp(dim, 0, offset if offset in (0.5, 1) else 0, (table.size(over), over))
-        spans.append(np.abs(line.steps[axis]).max() * table.size(over))
+        first, size = line.first(axis), table.size(over)
+        offset = math.nan if first is None else first + size / 2 * (first < 0)
+        is_plain = offset == 0 or (offset in (0.5, 1) and over != dim - 1)
+        ramps[axis] = Ramp(dim, 0, offset if is_plain else 0, (size, over))
+        spans.append(np.abs(line.steps[axis]).max() * size if is_plain else math.nan)
     return _option(table, line, rule, f"divides its steps by {rule}", ramps), np.array(spans)
 
 
@@ -123,7 +128,7 @@ def _spanning(table: Table, line: Line, unit: float) -> tuple[list[Option], list
 def ramp(table: Table) -> Emit | None:
     """Positions, anchors and coordinates."""
     line = patterns.line_along(table.least, table.axes)
-    if line is None or (sum(step != 0 for step in line.steps.values()) > 1).any():
+    if line is None or np.count_nonzero(list(line.steps.values()), axis=0).max() > 1:
         return None
     solver, options, (exact, others) = table.solver, _options(table, line), _spanning(table, line, 1)
     firsts = [line.first(axis) for axis in table.axes]
@@ -178,7 +183,7 @@ def _fractions(table: Table, line: Line, exact: list[Option], others: list[Optio
         return (kept[0] if may_extend else table.cut(kept[0].rule)).emit
     by_input, strides = _rescaled(table, line, "the input's size")
     pixels = [by_input] if patterns.is_whole(strides) else []
-    known: dict[str, Any] = {"idiom": bool(exact) and all((first or 0) <= 1 for first in firsts)}
+    known: dict[str, Any] = {"idiom": bool(exact)}
     if (
         exact and pixels and table.is_piece
     ):  # some detectors divide by the map's size, and some by the image's
@@ -211,6 +216,8 @@ def with_box_sizes(table: Table, values: Array, emit: Emit) -> Emit:
 
     options = [Option("pixels", "keeps the boxes' sizes in pixels", in_pixels)]
     options.append(Option("shares", "keeps the boxes' share of the image", emit))
+    if len(patterns.distinct(shares)) == 1:  # one square for each cell, as in DETR's proposals
+        options.reverse()
     return table.choose("boxes", "whose box sizes may be shares of the image or numbers of pixels", options)
 
 
@@ -241,7 +248,7 @@ def _on_map(table: Table, line: Line | None) -> Emit | None:
         return table.choose("sinusoid", "a sinusoid", options, idiom=True) if options else None
     moved, (exact, others) = _options(table, line), _spanning(table, line, math.pi)
     firsts = {axis: line.first(axis) or 0 for axis in table.axes}
-    if exact and max(firsts.values()) <= 1 and len(firsts) > 1:
+    if exact and len(firsts) > 1:
         return table.choose("sinusoid", "a sinusoid that spans the map", exact, idiom=True)
     if min(firsts.values()) > 1 and patterns.is_whole(np.array(list(firsts.values()))):
         spare = {axis: table.array.shape[axis] - dim for axis, dim in table.axes.items()}

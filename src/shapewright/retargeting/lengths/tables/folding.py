@@ -15,29 +15,34 @@ from .. import patterns
 def fold_tables(baked: Inference) -> None:
     """Makes constants of three things that exporters leave as nodes.
 
-    The region labels of shifted windows are written one by one, in hundreds of nodes. The nodes of a sinusoid
-    on a flattened map seem to tie its axes to the map's, but in some models they are the other way round.
-    The stride by which anchors are multiplied may be a ratio of sizes.
+    A table that is written piece by piece, such as the region labels of shifted windows. A sinusoid on a
+    flattened map, whose nodes seem to tie its axes to the map's, though in some models they are the other
+    way round. And positions times a stride, which may be a ratio of sizes.
     """
     graph, probe = baked.model.graph, Probe(baked)
     data = downstream(graph, graph.inputs, lambda node: not has_trait(node, "reads_shape"))
     fed = downstream(graph, graph.inputs)
     sines = downstream(graph, [node.output for node in graph.nodes if node.op == "Sin"]) - fed
+    written = downstream(graph, [node.output for node in graph.nodes if has_trait(node, "scatters")]) - fed
     found: dict[Node, Array] = {}
     for node in graph.nodes:
         result, users, shape = node.output, node.output.uses, node.output.info.shape
         if result in data or shape is None or symbols_of(*shape):
             continue
+        meets_data = any(user.output in data for user in users)
         if has_trait(node, "scatters") and not any(has_trait(user, "scatters", "cuts") for user in users):
             fits = patterns.is_region_labels
-        elif result in sines and any(user.output in data for user in users):
+        elif result in sines and meets_data:
             fits = _starts_with_rows
         elif node.op == "Mul" and result not in fed and len(shape) == 1:
             fits = _is_strided
         else:
-            continue
-        if (array := probe.array(result)) is not None and fits(array):
+            fits = None
+        is_written = result in written and meets_data
+        array = probe.array(result) if fits or is_written else None
+        if array is not None and (is_written or (fits and fits(array))):
             found[node] = array
+            written -= downstream(graph, [result])
     for node, array in found.items():
         blank = node.output
         while blank.producer and has_trait(blank.producer, "scatters"):

@@ -60,7 +60,7 @@ def uniform(table: Table) -> Emit:
     for dim in map(solver.resolve, factors):
         size = table.size(dim)
         is_mean = array.dtype.kind == "f" and np.allclose(array.astype(float) * size, 1, rtol=1e-3)
-        if is_mean and size > 2 and solver.varies(dim):
+        if is_mean and size > 2 and solver.varies(dim) and not has_trait(table.node, "joins"):
 
             def divided(build: Builder, dim: Dim = dim) -> Value:
                 share = build.op("Reciprocal", build.scalar(dim, dtypes.FLOAT))
