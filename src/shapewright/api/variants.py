@@ -60,10 +60,11 @@ def paths_for(pattern: str | os.PathLike[str], sizes: Sequence[Mapping[str, Any]
         varied = [name for name in sizes[0] if len({str(one[name]) for one in sizes}) > 1]
         if len({str(one) for one in sizes}) < len(sizes):
             raise UsageError("the same sizes are asked for twice", hint="give each once")
+        suffix = os.path.splitext(pattern)[1]
         example = "-".join(["model", *[f"{{{name}}}" for name in varied]])
         raise UsageError(
             f"{os.fspath(pattern)} is one name for several models",
-            hint=f"put the sizes in it, as in '{example}.onnx'",
+            hint=f"put the sizes in it, as in '{example}{suffix}'",
         )
     with onnx_file.reporting_failures(pattern):
         for text in paths:

@@ -46,7 +46,9 @@ def parse(words: list[str]) -> argparse.Namespace:
             usage=usage,
             prog=f"shapewright {name}",
         )
-        command.add_argument("model", metavar="A" if name == "verify" else "MODEL", help="an .onnx file")
+        command.add_argument(
+            "model", metavar="A" if name == "verify" else "MODEL", help="an .onnx, .tflite or .circle file"
+        )
         if name == "verify":
             command.add_argument("other", metavar="B", help="the model that should agree with it")
         elif name != "explain":
@@ -69,7 +71,7 @@ def _joined(words: list[str]) -> list[str]:
             joined[-1] += f"={word}"
         elif joined[-2:-1] == ["--input"] and re.fullmatch(r"[^-].*[:=\[][^/\\.]+", word):
             joined += ["--input", word]
-        elif joined[-1:] == ["--batch"] and word.lower().endswith(".onnx"):
+        elif joined[-1:] == ["--batch"] and word.lower().endswith((".onnx", ".tflite", ".circle")):
             joined.insert(-1, word)
         else:
             joined.append(word)

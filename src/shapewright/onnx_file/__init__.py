@@ -4,7 +4,7 @@ from .atomic import reporting_failures
 from .functions import inline_functions, instantiate, is_call
 from .loading import has_training_info, load, paused_gc, source_path
 from .protos import node_proto, to_bytes, to_proto
-from .saving import output_path, runnable, save, save_together
+from .saving import output_path, runnable, save, save_together, write_whole
 from .value_infos import declared_type
 
 __all__ = [
@@ -24,4 +24,5 @@ __all__ = [
     "source_path",
     "to_bytes",
     "to_proto",
+    "write_whole",
 ]
