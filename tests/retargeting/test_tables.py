@@ -691,3 +691,10 @@ def test_corners_of_boxes_do_not_show_where_their_centres_are():
     export = on_tokens(lambda h, w: np.tile(cells(centres(w), centres(h)), 2) + np.repeat([-0.07, 0.07], 2))
     with pytest.raises(sw.Refusal, match="fractional steps"):
         sw.reshape(export(8, 8), IMAGE)
+
+
+def test_bins_that_are_not_averaged_are_no_pool():
+    source = adaptive_pool(3)(10, 7)
+    source.graph.node[-1].op_type = "ReduceMax"
+    with pytest.raises(sw.Refusal):
+        sw.reshape(source, IMAGE)

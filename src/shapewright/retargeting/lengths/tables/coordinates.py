@@ -274,7 +274,7 @@ def _readers(node: Node) -> list[Node]:
     """Returns the nodes that compute something from its result, after any Reshapes and Transposes."""
     moves = [user for user in node.output.uses if has_trait(user, "regroups", "reorders", "identity")]
     own = [user for user in node.output.uses if user not in moves and not has_trait(user, "reads_shape")]
-    return [*own, *[reader for user in moves for reader in _readers(user)]] if node.output.uses else [node]
+    return [*own, *[reader for user in moves for reader in _readers(user)]]
 
 
 def _columns_first(table: Table) -> list[Option]:

@@ -29,7 +29,7 @@ def fold_tables(baked: Inference) -> None:
         result, users, shape = node.output, node.output.uses, node.output.info.shape
         if result in data or shape is None or symbols_of(*shape):
             continue
-        meets_data = any(user.output in data for user in users)
+        meets_data = any(not data.isdisjoint(user.outputs) for user in users)
         if has_trait(node, "scatters") and not any(has_trait(user, "scatters", "cuts") for user in users):
             fits = patterns.is_region_labels
         elif result in sines and meets_data:

@@ -198,8 +198,11 @@ def _is_adaptive_pool(solver: SizeSolver, node: Node, dims: Shape) -> bool:
             return False
     # Bins of one size are averaged at once, and others are added up and divided by their sizes.
     last = node
-    while last.output.uses and not (has_trait(last, "averages") or last.op == "Div"):
-        last = next(iter(last.output.uses))
+    while not (has_trait(last, "averages") or last.op == "Div"):
+        users = [user for user in last.output.uses if user.outputs]
+        if not users:
+            return False
+        last = users[0]
     x = turn.input(0)
     inside = upstream([last.output], lambda other: other is not node) & solver.roles.data
     if last.output.info.shape != (*x.info.dims[:2], *bins) or any(v.producer is None for v in inside):
