@@ -83,7 +83,7 @@ def test_a_file_is_verified_without_writing_anything(external, tmp_path, monkeyp
 def test_shared_layers_run_once_and_what_lies_between_them_at_every_size():
     same = "a{i} = Neg(m{i}) t{i} = Tanh(a{i}) h{next} = Neg(t{i})"
     found = check_equal(subject(layers()), subject(layers(same)))
-    kinds = [check.kind for check in found.checks]
+    kinds = [check.kind for check in found.checks[:4]]
     assert (
         found.verified and kinds == ["equal to the original"] + ["equal to the original, layer by layer"] * 3
     )
@@ -102,4 +102,4 @@ def test_a_factor_may_move_across_a_shared_layer():
         return subject(f"(float[n, {WIDTH}] x) => (float[] y) {{ {body} }}", two=f32(2), **weights(1))
 
     found = check_equal(of("a = Mul(x, two) y = MatMul(a, w0)"), of("a = MatMul(x, w0) y = Mul(a, two)"))
-    assert found.verified and len(found.checks) == 3
+    assert found.verified and not any("layer by layer" in check.kind for check in found.checks)

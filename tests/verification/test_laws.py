@@ -21,7 +21,7 @@ def test_feeds_and_outputs_are_mapped_by_functions():
         return {"y": run({"x": feeds["x"].T.copy()})["y"].T}
 
     found = check_law("transposed", sums(0), sums(1), actual=transposed, same_dims=[(n, m), (m, n)])
-    assert found.complete and len(found.checks) == 3
+    assert found.complete and len({tuple(check.sizes.values()) for check in found.checks}) == 3
     with pytest.raises(Mismatch, match='"y" differs from the original'):
         check_law("transposed", sums(0), sums(0), actual=transposed)
 

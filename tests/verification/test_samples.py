@@ -100,7 +100,7 @@ def test_a_function_gets_its_examples_integers_and_may_write_to_them():
 
     example = np.array([100, 300])
     assert check_function(negate, subject("(int64[n] x) => (int64[] y) { y = Neg(x) }"), [example]).complete
-    assert {number for number in seen if number > 0} == {100, 300} == set(example.tolist())
+    assert {number for number in seen if 0 < number < 1000} == {100, 300} == set(example.tolist())
 
 
 def test_a_runner_takes_lists_and_can_be_reused(lookup):

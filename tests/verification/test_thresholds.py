@@ -22,6 +22,15 @@ def branches(condition, then="Neg", otherwise="Identity"):
 UNLIKE = {
     "ReLU6": (FLOATS, "y = Clip(x, p, q)", "y = Relu(x)", f32(0), f32(6)),
     "an inner ReLU6": (FLOATS, "h = Neg(x) y = Clip(h, p, q)", "h = Neg(x) y = Relu(h)", f32(0), f32(6)),
+    "an op that saturates": (
+        FLOATS,
+        "y = HardSigmoid<alpha=0.05>(x)",
+        "h = Mul(x, p) y = Add(h, q)",
+        f32(0.05),
+        f32(0.5),
+    ),
+    "a remainder": (INTEGERS, "a = Abs(x) y = Mod(a, p)", "y = Abs(x)", 5000, 0),
+    "a narrow type": (INTEGERS, "b = Cast<to=3>(x) y = Cast<to=7>(b)", SAME, 0, 0),
     "a far clip": (FLOATS, "y = Min(x, p)", SAME, f32(900), 0),
     "< and <=": (
         FLOATS,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -16,7 +17,6 @@ from .records import CannotCheck, InferredModel, at_sizes
 from .sizes import shape_at, size_at
 
 _HEAVY_ELEMENTS = 1 << 23
-_HEAVY_MULTIPLY_ADDS = 2e10
 
 
 class Footprint:
@@ -32,17 +32,18 @@ class Footprint:
         shapes = [shape for _, shape in self._tensors if not all(isinstance(dim, int) for dim in shape or ())]
         return any(math.prod(shape_at(shape, sizes) or ()) > _HEAVY_ELEMENTS for shape in shapes)
 
-    def is_slow(self, sizes: Mapping[str, int]) -> bool:
-        return sum(size_at(work, sizes) or 0 for work in self._multiply_adds) > _HEAVY_MULTIPLY_ADDS
+    def multiply_adds(self, sizes: Mapping[str, int]) -> int:
+        return sum(count * (size_at(work, sizes) or 0) for work, count in self._work.items())
 
     @cached_property
-    def _multiply_adds(self) -> list[Dim]:
-        found = []
+    def _work(self) -> Counter[Dim]:
+        """How many nodes there are with each number of multiply-adds."""
+        found: Counter[Dim] = Counter()
         for node in self._subject.model.graph.walk():
             if node.op in MULTIPLY_ADDS:
                 with suppress(Unknown, ShapewrightError):
                     op = self._subject.inference.call(node)
-                    found.append(MULTIPLY_ADDS[node.op](op, *op.inputs))
+                    found[MULTIPLY_ADDS[node.op](op, *op.inputs)] += 1
         return found
 
     def require_room(self, sizes: Mapping[str, int]) -> None:

@@ -17,7 +17,11 @@ from .records import CannotCheck, Feeds, InferredModel, Samples, Sizes, each_sam
 from .sizes import shape_at, size_at
 from .thresholds import ValueThresholds
 
-Values = Literal["edges", "unsigned edges", "high", "low", "usual", "positive", "near one"]
+Values = Literal[
+    "edges", "small edges", "unsigned edges", "large", "high", "low", "usual", "positive", "near one"
+]
+EDGES: tuple[Values, ...] = ("edges", "small edges", "unsigned edges")
+"""Each leaves out some of those before it, for a model that fails on them."""
 EVER_TAMER: tuple[Values, ...] = ("usual", "positive", "near one")
 
 _UNRANKED = {"positive": (3,), "near one": (1, 3, 8, 8)}
@@ -28,6 +32,8 @@ _MAX_VARIANTS = 6
 _MAX_SCALE = 200
 _MAX_HALF_SCALE = 16
 _SHIFT = 3
+_LARGE_SCALE = 8
+_LARGE_INTEGER = 1000
 
 
 class Style(NamedTuple):
@@ -44,7 +50,7 @@ class Style(NamedTuple):
 
     @property
     def has_edges(self) -> bool:
-        return self.values in ("edges", "unsigned edges")
+        return self.values in EDGES
 
 
 PLAIN = Style()
@@ -90,7 +96,7 @@ class InputGenerator:
             return True
         return number < min(2 * len(self.flags), 4) or (number < 3 and self._is_padded)
 
-    def aimed_styles(self) -> list[Style]:
+    def aimed_styles(self, is_cheap: bool) -> list[Style]:
         """Returns the styles that aim at the graph's thresholds, and at both sides of its branches."""
         styles = []
         if self._edgy_inputs:
@@ -98,10 +104,22 @@ class InputGenerator:
                 len(self._edges(v)) for v in self._edgy_inputs if v.name in self._settings and self._own(v)
             ]
             styles += [Style(k, values="edges") for k in range(min(max(few, default=1), _MAX_VARIANTS))]
+        if (
+            is_cheap
+            and self._aims_inside
+            and self._scale < _LARGE_SCALE
+            and any(map(self._may_be_large, self._values))
+        ):
+            styles.append(Style(values="large"))  # many ops saturate, and state no constant for it
         steering = {name for found in self._thresholds for name in found.steering}
         if any(value.name in steering and value.info.dtype in dtypes.FLOATS for value in self._values):
             styles += [Style(values="high"), Style(values="low")]
         return styles
+
+    def _may_be_large(self, value: Value) -> bool:
+        is_data = self._roles[value.name].kind in ("data", "image") and value.name not in self._settings
+        is_harmless = not any(value.name in own.delicate or own.ranks_scores for own in self._thresholds)
+        return is_data and is_harmless and value.info.dtype in dtypes.FLOATS
 
     @cached_property
     def _thresholds(self) -> list[ValueThresholds]:
@@ -110,7 +128,7 @@ class InputGenerator:
     @cached_property
     def _scale(self) -> float:
         """How much larger floats must be, for inner values to pass their thresholds."""
-        largest = max(found.largest_inner for found in self._thresholds) if self._aims_inside else 0
+        largest = max(found.largest_float for found in self._thresholds) if self._aims_inside else 0
         return min(2 * largest, _MAX_SCALE) if largest > 1 else 1
 
     @cached_property
@@ -155,7 +173,8 @@ class InputGenerator:
         if is_delicate:
             return [number for number in around if 0 < number <= _MAX_SCALE]
         if dtype in dtypes.INTEGERS:
-            return [*around, 0, -1, -7]
+            inner = max(found.largest_integer for found in self._thresholds)
+            return [*around, 0, -1, -7, max(_LARGE_INTEGER, 2 * inner + 1)]
         if dtype in dtypes.FLOATS and (own or self._scale > 1):
             return [*around, *[number * factor for factor in (1.001, 0.999, 2) for number in own], 0]
         return []
@@ -217,7 +236,10 @@ class InputGenerator:
         else:
             made = self._floats(role, shape, style, example)
         array = np.array(np.broadcast_to(made, shape), dtype, order="C")
-        if style.has_edges:
+        if style.values == "large" and self._may_be_large(value):
+            array *= _LARGE_SCALE
+            array.reshape(-1)[1::16] = 0
+        elif style.has_edges:
             self._add_edges(array, value, limit, style)
         return array
 
@@ -226,7 +248,8 @@ class InputGenerator:
         edges = list(dict.fromkeys(self._edges(value, limit)))
         if array.dtype.kind in "iu":
             least = 0 if style.values == "unsigned edges" else np.iinfo(array.dtype).min
-            edges = [int(edge) for edge in edges if least <= edge <= np.iinfo(array.dtype).max]
+            most = np.iinfo(array.dtype).max if style.values == "edges" or limit else _LARGE_INTEGER - 1
+            edges = [int(edge) for edge in edges if least <= edge <= min(most, np.iinfo(array.dtype).max)]
         elif edges and value.name not in self._settings:
             array *= array.dtype.type(
                 min(self._scale, _MAX_HALF_SCALE) if array.itemsize < 4 else self._scale

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..dims import symbols_of
 from .footprint import Footprint
-from .inputs import EVER_TAMER, InputGenerator, Style
+from .inputs import EDGES, EVER_TAMER, InputGenerator, Style
 from .records import CannotCheck, InferredModel, Sizes
 from .size_search import ROUNDS, SPARE_ROUNDS
 from .sizes import ValidSizes
@@ -18,6 +18,8 @@ from .trials import Recorder, Trial
 MakeTrial = Callable[[Sequence[Sizes], Style], Trial]
 
 _SMALLEST_ROUND = 2
+_CHEAP, _SLOW = 1e9, 2e10
+"""In multiply-adds a run."""
 _THRESHOLD_ROUNDS = 3
 _THRESHOLDS_A_ROUND = 8
 
@@ -53,6 +55,9 @@ class Schedule:
     def _is_heavy(self, chosen: list[Sizes]) -> bool:
         return any(map(Footprint.is_heavy, self._footprints, chosen))
 
+    def _work(self, chosen: list[Sizes]) -> int:
+        return self._footprints[0].multiply_adds(chosen[0])
+
     def rounds(self, space: ValidSizes, otherwise: Exception) -> list[Round]:
         """Returns the first rounds. Sizes repeat only for another style of input."""
         found: list[Round] = []
@@ -61,6 +66,8 @@ class Schedule:
             chosen = self.choose(space, number % ROUNDS) if number < ROUNDS or is_new_style else None
             if chosen and (is_new_style or all(chosen != earlier.sizes for earlier in found)):
                 found.append(Round(number, chosen))
+        if len(found) > 2 and not self._generator.adds_something(1) and self._work(found[1].sizes) > _SLOW:
+            del found[1]  # the largest, which would take as long as the others together
         if not found:
             raise self._no_room or otherwise
         return found
@@ -113,12 +120,11 @@ class Schedule:
 
     def aim_at_values(self, recorder: Recorder, space: ValidSizes, make: MakeTrial) -> None:
         """Adds trials at the graph's thresholds, where the oracle can answer them."""
-        aimed = self._generator.aimed_styles() if recorder.trials and not self._tameness else []
-        chosen = self.choose(space) if aimed else None
+        chosen = self.choose(space) if recorder.trials and not self._tameness else None
         if chosen is None:
             return
-        for style in aimed:
-            styles = [style, style._replace(values="unsigned edges")] if style.has_edges else [style]
+        for style in self._generator.aimed_styles(is_cheap=self._work(chosen) <= _CHEAP):
+            styles = [style._replace(values=values) for values in EDGES] if style.has_edges else [style]
             recorder.add(
                 _aimed(make(sizes, own), _describe(own))
                 for sizes in self._then_others(space, 0, chosen)
@@ -154,11 +160,7 @@ class Schedule:
                 tries += 1
                 narrower = part.meeting(side, threshold.beyond)
                 found = narrower.choose(_SMALLEST_ROUND) if tries <= _THRESHOLDS_A_ROUND else None
-                if (
-                    found
-                    and not self._is_heavy(found)
-                    and not any(map(Footprint.is_slow, self._footprints, found))
-                ):
+                if found and not self._is_heavy(found) and self._work(found) <= _SLOW:
                     part, chosen = narrower, found
                 elif chosen or tries > _THRESHOLDS_A_ROUND:
                     later.append((side, threshold))

@@ -16,6 +16,7 @@ from ..ops import PROPERTIES, Malformed, has_trait, input_holds, inputs_holding,
 _MOST_IN_A_CONSTANT = 8
 _LARGEST_VALUE = 1e4
 """Larger constants stand for infinity."""
+_LARGEST_INTEGER = 1 << 24
 _LARGEST_SIZE = 1 << 16
 
 
@@ -25,21 +26,24 @@ class ValueThresholds:
     def __init__(self, graph: Graph) -> None:
         flow, nodes = ElementFlow(graph), list(graph.walk())
         self.of_input: dict[str, list[float]] = {value.name: [] for value in graph.feeds}
-        self.largest_inner = 0.0
+        self.largest_float = 0.0
         """The largest float by which something that depends on an input is compared or clipped."""
+        self.largest_integer = 0.0
         limits = {node: found for node in nodes if (found := list(_limits(node)))}
         for value in graph.feeds if limits else []:
             numbers = [n - use.offset for use in flow.uses(value) for n in limits.get(use.node, ())]
             self.of_input[value.name] = list(dict.fromkeys(numbers))
-        # Large inputs would saturate the scores, and leave a choice among them to chance.
-        if not any(has_trait(node, "finds_positions") for node in nodes):
-            for node, numbers in limits.items():
-                if any(
-                    value in flow.from_inputs and value.info.dtype in dtypes.FLOATS
-                    for value in node.inputs
-                    if value
-                ):
-                    self.largest_inner = max(self.largest_inner, *map(abs, numbers))
+        self.ranks_scores = any(
+            has_trait(n, "finds_positions") and not has_trait(n, "reduces") for n in nodes
+        )
+        """Large inputs would saturate such scores, and leave their order to chance."""
+        for node, numbers in limits.items():
+            types = {value.info.dtype for value in node.inputs if value and value in flow.from_inputs}
+            largest = max(map(abs, numbers))
+            if types & dtypes.FLOATS and not self.ranks_scores:
+                self.largest_float = max(self.largest_float, largest)
+            elif types & dtypes.INTEGERS and largest < _LARGEST_INTEGER:
+                self.largest_integer = max(self.largest_integer, largest)
         conditions = [node.input(0) for node in nodes if has_trait(node, "branches")]
         self.steering = _inputs_behind(graph, conditions)
         """The inputs whose values choose a branch."""
@@ -61,9 +65,9 @@ def _delicate_operands(node: Node) -> Iterator[Value]:
 
 
 def _limits(node: Node) -> Iterator[float]:
-    """Yields the constants by which the node compares or clips."""
+    """Yields the constants by which the node compares, clips or wraps around."""
     declared = PROPERTIES.get(node.op)
-    if declared is None or not has_trait(node, "compares", "selects"):
+    if declared is None:
         return
     numbers = [node.attrs.get(name) for name, holds in declared.attributes.items() if holds == "limit"]
     for slot in inputs_holding(node, "limit"):
@@ -108,7 +112,7 @@ def size_thresholds(inference: Inference) -> list[SizeThreshold]:
 
 
 def _sizes_and_numbers(inference: Inference, node: Node) -> Iterator[tuple[Dim, int]]:
-    if has_trait(node, "compares", "selects"):
+    if inputs_holding(node, "limit"):
         operands = [node.input(slot) for slot in inputs_holding(node, "limit", "data")]
         known = [item for value in operands for item in (*_elements(value), *(value.info.extent or ()))]
         sizes = [item for item in known if isinstance(item, Expr)]
