@@ -270,3 +270,31 @@ def test_a_loop_around_an_unknown_op_declares_no_undefined_type():
     assert all(
         port.type.tensor_type.elem_type for port in loop.attribute[0].g.output if port.HasField("type")
     )
+
+
+@pytest.mark.parametrize("baked", [1, 2])
+@pytest.mark.parametrize(
+    "op, groups, kernel, looped",
+    [
+        ("Conv<group=@>", 1, (6, 4, 1, 1), False),
+        ("Conv<group=@, strides=[2,2]>", 1, (6, 4, 1, 1), False),
+        ("Conv<group=@, pads=[1,0,1,2], strides=[2,1]>", 2, (6, 2, 3, 2), False),
+        ('Conv<group=@, auto_pad="SAME_UPPER">', 4, (4, 1, 3, 3), False),
+        ("Conv<group=@, dilations=[2,2]>", 4, (8, 1, 2, 2), False),
+        ("ConvTranspose<group=@>", 1, (4, 4, 2, 2), True),
+    ],
+)
+def test_a_convolution_with_weights_for_each_row_is_batched(op, groups, kernel, looped, baked):
+    def export(rows):
+        return model(
+            f"""(float[{rows},4,5,6] x, float{[rows, *kernel]} k, float[{rows},{kernel[0]}] bias) => (y) {{
+                a = Reshape(x, fold)  w = Reshape(k, stack)  b = Reshape(bias, flat)
+                c = {op.replace("@", str(groups * rows))}(a, w, b)  s = Shape<start=2>(c)
+                back = Concat<axis=0>(lead, s)  y = Reshape(c, back) }}""",
+            fold=[1, -1, 5, 6], stack=[-1, *kernel[1:]], flat=[-1], lead=[rows, -1],
+        )  # fmt: skip
+
+    feeds = {"x": floats(3, 4, 5, 6), "k": floats(3, *kernel), "bias": floats(3, kernel[0])}
+    result = sw.reshape(export(baked), batch=True)
+    assert_close(run(result, **feeds), by_rows(export(1), **feeds))
+    assert ("Loop" in ops(result)) == looped

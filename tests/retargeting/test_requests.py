@@ -100,3 +100,9 @@ def test_a_pin_that_leaves_anything_dynamic_says_so_first(text, left):
 def test_inner_tensors_get_no_symbolic_annotations(batch):
     source = model(f"(float[{batch},4] x) => (float[{batch},4] y) {{ a = Relu(x)  y = Neg(a) }}")
     assert not sw.reshape(source, batch=True).to_proto().graph.value_info
+
+
+def test_a_baked_product_of_the_batch_and_a_length_is_not_split_by_guessing():
+    source = model("(float[batch,seq,6] x) => (y) { y = Reshape(x, to) }", to=[20, 6])
+    with pytest.raises(sw.Refusal, match="--traced-at batch=SIZE --traced-at seq=SIZE"):
+        sw.reshape(source, "batch,seq,6")

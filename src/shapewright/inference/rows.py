@@ -34,6 +34,3 @@ class Rows(NamedTuple):
     """Outputs in which some entries count rows, such as the batch column of NonMaxSuppression."""
     totals: frozenset[str] = frozenset()
     """Outputs that give the length of a ragged axis, and so count all rows together."""
-
-
-Place = BatchPlace

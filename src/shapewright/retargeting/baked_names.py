@@ -11,8 +11,8 @@ from ..graph import Model, Node
 from ..inference import Inference, NodeError, Shapes, allowed_sizes, infer, names_in, substituted
 from ..inference.input_roles import is_batch_name
 from ..inference.specs import unknown_name
-from .batch import baked_batch, folding_node
-from .traced import declared_sizes, require_no_hidden_size, traced_sizes
+from .batch import baked_batch, folding_node, leading_size
+from .traced import ask_for_sizes, declared_sizes, fixed_products, require_no_hidden_size, traced_sizes
 
 
 class _Asked(NamedTuple):
@@ -75,6 +75,9 @@ class BakedNames:
         self._trace(lengths)
         if open_names := [name for name in lengths if name not in self.sizes]:
             require_no_hidden_size(self._inference(), open_names)
+            if self.sizes:
+                names = " or ".join(f"`{name}`" for name in open_names)
+                self.notes.append(f"nothing shows that {names} is baked too; if it is, give --traced-at")
 
     def _asked(self, listed: Collection[str], marked: Mapping[str, int]) -> dict[str, _Asked]:
         asked: dict[str, _Asked] = {}
@@ -110,8 +113,16 @@ class BakedNames:
         if size is None and sure:
             lost = [sign for sign in declared_sizes(self._inference()) if sign.is_lost]
             size = next((sign.size for sign in lost if sign.dim == symbol(name)), None)
-        if size is not None:
-            self.sizes[name] = size
+        if size is None:
+            return
+        # A product of 20 may be 1 by 20 or 2 by 10, unless a target spells out its rows.
+        if products := fixed_products(self._inference(), name):
+            nodes = {condition.node for condition in products}
+            if not any(
+                str(node) in nodes and leading_size(node) == size for node in self._model.graph.walk()
+            ):
+                raise ask_for_sizes(products[0], sorted(products[0].symbols))
+        self.sizes[name] = size
 
     def _check_pinned_batch(self, name: str, ask: _Asked, node: Node) -> None:
         """A pin keeps the meaning of a model that runs at that size and gives its declared shapes."""

@@ -51,7 +51,13 @@ def require_no_hidden_size(inference: Inference, names: Sequence[str]) -> None:
         else:
             is_baked = all(_fixes(option) for option in condition.options)
         if is_baked and (own := [name for name in names if name in condition.symbols]):
-            raise _ask_for_sizes(condition, own)
+            raise ask_for_sizes(condition, own)
+
+
+def fixed_products(inference: Inference, name: str) -> list[Condition]:
+    """Returns the conditions that hold `name` together with other dims, as `batch*seq == 20` does."""
+    shared = [c for c in inference.conditions() if name in c.symbols and len(c.symbols) > 1]
+    return [condition for condition in shared if all(map(_fixes, condition.options))]
 
 
 def declared_sizes(inference: Inference) -> Iterator[DeclaredSize]:
@@ -98,7 +104,7 @@ def _fixes(relation: Relation) -> bool:
     return is_monotone and Facts().upper(grows) == math.inf
 
 
-def _ask_for_sizes(condition: Condition, names: Sequence[str]) -> Refusal:
+def ask_for_sizes(condition: Condition, names: Sequence[str]) -> Refusal:
     listed = " and ".join(f"`{name}`" for name in names)
     return Refusal(
         f"the file names {listed}, but {condition.node} needs {condition}, so a size is baked inside",

@@ -6,7 +6,7 @@ edits the graph. `axes` finds the batch in the inputs, and `named` finds one tha
 
 from ...inference.input_roles import is_batch_name
 from .axes import batch_axes, require_signal
-from .named import baked_batch, folding_node
+from .named import baked_batch, folding_node, leading_size
 from .plan import varies_by_row
 from .rewrite import FreedBatch, free_batch
 from .search import CannotBatch
@@ -19,6 +19,7 @@ __all__ = [
     "folding_node",
     "free_batch",
     "is_batch_name",
+    "leading_size",
     "require_signal",
     "varies_by_row",
 ]

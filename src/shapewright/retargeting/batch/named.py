@@ -44,7 +44,7 @@ def _constant_target(node: Node) -> list[Scalar]:
     return list(sizes.info.data or () if sizes.const is None else sizes.const.array().ravel().tolist())
 
 
-def _leading_size(node: Node) -> int:
+def leading_size(node: Node) -> int:
     """Returns the number with which a target begins, else 0."""
     first = (_constant_target(node) or [0])[0]
     return max(first, 0) if isinstance(first, int) else 0
@@ -53,7 +53,7 @@ def _leading_size(node: Node) -> int:
 def _has_literal_size(node: Node) -> bool:
     """Returns whether a node mixes rows by a baked size, and not by its nature, as a sum does."""
     if _has_target(node) or node.op == "Resize":
-        return bool(_leading_size(node))
+        return bool(leading_size(node))
     return takes_sizes(node) or _runs_over_folded_rows(node)
 
 
@@ -141,20 +141,20 @@ def baked_batch(
     node = trouble(probe)
     if node is not None and sure and not _has_literal_size(node):
         node = next((other for other in inference.model.graph.walk() if _overwrites(other, name)), node)
-    if node is None or not (_leading_size(node) == 1 or (sure and _has_literal_size(node))):
+    if node is None or not (leading_size(node) == 1 or (sure and _has_literal_size(node))):
         return None
     literals = [size for size in _constant_target(node) if isinstance(size, int) and size > 1 and sure]
     candidates = [
         n for n in range(2, _LARGEST_BAKED + 1) if n in allowed and any(not size % n for size in literals)
     ]
     runs_at_one = 1 in allowed and not fails(1)
-    if runs_at_one and _leading_size(node) == 1:
+    if runs_at_one and leading_size(node) == 1:
         return 1
     baked = next((rows for rows in candidates[:_MAX_TRIED] if trouble(rows) is None), None)
     if baked is None or not runs_at_one:
         return 1 if runs_at_one else baked
     row = [dim for dim in node.input(0).info.shape or () if dim != probe]
-    if any(product(row[:end]) == _leading_size(node) for end in range(1, len(row) + 1)):
+    if any(product(row[:end]) == leading_size(node) for end in range(1, len(row) + 1)):
         raise Refusal(
             f"cannot tell whether {node} was exported at batch 1 or {baked}",
             node=str(node),

@@ -22,6 +22,7 @@ from . import row_offsets
 from .edits import Operands, Relocator, adjust
 from .places import NEW_PLACE, batched_shape
 from .plan import Plan
+from .row_kernels import multiply_row_kernels
 from .row_loop import REGION, loop_over_rows
 from .row_numbers import RowNumbers
 from .search import CannotBatch
@@ -60,6 +61,7 @@ def free_batch(
     model.tidy()
     _show_multiples(inference)
     inputs = {value: BatchPlace(axes[value.name]) for value in graph.inputs if value.name in axes}
+    convolutions = multiply_row_kernels(inference, inputs)
     plan = Plan(inference, inputs, baked, loop_ragged, keep_states=True)
     probe = Probe(inference, guards=guards)
     inference.facts.order.setdefault(name, len(inference.facts.order))
@@ -69,7 +71,7 @@ def free_batch(
     totals = [port.name for port, value in zip(graph.ports, graph.outputs) if value in rewrite.totals]
     model.tidy()
     rows = Rows(name, baked, dict(axes), outputs, frozenset(rewrite.numbered), frozenset(totals))
-    return FreedBatch(rows, rewrite.edited, rewrite.looped)
+    return FreedBatch(rows, convolutions + rewrite.edited, rewrite.looped)
 
 
 def _show_multiples(inference: Inference) -> None:
