@@ -120,15 +120,102 @@ def test_guess_is_reported_and_kept_out_of_the_command():
     sw.reshape(scaled, "x:1,seq,4", assume=True)
 
 
-def test_table_that_a_run_must_confirm_is_offered_second():
-    placed = model("(float[1, 7, 4] x) => (float[1, 7, 4] y) { y = Add (x, table) }", table=floats(1, 7, 4))
-    found = sw.explain(placed).to_dict()
+def positioned(scores):
+    """Attention over seven tokens with learned positions. `scores` turns `raw` into `scores`."""
+    return model(
+        f"""(float[1, 7, 4] x{", float[1, 7] mask" if "mask" in scores else ""}) => (float[1, 7, 4] y) {{
+            h = Add (x, table)
+            turned = Transpose <perm = [0, 2, 1]> (h)
+            raw = MatMul (h, turned)
+            {scores}
+            shares = Softmax (scores)
+            y = MatMul (shares, h)
+        }}""",
+        table=floats(1, 7, 4),
+        future=np.triu(np.full((7, 7), -1e9, np.float32), 1),
+        unit=np.float32(1),
+        low=np.float32(-1e9),
+        one=[1],
+    )
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        "scores = Add (raw, future)",
+        "lost = Sub (unit, mask) bias = Mul (lost, low) row = Unsqueeze (bias, one) scores = Add (raw, row)",
+    ],
+)
+def test_table_that_a_run_can_confirm_is_offered_second(scores, saved):
+    found = sw.explain(saved(positioned(scores))).to_dict()
 
     assert (found["fixed"][1]["status"], found["fixed"][1]["accepts"]) == ("confirmable", "at most 7")
     assert [suggestion["purpose"] for suggestion in found["next"]] == [
         "free batch",
         "free batch and seq, if a run confirms it",
     ]
+    assert str(sw.infer(carried_out(found["next"][1])).shapes["y"][1]) == "seq"
+
+
+@pytest.mark.parametrize("dims", [{}, {"seq": 5}])
+def test_table_that_no_run_can_confirm_is_not_offered(dims):
+    plain = positioned("scores = Identity (raw)")
+    found = sw.explain(plain, dims=dims).to_dict()
+
+    assert found["fixed"][1]["status"] == "unclear"
+    assert [suggestion["purpose"] for suggestion in found["next"]] == ["free batch"]
+    with pytest.raises(sw.Refusal):
+        sw.reshape(plain, "x:1,seq,4")
+
+
+def test_suggested_pin_gives_a_mask_that_covers_the_cache(decoder, saved):
+    shapes = sw.infer(carried_out(sw.explain(saved(decoder)).to_dict()["next"][0])).shapes
+    assert shapes["attention_mask"][1] == shapes["past_key"][2] + shapes["input_ids"][1] <= 48
+
+
+@pytest.mark.parametrize("batch", ["?", "rows"])
+@pytest.mark.parametrize("state", ["?", "cells"])
+def test_suggested_pin_gives_a_state_the_batch(saved, batch, state):
+    cell = model(
+        f"""(float[{batch}, ?] input, float[2, {state}, 8] memory) => (float[?, 8] y) {{
+            level = ReduceMean (input, one)
+            h = Gather (memory, zero)
+            y = Add (level, h)
+        }}""",
+        zero=np.int64(0),
+        one=np.int64([1]),
+    )
+    shapes = sw.infer(carried_out(sw.explain(saved(cell)).to_dict()["next"][-1])).shapes
+    assert shapes["memory"][1] == shapes["input"][0] == shapes["y"][0] == 1
+
+
+def test_suggested_pin_lets_every_branch_run(voice, saved):
+    pinned = carried_out(sw.explain(saved(voice), dims={"batch": 2, "samples": 9}).to_dict()["next"][0])
+    for wide in True, False:
+        feeds = {"input": floats(2, 16), "state": floats(2, 2, 4), "wide": np.array(wide)}
+        assert_allclose(run(pinned, **feeds)[0], run(voice, **feeds)[0], atol=1e-5)
+
+
+def test_reshape_takes_the_names_that_explain_shows(static_pyramid, pyramid):
+    for source in static_pyramid, pyramid:
+        assert sw.reshape(source, dims={"batch": 2, "height": 40, "width": 16}).shapes["x"] == (2, 3, 40, 16)
+
+
+@pytest.mark.parametrize("shape", ["1, 2, 0, 4", "0, 2, 3, 4", "1, 0, 3, 4", "1, 2, 3, 0"])
+def test_input_of_size_0_is_explained(shape):
+    empty = model(f"(float[{shape}] key, float[{shape}] past) => (y) {{ y = Concat <axis = 2> (past, key) }}")
+    found = sw.explain(empty)
+    assert f"[{shape}]" in str(found) and "past" in found.to_html()
+
+
+@pytest.mark.parametrize("shape", ["?, 4", "1, 4", "?, ?"])
+def test_hundred_inputs_share_their_dims(shape):
+    ports = ", ".join(f"float[{shape}] x{n}" for n in range(100))
+    nodes = " ".join(f"s{n} = Add (s{n - 1}, x{n})" for n in range(1, 100))
+    found = sw.explain(model(f"({ports}) => (s99) {{ s0 = Relu (x0) {nodes} }}")).to_dict()
+
+    assert len({str(port["shape"]) for port in found["inputs"]}) == 1
+    assert len(found["next"][0]["arguments"]) < 12
 
 
 def test_batch_that_is_named_and_yet_baked_is_found():

@@ -1,5 +1,8 @@
 """Whether a size works, with onnxruntime as the judge, and what is said when it does not."""
 
+import re
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -122,22 +125,7 @@ def test_fixed_model_works_at_its_own_size(attention):
     assert size(attention, "x:1,5,8")["outputs"] == {"y": [1, 5, 8]}
 
 
-def test_failure_inside_a_branch_is_found_only_when_it_is_taken():
-    forked = model(
-        """(float[n] x) => (float[?] y) {
-            count = Size (x)
-            long = Greater (count, four)
-            y = If (long) <
-                then_branch = pairs () => (float[?] a) {
-                    [pair] two = Reshape (x, target)
-                    a = ReduceSum <keepdims = 0> (two, last)
-                },
-                else_branch = same () => (float[?] b) { b = Identity (x) }>
-        }""",
-        four=np.int64(4),
-        target=np.int64([-1, 2]),
-        last=np.int64([1]),
-    )
+def test_failure_inside_a_branch_is_found_only_when_it_is_taken(forked):
     for n in range(1, 9):
         assert sw.explain(forked, dims={"n": n}).works == runs(forked, x=(n,))
     assert size(forked, n=7)["failure"]["node"] == 'Reshape "pair"'
@@ -173,3 +161,91 @@ def test_model_is_left_as_it_was(attention):
     before = attention.SerializeToString(), earlier.to_proto().SerializeToString()
     assert str(sw.explain(attention, dims={"batch": 2})) == str(sw.explain(earlier, dims={"batch": 2}))
     assert before == (attention.SerializeToString(), earlier.to_proto().SerializeToString())
+
+
+def test_branch_that_the_data_picks_is_shown_where_it_cannot_run(voice):
+    def side_runs(samples, wide):
+        feeds = {"input": floats(1, samples), "state": floats(2, 1, 4), "wide": np.array(wide)}
+        with suppress(Exception):
+            return run(voice, **feeds)[0].size > 0
+        return False
+
+    for samples in (3, 7, 8, 15, 16, 40):
+        found, sides = size(voice, batch=1, samples=samples), [side_runs(samples, w) for w in (True, False)]
+        assert found["works"] == any(sides)
+        assert bool(found["branches"]) == (sides == [False, True])
+        assert all(sides) or found["closest"] == {"batch": 1, "samples": 16}
+    text = str(sw.explain(voice, dims={"samples": 10}))
+    assert 'but the then branch of If "rate" cannot run' in text and 'Conv "long"' in text
+    assert 'at least 8   in the else branch of If "rate"' in text
+
+
+def test_failure_in_a_later_turn_names_the_node_in_the_body(looped):
+    assert not runs(looped, x=(13, 3)) and runs(looped, x=(12, 3))
+    found = size(looped, turns=13, width=3)
+    assert found["failure"]["node"] == 'Gather "stored"' and found["nearest"] == {"turns": [12]}
+
+
+def test_static_model_says_what_would_fail_even_after_reshape(static_pyramid):
+    found = size(static_pyramid, height=33, width=41)["after_reshape"]
+    assert found["failure"]["node"] == 'Add "join"'
+    assert found["closest"] == {"batch": 1, "height": 32, "width": 40}
+    assert size(static_pyramid, height=40)["after_reshape"]["works"]
+    assert size(static_pyramid, height=0)["after_reshape"]["works"] is False
+
+
+def test_size_that_no_one_dim_can_mend_gets_a_valid_one(decoder):
+    near = size(decoder, batch=1, seq=128, past=128)["closest"]
+    assert 0 < near["seq"] + near["past"] <= 48
+
+
+def test_dim_that_follows_others_may_be_given_a_size_of_its_own(decoder, voice):
+    assert size(decoder, batch=1, seq=2, past=3)["inputs"]["attention_mask"] == [1, 5]
+    assert size(decoder, batch=1, seq=2, past=3, **{"past + 1": 4})["failure"]["node"] == 'Add "mask"'
+    assert size(voice, batch=2, samples=16, state_1=3)["works"] is False
+
+
+@pytest.mark.parametrize(
+    "ports, body, words",
+    [
+        ("float[a] x, float[b] z", "y = Add (x, z)", "a equals b, unless one is 1"),
+        (
+            "float[a] x, float[b] z",
+            "c = Concat <axis = 0> (x, z) y = Reshape (c, sixes)",
+            "a + b is a multiple of 6",
+        ),
+        ("float[a, b] x", "y = Reshape (x, sixes)", "a*b is a multiple of 6"),
+        (
+            "float[a] x, float[b] z",
+            "n = Shape (x) c = Slice (z, zero, n) y = MatMul (x, c)",
+            "a is at most b",
+        ),
+    ],
+)
+def test_condition_on_several_dims_is_a_clause(ports, body, words):
+    found = sw.explain(model(f"({ports}) => (y) {{ {body} }}", sixes=[-1, 6], zero=[0]))
+    assert [rule["words"] for rule in found.to_dict()["accepts"]] == [words]
+
+
+@pytest.mark.parametrize("name", ["voice", "decoder", "joined", "looped", "embedder", "forked"])
+def test_no_internal_expression_is_printed(name, request):
+    source = request.getfixturevalue(name)
+    failing = dict.fromkeys(sw.explain(source).to_dict()["costs"]["sizes"], 7)
+    for found in sw.explain(source), sw.explain(source, dims=failing):
+        assert not re.search(r"==|<=|%|\*min\(|is false", str(found))
+
+
+def test_state_has_the_batch_and_no_height(voice):
+    found = sw.explain(voice).to_dict()
+    assert [port["shape"] for port in found["inputs"]] == [["batch", "samples"], [2, "batch", 4], []]
+    assert found["outputs"][0]["shape"] == ["batch", 4]
+
+
+def test_decoder_has_the_bytes_of_one_token(decoder, pyramid):
+    feeds = {"input_ids": np.zeros((1, 1), np.int64), "attention_mask": floats(1, 1)}
+    _, *cache = run(decoder, **feeds, past_key=floats(1, 2, 0, 4), past_value=floats(1, 2, 0, 4))
+    found = sw.explain(decoder)
+
+    assert found.to_dict()["decoder"]["bytes_per_token"] == sum(array.nbytes for array in cache)
+    assert "64 B for each token" in str(found)
+    assert sw.explain(pyramid).to_dict()["decoder"] is None

@@ -7,14 +7,17 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from ..explanation import Explanation, Options, explanation
+from ..errors import ShapewrightError
+from ..explanation import Explanation, Options, check_target, explain_model
 from ..graph import Model
-from ..inference import Inputs
+from ..inference import Inputs, NodeError, Shapes, explained, input_shapes
+from ..inference.dim_names import DimNames
 from ..onnx_file import inline_functions, paused_gc
-from ..retargeting import Freed, Policy, Request
+from ..retargeting import Evidence, Freed, Policy, Request
+from ..retargeting.batch import batch_axes
 from ..retargeting.model_source import ModelSource
 from .inferring import unknown_op_notes
-from .sources import Progress, Source, inferred, opened
+from .sources import Progress, Source, opened, subject
 
 _UNSAVED = "model.onnx"
 """Stands in commands for a model that is not a file."""
@@ -25,25 +28,47 @@ def explain(
     inputs: Inputs | None = None,
     *,
     dims: Mapping[str, Any] | Sequence[str] | None = None,
+    target: str | None = None,
     progress: Progress = None,
 ) -> Explanation:
     """The sizes that the model takes, which of its fixed dims can be freed, and what it costs.
 
     With `inputs` or `dims`, also whether it runs at those sizes, and if not, why. The model is never run.
+    With `target` ("triton", "trtexec" or "openvino"), the result prints as the settings for that tool.
     """
+    if target is not None:
+        check_target(target)
     with paused_gc():
         own = opened(model)
         inline_functions(own)
-        attempt = partial(_attempt, own.copy(), progress)
-        inference = inferred(model, own)
+        try:
+            names = DimNames(own, batch_axes(own, input_shapes(own)))
+        except NodeError as error:
+            raise explained(error, opened(model), None) from None
         path = os.fspath(model) if isinstance(model, str | os.PathLike) else _UNSAVED
-        return explanation(path, inference, inputs, dims, attempt, unknown_op_notes(inference))
+        attempts = partial(_attempt, names, progress), partial(_cache_attempt, model, own, progress)
+        return explain_model(path, names, inputs, dims, target, *attempts, unknown_op_notes(names.inference))
 
 
-def _attempt(model: Model, progress: Progress, options: Options) -> tuple[Request, Freed | None]:
+def _attempt(names: DimNames, progress: Progress, options: Options) -> tuple[Request, Freed | None]:
     """Does what `reshape` does, up to its first run."""
     if progress:
         progress("trying " + " ".join(options.words()))
-    work = ModelSource(model.copy(), model.copy, options.inputs)
+    work = ModelSource(names.merged_copy(), names.merged_copy, options.inputs)
     request = work.request(options.batch, options.dims, thorough=False)
-    return request, work.free(request, Policy(options.assume)) if request.hints else None
+    return request, work.free(request, Policy(assume=options.assume)) if request.hints else None
+
+
+def _cache_attempt(
+    source: Source, model: Model, progress: Progress, slots: int, dims: Mapping[str, int]
+) -> Shapes | None:
+    """Does what `reshape --batch 1 --cache` does before it pins, and returns the shapes of the inputs."""
+    from ..decoders import fix_cache
+
+    evidence = Evidence(partial(subject, source), (), (), assume=False, verify=False, progress=progress)
+    try:
+        fixed = fix_cache(model.copy, slots, "full", 1, evidence)
+        fixed.remaining(dims)
+    except ShapewrightError:
+        return None
+    return input_shapes(fixed.inference.model)

@@ -8,16 +8,15 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..dims import Dim, evaluate, product
-from ..dims.expr import from_term
+from ..dims.expr import combine, from_term
 from ..errors import ShapewrightError, TooComplex
 from ..graph import Graph, Info, Node, Unknown, Value, dtypes, reads
 from ..inference.branching import only_dim
-from ..ops import MULTIPLY_ADDS, PARAMS, RULES
+from ..ops import MULTIPLY_ADDS, PARAMS, RULES, has_trait
 from ..ops.products import PACKED_MATMULS
-from .flow import Flow
 from .formulas import Formula, Total, add, value_of
+from .run_order import RunOrder
 
-_VIEWS = frozenset(["Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity"])
 _MAX_PEAKS = 64
 _LATE_SIZE = 100
 
@@ -37,13 +36,13 @@ class Costs(NamedTuple):
     """The nodes whose work or whose output's size is unknown."""
 
 
-def costs_of(own: Flow, flow: Flow, sizes: Mapping[str, int]) -> Costs:
-    """The weights are those of `own`. `flow` may be the same model with its dims freed."""
-    reference = _Reference(flow, sizes)
+def costs_of(own: RunOrder, order: RunOrder, sizes: Mapping[str, int]) -> Costs:
+    """Returns the costs, with the weights of `own`. `order` may be the same model with its dims freed."""
+    reference = _Reference(order, sizes)
     left_out: dict[Node, None] = {}
-    work = Formula([_work(flow, flow.graph, reference, left_out)])
-    peak = Formula(_peaks(flow, reference, left_out))
-    opaque, used = flow.inference.facts.opaque, work.symbols | peak.symbols
+    work = Formula(_work(order, order.graph, reference, left_out))
+    peak = Formula(_peaks(order, reference, left_out))
+    opaque, used = order.inference.facts.opaque, work.symbols | peak.symbols
     shown = {name: reference[name] for name in (*sizes, *sorted(used))}
     late = {
         name: node
@@ -63,18 +62,23 @@ def costs_of(own: Flow, flow: Flow, sizes: Mapping[str, int]) -> Costs:
     )
 
 
+def stand_in(order: RunOrder, name: str) -> Dim:
+    """Returns the value that the costs take for a size that is known only at run time."""
+    _, most = order.inference.facts.opaque.get(name, ("", None))
+    return _LATE_SIZE if most is None else combine("min", [most, _LATE_SIZE])
+
+
 class _Reference(dict[str, int]):
     """Sizes, with a stand-in for any that is known only at run time."""
 
-    def __init__(self, flow: Flow, sizes: Mapping[str, int]) -> None:
+    def __init__(self, order: RunOrder, sizes: Mapping[str, int]) -> None:
         super().__init__(sizes)
-        self._opaque = flow.inference.facts.opaque
+        self._order = order
 
     def __missing__(self, name: str) -> int:
-        _, most = self._opaque.get(name, ("", None))
         self[name] = _LATE_SIZE
         with suppress(ZeroDivisionError):
-            self[name] = _LATE_SIZE if most is None else min(_LATE_SIZE, evaluate(most, self))
+            self[name] = evaluate(stand_in(self._order, name), self)
         return self[name]
 
     def of(self, total: Total) -> int:
@@ -84,7 +88,7 @@ class _Reference(dict[str, int]):
 
 
 def _parameters(value: Value) -> int:
-    """Scalars, indices, masks and settings such as a Resize's scales are no parameters."""
+    """Returns its count of parameters: 0 for scalars, indices, masks, and settings such as scales."""
     tensor = value.const or value.default
     if tensor is None or not tensor.shape or tensor.dtype in (dtypes.INT64, dtypes.BOOL, dtypes.STRING):
         return 0
@@ -97,48 +101,71 @@ def _parameters(value: Value) -> int:
     return 0
 
 
-def _work(flow: Flow, graph: Graph, reference: _Reference, left_out: dict[Node, None]) -> Total:
-    total: Total = {}
+def _work(order: RunOrder, graph: Graph, reference: _Reference, left_out: dict[Node, None]) -> list[Total]:
+    """Returns the multiply-adds of each path through the graph that may be the costliest at some size."""
+    common: Total = {}
+    paths: list[Total] = [{}]
     for node in graph.nodes:
         try:
             if node.graphs:
-                for part in _nested_work(flow, node, reference, left_out):
-                    add(total, part)
-            elif node.op in MULTIPLY_ADDS and flow.is_activation(node.outputs[0]):
-                op = flow.inference.scopes.get(graph, flow.inference).call(node)
-                add(total, MULTIPLY_ADDS[node.op](op, *op.inputs))
-            elif node.op not in RULES and node.op in flow.inference.unknown_ops:
+                paths = _each_with_each(paths, _nested_work(order, node, reference, left_out), reference)
+            elif node.op in MULTIPLY_ADDS and order.is_activation(node.outputs[0]):
+                op = order.inference.scopes.get(graph, order.inference).call(node)
+                add(common, MULTIPLY_ADDS[node.op](op, *op.inputs))
+            elif node.op not in RULES and node.op in order.inference.unknown_ops:
                 left_out[node] = None
         except (Unknown, ShapewrightError):
             left_out[node] = None
-    return total
+    return _each_with_each(paths, [common], reference)
 
 
-def _nested_work(flow: Flow, node: Node, reference: _Reference, left_out: dict[Node, None]) -> list[Dim]:
-    totals = {graph: _work(flow, graph, reference, left_out) for graph in flow.subgraphs(node)}
-    if not any(totals.values()):
-        return []
-    flag = only_dim(node.inputs[0]) if node.op == "If" and len(totals) == 2 else None
-    runs: dict[Graph, Dim]
-    if flag is not None:
-        runs = {node.graphs["then_branch"]: flag, node.graphs["else_branch"]: 1 - flag}
-    else:
-        costliest = max(totals, key=lambda graph: reference.of(totals[graph]))
-        runs = {costliest: 1 if node.op == "If" else _turns(flow, node, costliest)}
-    return [from_term(*term) * times for graph, times in runs.items() for term in totals[graph].items()]
+def _nested_work(
+    order: RunOrder, node: Node, reference: _Reference, left_out: dict[Node, None]
+) -> list[Total]:
+    paths = {graph: _work(order, graph, reference, left_out) for graph in order.subgraphs(node)}
+    if not any(total for totals in paths.values() for total in totals):
+        return [{}]
+    if not has_trait(node, "branches"):
+        ((body, totals),) = paths.items()
+        return _times(totals, _turns(order, node, body))
+    flag = only_dim(node.inputs[0]) if len(paths) == 2 else None
+    if flag is None:
+        return [total for totals in paths.values() for total in totals]
+    then, otherwise = paths[node.graphs["then_branch"]], paths[node.graphs["else_branch"]]
+    return _each_with_each(_times(then, flag), _times(otherwise, 1 - flag), reference)
 
 
-def _turns(flow: Flow, node: Node, body: Graph) -> Dim:
+def _times(totals: list[Total], factor: Dim) -> list[Total]:
+    scaled: list[Total] = [{} for _ in totals]
+    for result, total in zip(scaled, totals):
+        for term in total.items():
+            add(result, from_term(*term) * factor)
+    return scaled
+
+
+def _each_with_each(firsts: list[Total], seconds: list[Total], reference: _Reference) -> list[Total]:
+    """Returns the sums of a first and a second total that may be the largest at some size."""
+    sums: list[Total] = []
+    for first in firsts:
+        for second in seconds:
+            total = dict(first)
+            for term in second.items():
+                add(total, from_term(*term))
+            sums = _with_peak(sums, total, reference.of)
+    return sums
+
+
+def _turns(order: RunOrder, node: Node, body: Graph) -> Dim:
     turns: Dim | None = None
     if node.op == "Loop" and body.outputs[0].info.data == (1,):
         turns = only_dim(node.optional_input(0))
     elif node.op == "Scan":
         dims = node.input(len(node.inputs) - 1).info.dims
-        batched = flow.inference.model.opset < 9
+        batched = order.inference.model.opset < 9
         turns = product(dims[:2]) if batched else dims[node.attrs.get("scan_input_axes", (0,))[-1]]
     elif node.op == "SequenceMap":
         turns = node.input(0).info.length
-    facts = flow.inference.facts
+    facts = order.inference.facts
     facts.asker = node
     return facts.fresh("turns") if turns is None else turns
 
@@ -151,27 +178,30 @@ def _bytes(info: Info) -> Dim | None:
     return None
 
 
-def _lives(flow: Flow) -> dict[Value, tuple[int, int]]:
-    """The first and the last step of each buffer. The caller holds the inputs and the outputs."""
-    end, shared = len(flow.nodes), dict(flow.passed)
-    lives = dict.fromkeys(flow.graph.feeds, (0, end))
-    for step, node in enumerate([*flow.nodes, flow.graph.sink]):
-        for value in [*reads(node), *flow.operands(node)] if node.graphs else flow.operands(node):
+def _lives(order: RunOrder) -> dict[Value, tuple[int, int]]:
+    """Returns the first and the last step of each buffer. The caller holds the inputs and the outputs."""
+    end, shared = len(order.nodes), dict(order.passed)
+    lives = dict.fromkeys(order.graph.feeds, (0, end))
+    for step, node in enumerate([*order.nodes, order.graph.sink]):
+        for value in [*reads(node), *order.operands(node)] if node.graphs else order.operands(node):
             buffer = shared.get(value, value)
             if buffer in lives:
                 lives[buffer] = lives[buffer][0], max(step, lives[buffer][1])
-        if node.op in _VIEWS and (source := shared.get(node.input(0), node.input(0))) in lives:
+        if (
+            has_trait(node, "regroups", "identity")
+            and (source := shared.get(node.input(0), node.input(0))) in lives
+        ):
             shared[node.output] = source
         else:
-            lives.update({v: (step, step) for v in node.outputs if v.name and flow.is_activation(v)})
+            lives.update({v: (step, step) for v in node.outputs if v.name and order.is_activation(v)})
     return lives
 
 
-def _peaks(flow: Flow, reference: _Reference, left_out: dict[Node, None]) -> list[Total]:
-    """The bytes in use at each step that may be the fullest at some size."""
+def _peaks(order: RunOrder, reference: _Reference, left_out: dict[Node, None]) -> list[Total]:
+    """Returns the bytes in use at each step that may be the fullest at some size."""
     born: dict[int, list[Dim]] = defaultdict(list)
     freed: dict[int, list[Dim]] = defaultdict(list)
-    for value, (first, last) in _lives(flow).items():
+    for value, (first, last) in _lives(order).items():
         if (size := _bytes(value.info)) is not None:
             born[first].append(size)
             freed[last].append(size)
@@ -180,7 +210,7 @@ def _peaks(flow: Flow, reference: _Reference, left_out: dict[Node, None]) -> lis
     live: Total = {}
     peaks: list[Total] = [{}]
     grown = False
-    for step in range(len(flow.nodes) + 1):
+    for step in range(len(order.nodes) + 1):
         for size in born.get(step, ()):
             add(live, size)
             grown = True
@@ -199,7 +229,7 @@ def _with_peak(peaks: list[Total], live: Total, rank: Callable[[Total], int]) ->
 
 
 def _covers(large: Total, small: Total) -> bool:
-    """Whether it is at least as much at every size."""
+    """Returns whether `large` is at least as much at every size."""
     return all(large.get(atoms, 0) >= weight for atoms, weight in small.items()) and all(
         weight >= 0 or atoms in small for atoms, weight in large.items()
     )

@@ -2,74 +2,123 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
-from ..graph import Node, Value
+from ..graph import Graph, Node, Value
 from ..ops import MULTIPLY_ADDS
-from .flow import Flow
+from .run_order import RunOrder
+from .valid_sizes import branches_of
 
 _MOST_MERGED = 8
 
 
+class Frame(NamedTuple):
+    """The outline around the boxes of one subgraph."""
+
+    title: str
+    label: str
+    """As the verdict names it."""
+    parent: int | None
+
+
 @dataclass(eq=False)
 class Box:
-    kind: str
-    """Either "input", "op" or "output"."""
+    kind: Literal["input", "op", "fork", "join", "output"]
+    """An If or a loop begins at a fork, and ends at a join."""
     name: str
     value: Value
     """The tensor whose shape it shows."""
     sources: list[Box] = field(default_factory=list)
     ops: list[str] = field(default_factory=list)
+    frame: int | None = None
     baked: dict[str, None] = field(default_factory=dict)
     """The dims that its nodes bake, or the hidden nodes that feed them."""
 
 
 class Diagram:
-    def __init__(self, flow: Flow, edited: Mapping[str, Sequence[str]], checked: Collection[Node]) -> None:
-        """A node that bakes a dim, or is `checked` for a size that may fail, begins a box."""
+    def __init__(
+        self, order: RunOrder, edited: Mapping[str, Sequence[str]], checked: Collection[str]
+    ) -> None:
+        """A node that bakes a dim, or is `checked` for a size that may fail, begins a box.
+
+        Both name a node by its first output.
+        """
         self.boxes: list[Box] = []
+        self.frames: list[Frame] = []
         self.box_of: dict[Value, Box] = {}
         """For a hidden value, the first box that it leads to."""
-        self._flow = flow
-        self._feeds = set(flow.graph.feeds)
+        self._order, self._edited, self._checked = order, edited, checked
+        self._feeds = set(order.graph.feeds)
         self._ports: dict[Value, list[str]] = {}
-        for port, value in zip(flow.graph.ports, flow.graph.outputs):
+        for port, value in zip(order.graph.ports, order.graph.outputs):
             self._ports.setdefault(value, []).append(port.name)
-        for node in flow.nodes:
-            if node in checked or any(map(flow.is_activation, node.outputs)):
-                self._add(node, alone=node in checked or node.outputs[0].name in edited)
-        for value in flow.graph.feeds:
-            self._source(value)
+        self._add_graph(order.graph, None)
+        self._sources(order.graph.feeds)
         for value in list(self._ports):
             self._add_outputs(value)
         self.boxes = _depth_first(self.boxes)
-        for node in reversed(flow.nodes):
+        for node in reversed(order.nodes):
             box = next((self.box_of[value] for value in node.outputs if value in self.box_of), None)
             if box is not None:
-                self.box_of |= {value: box for value in flow.operands(node) if value not in self.box_of}
+                self.box_of |= {value: box for value in order.operands(node) if value not in self.box_of}
         for value, box in self.box_of.items():
             box.baked |= dict.fromkeys(edited.get(value.name, ()))
 
-    def _source(self, value: Value) -> Box | None:
-        while value in self._flow.passed:
-            value = self._flow.passed[value]
-        if value in self._feeds and value not in self.box_of:
-            self.boxes.append(self.box_of.setdefault(value, Box("input", value.name, value)))
-        return self.box_of.get(value)
+    def _is_shown(self, node: Node) -> bool:
+        if node.output.name in self._checked or any(map(self._order.is_activation, node.outputs)):
+            return True
+        return any(self._is_shown(inner) for graph in self._order.subgraphs(node) for inner in graph.nodes)
 
-    def _add(self, node: Node, alone: bool) -> None:
-        sources = list(dict.fromkeys(filter(None, map(self._source, self._flow.operands(node)))))
-        light = not (alone or node.graphs or node.op in MULTIPLY_ADDS or len(node.outputs) > 1)
-        if light and len(sources) == 1 and _continues(sources[0], node):
-            box = sources[0]
-        else:
-            box = Box("op", str(node), next((v for v in node.outputs if v.name), node.outputs[0]), sources)
-            self.boxes.append(box)
-        box.ops.append(node.op_type)
-        for value in node.outputs:
-            self.box_of[value] = box
-            self._add_outputs(value)
+    def _add_graph(self, graph: Graph, frame: int | None) -> None:
+        for node in graph.nodes:
+            if not node.outputs or not self._is_shown(node):
+                continue
+            box = self._add_fork(node, frame) if node.graphs else self._box_for(node, frame)
+            box.ops.append(node.op_type)
+            for value in node.outputs:
+                self.box_of[value] = box
+                self._add_outputs(value)
+
+    def _sources(self, values: Iterable[Value | None]) -> list[Box]:
+        found = []
+        for value in filter(None, values):
+            if value in self._feeds and value not in self.box_of:
+                self.boxes.append(self.box_of.setdefault(value, Box("input", value.name, value)))
+            if value in self.box_of:
+                found.append(self.box_of[value])
+        return list(dict.fromkeys(found))
+
+    def _box_for(self, node: Node, frame: int | None) -> Box:
+        sources, name = self._sources(node.inputs), node.output.name
+        is_alone = name in self._checked or name in self._edited or node.op in MULTIPLY_ADDS
+        if not is_alone and len(sources) == 1 and sources[0].frame == frame and _continues(sources[0], node):
+            return sources[0]
+        self.boxes.append(Box("op", str(node), _first_named(node), sources, frame=frame))
+        return self.boxes[-1]
+
+    def _add_fork(self, node: Node, frame: int | None) -> Box:
+        """Adds the subgraphs between a fork and a join, and returns the join."""
+        fork = Box("fork", str(node), _first_named(node), self._sources(node.inputs), [node.op_type], frame)
+        self.boxes.append(fork)
+        ends: list[Box] = []
+        for branch in branches_of(self._order.inference, node):
+            if branch.scope is None:
+                continue
+            self.frames.append(Frame(branch.name.removesuffix("_branch"), str(branch), frame))
+            start = len(self.boxes)
+            self.box_of |= dict.fromkeys(branch.graph.inputs, fork)
+            self._add_graph(branch.graph, len(self.frames) - 1)
+            inside = dict.fromkeys([box for box in self.boxes[start:] if box.kind != "input"])
+            if first := next(iter(inside), None):
+                first.sources = list(dict.fromkeys([*first.sources, fork]))
+            results = self._sources(branch.graph.outputs)
+            ends += results if inside.keys() & results else [*results, next(reversed(inside), fork)]
+        self.boxes.append(
+            Box("join", str(node), fork.value, list(dict.fromkeys(ends)) or [fork], frame=frame)
+        )
+        return self.boxes[-1]
 
     def _add_outputs(self, value: Value) -> None:
         source = self.box_of.get(value)
@@ -78,8 +127,12 @@ class Diagram:
             self.box_of.setdefault(value, self.boxes[-1])
 
 
+def _first_named(node: Node) -> Value:
+    return next((value for value in node.outputs if value.name), node.output)
+
+
 def _depth_first(boxes: list[Box]) -> list[Box]:
-    """Each side branch just before the box that joins it, so that a slice of the list hangs together."""
+    """Puts each side path just before the box that joins it, so that a slice of the list hangs together."""
     depths: dict[Box, int] = {}
     for box in boxes:
         depths[box] = 1 + max([depths[source] for source in box.sources], default=0)
@@ -91,14 +144,12 @@ def _depth_first(boxes: list[Box]) -> list[Box]:
         if ready:
             ordered[box] = None
         elif box not in ordered:
-            pending += [
-                (box, True),
-                *[(source, False) for source in sorted(box.sources, key=depths.__getitem__)],
-            ]
+            sources = box.sources[::-1] if box.kind == "join" else sorted(box.sources, key=depths.__getitem__)
+            pending += [(box, True), *[(source, False) for source in sources]]
     return list(ordered)
 
 
 def _continues(box: Box, node: Node) -> bool:
     shape, first = node.output.info.shape, box.value.producer
-    is_open = first is not None and len(first.outputs) == 1 and len(box.ops) < _MOST_MERGED
-    return is_open and shape is not None and shape == box.value.info.shape
+    is_open = box.kind == "op" and first is not None and len(first.outputs) == len(node.outputs) == 1
+    return is_open and len(box.ops) < _MOST_MERGED and shape is not None and shape == box.value.info.shape

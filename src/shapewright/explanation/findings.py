@@ -5,19 +5,27 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ..dims import Condition, Expr, Shape
-from .commands import Suggestion
+from ..dims import Condition, Dim, Expr, Shape
 from .costs import Costs
-from .fixed import FixedDim
+from .fixed_dims import FixedDim
 from .formulas import Formula
+from .suggestions import Suggestion
 from .verdict import Verdict
-from .wording import Rule
+from .words import Rule
 
 
 class Port(NamedTuple):
     name: str
     dtype: str
     shape: Shape | None
+
+
+class KeyValueCache(NamedTuple):
+    """What a decoder keeps from one call to the next."""
+
+    inputs: list[str]
+    bytes_per_token: int | None
+    """In one row of the batch, over all layers."""
 
 
 class Findings(NamedTuple):
@@ -28,8 +36,11 @@ class Findings(NamedTuple):
     outputs: list[Port]
     aliases: dict[str, str]
     """The file's own name for each dim that we call otherwise."""
+    follows: dict[str, Dim]
+    """The file's dims that are taken to be given by others."""
     accepts: list[Rule]
     fixed: list[FixedDim]
+    decoder: KeyValueCache | None
     verdict: Verdict | None
     costs: Costs
     freed_for_costs: list[str]
@@ -38,6 +49,8 @@ class Findings(NamedTuple):
     """The node that makes each size that is known only at run time."""
     suggestions: list[Suggestion]
     notes: list[str]
+    target: str | None = None
+    """The settings for a server or a compiler, if one was named."""
 
 
 def as_data(findings: Findings) -> dict[str, Any]:
@@ -59,8 +72,10 @@ def as_data(findings: Findings) -> dict[str, Any]:
             "inputs": findings.inputs,
             "outputs": findings.outputs,
             "aliases": findings.aliases,
+            "follows": findings.follows,
             "accepts": findings.accepts,
             "fixed": findings.fixed,
+            "decoder": findings.decoder,
             "size": verdict and _verdict(verdict),
             "costs": {
                 "sizes": costs.sizes,
@@ -74,6 +89,7 @@ def as_data(findings: Findings) -> dict[str, Any]:
             "run_time_sizes": findings.late,
             "next": [{**found._asdict(), "command": found.command} for found in findings.suggestions],
             "notes": findings.notes,
+            "target": findings.target,
         }
     )
     return data
@@ -82,11 +98,12 @@ def as_data(findings: Findings) -> dict[str, Any]:
 def _verdict(verdict: Verdict) -> dict[str, Any]:
     fields = verdict._asdict()
     del fields["question"]
+    fields["after_reshape"] = verdict.after_reshape and _verdict(verdict.after_reshape)
     return {"sizes": verdict.question.sizes, "inputs": verdict.question.wanted, **fields}
 
 
 def _plain(item: Any) -> Any:
-    """Records become dicts, and expressions become text."""
+    """Returns the item with dicts for its records, and text for its expressions."""
     if isinstance(item, Condition):
         return {"condition": str(item), "node": item.node}
     if hasattr(item, "_asdict"):

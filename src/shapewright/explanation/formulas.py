@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
 from ..dims import Atom, Dim, evaluate
 from ..dims.expr import Monomial, all_terms, from_term
 from ..errors import TooComplex
+from .words import plain
 
 Total: TypeAlias = dict[Monomial, int]
 """The coefficient of each product of atoms."""
@@ -59,11 +60,11 @@ class Formula(NamedTuple):
 
     def __str__(self) -> str:
         """A Python expression."""
-        return _largest([_exact(total) for total in self.totals])
+        return _largest([_exact(total, lambda dim: dim) for total in self.totals])
 
     def brief(self, sizes: Mapping[str, int]) -> str:
-        """Exact if that is short; else without the rounding, the small terms and the rare winners."""
-        exact = str(self)
+        """Returns it in short: if need be, without the rounding, the small terms and the rare winners."""
+        exact = _largest([_exact(total, plain) for total in self.totals])
         if len(exact) <= _SHORT:
             return exact
         with suppress(ArithmeticError):
@@ -71,15 +72,15 @@ class Formula(NamedTuple):
             winners = [max(self.totals, key=lambda total: value_of(total, probe)) for probe in probes]
             texts = list(dict.fromkeys([_rounded(total, probes) for total in winners]))
             return "about " + (_largest(texts) if len(_largest(texts)) <= _SHORT else texts[0])
-        return f"{exact[:_SHORT]}..."
+        return ""
 
 
 def _largest(texts: list[str]) -> str:
     return texts[0] if len(texts) == 1 else f"max({', '.join(texts)})"
 
 
-def _exact(total: Total) -> str:
-    terms = [from_term(atoms, weight) for atoms, weight in total.items()]
+def _exact(total: Total, spell: Callable[[Dim], Dim]) -> str:
+    terms = [spell(from_term(atoms, weight)) for atoms, weight in total.items()]
     if len(terms) <= _MAX_FACTORED:
         with suppress(TooComplex):
             return str(sum(terms))

@@ -1,180 +1,135 @@
-"""Whether a model runs at the sizes asked about, and if not, where and why it fails."""
+"""Whether a model runs at the sizes asked about, and if not, which sizes would do."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..dims import Condition, Dim, Domain, Expr, Shape, nearest_sizes, substitute
-from ..errors import ShapeError
-from ..graph import Info, Model, Node, Value
-from ..inference import Inference, NodeError, infer, names_in, substituted
-from .asking import Question, all_hold, closest
-from .naming import Naming
-from .walking import dims_with, path_to, walk
-from .wording import Rule, first_few, rules
-
-_MAX_OPERANDS = 16
-_MAX_ELEMENTS = 8
-_UNEQUAL = re.compile(r"(?:(?<=broadcast)|(?<=sizes)): (\d+) == (\d+)( or \d+ == 1)* is false$")
+from ..dims import Condition, Dim, Domain, Shape, nearest_sizes
+from ..graph import Model
+from ..inference import NodeError, infer, names_in, substituted
+from ..inference.dim_names import DimNames
+from .failure import Failure, failure_of
+from .question import Question
+from .size_checks import SizeChecks
+from .symbolic_model import SymbolicModel
+from .valid_sizes import all_hold, closest, failing_branches, safe_conditions, with_no_empty_dim
+from .words import Rule, first_few, rules
 
 
-class Operand(NamedTuple):
-    name: str
-    shape: Shape | None
-    expression: Shape | None
-    values: Shape | None
-    """The elements of a shape tensor."""
-    value_expression: Shape | None
-    node: str
-
-
-class Hop(NamedTuple):
-    op: str
-    """Empty at the input."""
-    node: str
-    tensor: str
-    axis: int | None
-    size: Dim
-    expression: Dim
-
-
-class Path(NamedTuple):
-    dim: str
-    operand: str
-    hops: list[Hop]
-
-
-class Failure(NamedTuple):
-    node: str
-    message: str
-    operands: list[Operand]
-    needs: list[Condition]
-    """What the node asks of the input dims, and does not get."""
-    paths: list[Path]
+class FailingBranch(NamedTuple):
+    branch: str
+    failure: Failure
 
 
 class Verdict(NamedTuple):
     works: bool | None
     """None if no node is known to fail, but some op has no rule."""
     question: Question
-    fixed: list[str]
+    fixed: Sequence[str] = ()
     """For each axis that the file fixes at another size, a sentence."""
     failure: Failure | None = None
+    branches: Sequence[FailingBranch] = ()
+    """Those that cannot run, in a model that works as long as the data picks others."""
     broken: Sequence[Rule] = ()
     nearest: Mapping[str, list[int]] = {}
     """For each dim at fault, the closest valid sizes below and above."""
     closest: dict[str, int] | None = None
-    """Sizes near those asked about at which the file runs."""
+    """Sizes near those asked about at which the model runs."""
     remaining: Sequence[Rule] = ()
     """What the dims that were given no size must meet."""
     outputs: Mapping[str, Shape | None] = {}
+    after_reshape: Verdict | None = None
+    """The verdict on the freed model, where the question changes a baked dim."""
 
 
-def judge(own: Inference, naming: Naming, question: Question) -> Verdict:
-    """`own` is the inference at the file's own shapes."""
-    fixed = _fixed_axes(naming, question)
-    model = own.model.copy()
+def judge(names: DimNames, question: Question) -> Verdict:
+    """Returns the verdict on the file as it is."""
+    verdict = _inferred(names.inference.model, question)
+    if question.unfixed:
+        return Verdict(False, question, _fixed_axes(names, question), verdict.failure)
+    if verdict.remaining and (completed := _failing_completion(names, question)):
+        return judge(names, completed)
+    if verdict.failure is None and not verdict.branches:
+        return verdict
+    return _with_valid_sizes(verdict, _general_conditions(names, question, safe=True), ())
+
+
+def judge_freed(model: SymbolicModel, question: Question, changed: Collection[str]) -> Verdict | None:
+    """Returns the verdict on the model that `reshape` would make, if that has the dims asked about."""
+    if not changed or not {*changed} <= model.baked.keys() or not question.sizes.keys() <= model.sizes.keys():
+        return None
+    kept = {name: size for name, size in model.baked.items() if name not in changed}
+    sizes = {
+        name: size for name, size in (model.sizes | kept).items() if name in kept or name in question.sizes
+    }
+    asked = question._replace(wanted=substituted(model.freed_shapes, sizes), general=model.freed_shapes)
+    verdict = _inferred(model.freed.inference.model, asked._replace(sizes=sizes))
+    if verdict.failure is None and not verdict.branches:
+        return verdict
+    return _with_valid_sizes(verdict, model.conditions, kept)
+
+
+def _inferred(source: Model, question: Question) -> Verdict:
+    model, sizes = source.copy(), question.sizes
     try:
         inference = infer(model, question.wanted)
     except NodeError as error:
-        return _failed(own, naming, question, fixed, model, error)
-    if fixed:
-        return Verdict(False, question, fixed)
-    conditions = inference.conditions()
-    if conditions and (completed := _doomed(own, naming, question)):
-        return judge(own, naming, completed)
-    open_rules = rules(names_in(question.wanted), conditions)
+        return Verdict(False, question, failure=failure_of(error, SizeChecks(model, question.general), sizes))
+    branches = []
+    if failing := failing_branches(inference):
+        checks = SizeChecks(model, question.general)
+        branches = [FailingBranch(str(branch), failure_of(error, checks, sizes)) for branch, error in failing]
+    open_rules = rules(names_in(question.wanted), inference.conditions())
     return Verdict(
         None if inference.unknown_ops else True,
         question,
-        fixed,
+        branches=branches,
         remaining=[rule for rule in open_rules if rule.conditions],
         outputs={port.name: v.info.shape for port, v in zip(model.graph.ports, model.graph.outputs)},
     )
 
 
-def _general_conditions(own: Inference, naming: Naming, question: Question) -> list[Condition]:
-    if question.general == naming.own:
-        return own.conditions()
+def _with_valid_sizes(verdict: Verdict, conditions: Sequence[Condition], kept: Collection[str]) -> Verdict:
+    sizes = verdict.question.sizes
+    broken = [rule for rule in rules(sizes, conditions) if not all_hold(rule.conditions, sizes)]
+    if verdict.failure is not None or broken:
+        conditions = with_no_empty_dim(conditions, sizes)
+    nearest = {name: near for name, near in nearest_sizes(conditions, sizes).items() if near}
+    near = closest(conditions, sizes, kept)
+    is_found = near != sizes and all_hold(conditions, near)
+    return verdict._replace(broken=broken, nearest=nearest, closest=near if is_found else None)
+
+
+def _general_conditions(names: DimNames, question: Question, safe: bool) -> list[Condition]:
+    """Returns the conditions on the question's names: with those of the branches, if `safe`."""
     with suppress(NodeError):  # the user's own expressions may work at no size
-        return infer(own.model.copy(), question.general).conditions()
+        inference = names.inference
+        if question.general != names.own:
+            inference = infer(inference.model.copy(), question.general)
+        typical = {name: names.typical(name) for name in names_in(question.general)}
+        return safe_conditions(inference, typical) if safe else inference.conditions()
     return []
 
 
-def _doomed(own: Inference, naming: Naming, question: Question) -> Question | None:
-    """If the sizes given fail whatever the other dims are, the question with a size for those too."""
-    conditions, given = _general_conditions(own, naming, question), question.sizes
+def _failing_completion(names: DimNames, question: Question) -> Question | None:
+    """If the sizes given fail whatever the other dims are, returns the question with sizes for those too."""
+    conditions, given = _general_conditions(names, question, safe=False), question.sizes
     others = [name for name in names_in(question.wanted) if name not in given]
     left = [condition.substituted(given) for condition in conditions]
     domains = [Domain.of(name, [c for c in left if c.symbols == {name}]) for name in others]
     possible = all(domain is None or domain.remainders or domain.extras for domain in domains)
     if not others or (possible and all_hold(conditions, given)):
         return None
-    sizes = closest(conditions, {name: naming.typical(name) for name in others} | given, given)
+    sizes = closest(conditions, {name: names.typical(name) for name in others} | given, given)
     sizes = {name: sizes[name] for name in names_in(question.general)}
     return question._replace(wanted=substituted(question.wanted, sizes), sizes=sizes)
 
 
-def _fixed_axes(naming: Naming, question: Question) -> list[str]:
+def _fixed_axes(names: DimNames, question: Question) -> list[str]:
     places: dict[tuple[Dim, Dim], list[str]] = {}
     for key, axis in question.unfixed:
-        name, size = ((shapes[key] or ())[axis] for shapes in (naming.named, naming.own))
+        name, size = ((shapes[key] or ())[axis] for shapes in (names.named, names.own))
         places.setdefault((name, size), []).append(f"{key}[{axis}]")
     return [f"the file fixes {name} at {size}, in {first_few(axes)}" for (name, size), axes in places.items()]
-
-
-def _failed(
-    own: Inference, naming: Naming, question: Question, fixed: list[str], model: Model, error: NodeError
-) -> Verdict:
-    sizes, failure = question.sizes, _failure(model, question, error)
-    if fixed:
-        return Verdict(False, question, fixed, failure)
-    conditions = _general_conditions(own, naming, question)
-    broken = [rule for rule in rules(sizes, conditions) if not all_hold(rule.conditions, sizes)]
-    nearest = {name: near for name, near in nearest_sizes(conditions, sizes).items() if near}
-    near = closest(conditions, sizes)
-    found = near != sizes and all_hold(conditions, near)
-    return Verdict(False, question, fixed, failure, broken, nearest, near if found else None)
-
-
-def _failure(model: Model, question: Question, error: NodeError) -> Failure:
-    """The values of `model` hold their infos at the sizes that failed."""
-    node, sizes = error.at, question.sizes
-    infos, checks = walk(model, question.general)
-    needs = [c for _, c in checks if c.node == str(node) and not all_hold([c], sizes)]
-    values = list(dict.fromkeys([value for value in node.inputs if value is not None]))[:_MAX_OPERANDS]
-    operands = [_operand(value, infos[value]) for value in values]
-    blamed = frozenset[str]().union(*[condition.symbols for condition in needs]) or sizes.keys()
-    compared = {side for c in needs for left, _, right in c.options for side in (left, right)}
-    paths = []
-    for name in [name for name in sizes if name in blamed]:
-        for value in values:
-            if dims := dims_with(name, infos[value]):
-                steps = path_to(value, max(dims, key=compared.__contains__), name, infos)
-                paths.append(
-                    Path(name, value.name, [_hop(*step, infos[step.value], sizes) for step in steps])
-                )
-    message = _UNEQUAL.sub(r", but gets \1 and \2", error.message.removeprefix(f"{node}: "))
-    return Failure(str(node), message, operands, needs, paths)
-
-
-def _operand(value: Value, general: Info) -> Operand:
-    source = str(value.producer) if value.producer and value.const is None else ""
-    return Operand(value.name, value.info.shape, general.shape, _sizes(value.info), _sizes(general), source)
-
-
-def _sizes(info: Info) -> Shape | None:
-    """The elements of a short vector of integers."""
-    sizes = tuple([item for item in info.data or () if isinstance(item, int | Expr)])
-    return sizes if info.shape in ((), (len(sizes),)) and 0 < len(sizes) <= _MAX_ELEMENTS else None
-
-
-def _hop(node: Node | None, value: Value, dim: Dim, info: Info, sizes: Mapping[str, int]) -> Hop:
-    axis = info.shape.index(dim) if info.shape and dim in info.shape else None
-    size = dim
-    with suppress(ShapeError):
-        size = substitute(dim, sizes)
-    return Hop(node.op_type if node else "", str(node or ""), value.name, axis, size, dim)

@@ -13,8 +13,9 @@ from ..dims.expr import flattened
 from ..errors import UsageError
 from ..graph import Model, Value, dtypes
 from ..ops import has_trait
+from .element_flow import ElementFlow, keeps_places
 from .engine import Inference
-from .input_roles import ElementFlow, InputRole, input_roles, is_batch_name, keeps_places
+from .input_roles import InputRole, input_roles, is_batch_name
 from .requests import Shapes, names_in, substituted
 from .run import infer
 from .signature import input_shapes, unnamed_dim
@@ -91,6 +92,21 @@ class DimNames:
 
     def in_our_names(self, shapes: Shapes) -> Shapes:
         return substituted(shapes, self.aliases | self.follows)
+
+    def merged_copy(self) -> Model:
+        """Returns a copy of the model in which each unnamed dim is declared as the one that it follows.
+
+        A hundred inputs with a batch of their own would give conditions that take minutes to simplify.
+        """
+        model = self.inference.model.copy()
+        in_file = {ours: symbol(theirs) for theirs, ours in self.aliases.items()}
+        merged = {name: in_file.get(dim, dim) for name, dim in self.follows.items() if name in self._unnamed}
+        merged = {name: dim for name, dim in merged.items() if getattr(dim, "name", "")}
+        for value in model.graph.feeds:
+            if merged and value.declared and (shape := self.in_file[value.name]):
+                dims = [dim if isinstance(dim, int) else str(substitute(dim, merged)) for dim in shape]
+                value.declared = value.declared._replace(dims=tuple(dims))
+        return model
 
     def axes(self, name: str) -> list[Axis]:
         """Returns the axes whose size is the dim of this name."""

@@ -21,6 +21,17 @@ function button(className, label, action) {
   return element;
 }
 
+// The arrow keys move between the elements that `items` lists.
+function onArrows(container, items, arrive = (element) => element.focus()) {
+  container.addEventListener("keydown", (event) => {
+    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    const all = items();
+    if (!step || all.length === 0) return;
+    event.preventDefault();
+    arrive(all[Math.min(all.length - 1, Math.max(0, all.indexOf(event.target) + step))]);
+  });
+}
+
 // Fills a part of the summary, and hides its section if there is nothing to show.
 function fill(id, children) {
   byId(id).replaceChildren(...children);
@@ -47,9 +58,8 @@ function chip(dim, value) {
 }
 
 // A shape as numbers, each in the colours of the input dims that it depends on.
-function chips(state, tensor) {
-  const { dims, reached } = state.shapeOf(tensor);
-  const parts = dims?.map((dim) => chip(dim, reached ? state.dim(dim) : null)) ?? [];
+function chips(evaluator, { dims, reached }) {
+  const parts = dims?.map((dim) => chip(dim, reached ? evaluator.dim(dim) : null)) ?? [];
   return make("span", reached ? "chips" : "chips unreached", dims?.length === 0 ? make("span", "chip", "scalar") : parts);
 }
 
@@ -59,8 +69,7 @@ function shortened(text) {
   return text.replace(/\((\w+) \+ (\d+)\)\/\/(\d+)/g, ceiling).replace(/(?<!\w)\((\u2308[^\u2309]*\u2309)\)/g, "$1");
 }
 
-function expression(state, tensor, short = false) {
-  const { dims } = state.shapeOf(tensor);
+function expression({ dims }, short = false) {
   const text = short ? shortened(spelled(dims)) : spelled(dims);
   const element = make("div", "expression", isSymbolic(dims) && coloured(text));
   element.title = spelled(dims);

@@ -1,30 +1,33 @@
-// Ties the fields, the diagram and the table together.
+// Ties the fields, the diagram and the list together.
 
 let state = null;
 
+// The diagram stays where it is, since the sizes on the way to the one that is meant often fail.
 function update() {
-  const failedAt = state?.failingBox ?? null;
   state = new State(typedSizes());
   updateSummary(state);
-  updateTable(state);
-  if (state.failingBox !== null && state.failingBox !== failedAt) scrollToBox(state.failingBox, state);
-  if (view.part < 0) showPart(0, state);
+  updateList(state);
   updateDiagram(state);
 }
 
-function reveal(box) {
+function reveal(box, withFocus = false) {
   view.selected = box;
+  byId("path").scrollIntoView({ block: "nearest" });
   scrollToBox(box, state);
   updateDiagram(state);
+  if (withFocus) view.drawn.get(box).focus({ preventScroll: true });
 }
 
 function select(box) {
   view.selected = box;
   updateDiagram(state);
-  narrowTable(box, state);
+  narrowList(box, state);
 }
 
 showSummary();
 setUpDiagram(() => state);
-setUpTable(() => state);
+setUpList(() => state);
 update();
+const firstFailing = state.failingBoxes.find(Number.isInteger);
+if (firstFailing === undefined) showPart(0, state);
+else scrollToBox(firstFailing, state);

@@ -1,54 +1,97 @@
-// The searchable table of tensors.
+// The searchable list of tensors.
 
 const ROWS_AT_ONCE = 100;
-const table = { shown: ROWS_AT_ONCE, box: null };
-const shapeTexts = data.shapes.map((dims) => spelled(dims).toLowerCase());
+const list = { shown: ROWS_AT_ONCE, box: null };
+const bare = (text) => String(text).toLowerCase().replace(/\s+/g, "");
 
-function matching() {
-  if (table.box !== null) return tensors.filter((tensor) => tensor.box === table.box || tensor === boxes[table.box].tensor);
-  const words = byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);
-  if (words.length === 0) return byId("all").checked ? tensors : tensors.filter((tensor) => tensor.flows);
-  return tensors.filter((tensor) => {
-    tensor.text ??= [tensor.name, tensor.op, tensor.node, tensor.dtype, shapeTexts[tensor.general]].join(" ").toLowerCase();
-    return words.every((word) => tensor.text.includes(word));
+// Reads `[1, seq, 64]`, `1x12x32x32` or `1 12 32 32`. A bracket ties that end to the end of the shape.
+function shapeQuery(text) {
+  if (/^\d+(\s*[x\u00d7,\s]\s*\d+)+$/.test(text)) return { parts: text.match(/\d+/g), rest: "" };
+  const [whole, inner, end] = text.match(/\[([^\]]*)(\]?)/) ?? [];
+  if (whole === undefined) return null;
+  const parts = inner.split(/,(?![^(]*\))/).map(bare).filter(Boolean);
+  return { parts, fromStart: true, toEnd: Boolean(end), rest: text.replace(whole, " ") };
+}
+
+// Each dim answers to its number and to its formula, as the page writes them.
+function spellings(state, tensor) {
+  const { dims, reached } = state.shapeOf(tensor);
+  return (dims ?? []).map((dim) => {
+    const entry = data.dims[dim];
+    entry.spellings ??= [entry.text, shortened(entry.text)].map(bare);
+    return [...entry.spellings, String((reached && state.dim(dim)) ?? "?")];
   });
 }
 
-function bytesOf(state, tensor) {
-  const { dims, reached } = state.shapeOf(tensor);
+function hasShape(axes, { parts, fromStart, toEnd }) {
+  if (toEnd && axes.length !== parts.length) return false;
+  const isUnfinished = (n) => fromStart && !toEnd && n === parts.length - 1;
+  const matchesAt = (start) => parts.every((part, n) => (
+    axes[start + n]?.some((text) => (isUnfinished(n) ? text.startsWith(part) : text === part))
+  ));
+  return fromStart ? matchesAt(0) : axes.some((_, start) => matchesAt(start));
+}
+
+function matching(state) {
+  if (list.box !== null) return tensors.filter((tensor) => tensor.box === list.box || tensor === boxes[list.box].tensor);
+  const query = byId("search").value.trim().toLowerCase().replace(/[\u201c\u201d]/g, '"');
+  if (query === "") return byId("all").checked ? tensors : tensors.filter((tensor) => tensor.flows);
+  const shape = shapeQuery(query);
+  const words = (shape?.rest ?? query).split(/\s+/).filter(Boolean);
+  return tensors.filter((tensor) => {
+    tensor.text ??= [tensor.name, tensor.op, tensor.node, tensor.dtype].join(" ").toLowerCase();
+    if (tensor.text.includes(query)) return true;
+    const axes = spellings(state, tensor);
+    const isInShape = (word) => axes.flat().some((text) => (/^\d+$/.test(word) ? text === word : text.includes(word)));
+    return (!shape || hasShape(axes, shape)) && words.every((word) => tensor.text.includes(word) || isInShape(word));
+  });
+}
+
+function bytesOf(state, tensor, { dims, reached }) {
   const sizes = dims?.map((dim) => state.dim(dim)) ?? [null];
   if (!reached || !tensor.bits || sizes.includes(null)) return "";
   return amount((sizes.reduce((a, b) => a * b, BigInt(tensor.bits)) + 7n) / 8n, true);
 }
 
 function tensorRow(state, tensor) {
-  const row = make("tr", "",
-    make("td", "", make("div", "tensor clipped", make("code", "", tensor.name)), make("div", "aside clipped", `${tensor.op} \u00b7 ${tensor.dtype}`)),
-    make("td", "shape", make("div", "line", chips(state, tensor), make("span", "aside", bytesOf(state, tensor))), expression(state, tensor, true)));
-  row.title = tensor.node ? `${tensor.name}\nfrom ${tensor.op} ${tensor.node}` : tensor.name;
-  if (tensor.box !== null) row.addEventListener("click", () => reveal(tensor.box));
+  const shape = state.shapeOf(tensor);
+  const row = button("row", [
+    make("code", "tensor", tensor.name),
+    make("div", "line",
+      make("span", "aside clipped", `${tensor.op} \u00b7 ${tensor.dtype}`), chips(state, shape),
+      make("span", "aside bytes", bytesOf(state, tensor, shape))),
+    expression(shape, true),
+  ], () => tensor.box !== null && reveal(tensor.box));
+  row.title = tensor.node && `from ${tensor.node}`;
   return row;
 }
 
-function updateTable(state) {
-  const found = matching();
-  const clear = table.box !== null && button("link", "show all", () => narrowTable(null, state));
-  const among = table.box === null ? ` of ${tensors.length.toLocaleString("en")}` : ` in and behind ${boxes[table.box].name} `;
+function updateList(state) {
+  const found = matching(state);
+  const clear = list.box !== null && button("link", "show all", () => {
+    narrowList(null, state);
+    byId("search").focus();
+  });
+  const among = list.box === null ? ` of ${tensors.length.toLocaleString("en")}` : ` in and behind ${boxes[list.box].name} `;
   byId("found").replaceChildren(make("span", "aside", counted(found.length, "tensor", "tensors"), among, clear));
-  byId("rows").replaceChildren(...found.slice(0, table.shown).map((tensor) => tensorRow(state, tensor)));
-  byId("more").hidden = found.length <= table.shown;
+  byId("rows").replaceChildren(...found.slice(0, list.shown).map((tensor) => tensorRow(state, tensor)));
+  byId("more").hidden = found.length <= list.shown;
 }
 
-function narrowTable(box, state) {
-  Object.assign(table, { box, shown: ROWS_AT_ONCE });
-  updateTable(state);
+function narrowList(box, state) {
+  Object.assign(list, { box, shown: ROWS_AT_ONCE });
+  updateList(state);
   byId("list").scrollTop = 0;
 }
 
-function setUpTable(currentState) {
-  for (const id of ["search", "all"]) byId(id).addEventListener("input", () => narrowTable(null, currentState()));
+function setUpList(currentState) {
+  for (const id of ["search", "all"]) byId(id).addEventListener("input", () => narrowList(null, currentState()));
+  byId("search").addEventListener("keydown", (event) => event.key === "Enter" && byId("rows").firstChild?.click());
+  onArrows(byId("tensors"), () => [byId("search"), ...byId("rows").children]);
   byId("more").addEventListener("click", () => {
-    table.shown += 5 * ROWS_AT_ONCE;
-    updateTable(currentState());
+    const first = list.shown;
+    list.shown += 5 * ROWS_AT_ONCE;
+    updateList(currentState());
+    byId("rows").children[first].focus();
   });
 }
