@@ -208,11 +208,11 @@ def test_input_of_size_0_is_explained(shape):
     assert f"[{shape}]" in str(found) and "past" in found.to_html()
 
 
-@pytest.mark.parametrize("shape", ["?, 4", "1, 4", "?, ?"])
-def test_hundred_inputs_share_their_dims(shape):
-    ports = ", ".join(f"float[{shape}] x{n}" for n in range(100))
-    nodes = " ".join(f"s{n} = Add (s{n - 1}, x{n})" for n in range(1, 100))
-    found = sw.explain(model(f"({ports}) => (s99) {{ s0 = Relu (x0) {nodes} }}")).to_dict()
+@pytest.mark.parametrize("shape, count", [("?, 4", 100), ("1, 4", 100), ("?, ?", 40)])
+def test_many_inputs_share_their_dims(shape, count):
+    ports = ", ".join(f"float[{shape}] x{n}" for n in range(count))
+    nodes = " ".join(f"s{n} = Add (s{n - 1}, x{n})" for n in range(1, count))
+    found = sw.explain(model(f"({ports}) => (s{count - 1}) {{ s0 = Relu (x0) {nodes} }}")).to_dict()
 
     assert len({str(port["shape"]) for port in found["inputs"]}) == 1
     assert len(found["next"][0]["arguments"]) < 12

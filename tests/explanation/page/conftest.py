@@ -86,12 +86,23 @@ class Page:
         """The place of each element in the window."""
         return self.each(selector, "e.getBoundingClientRect().toJSON()")
 
+    def edges(self):
+        """The titles of the boxes that each drawn line begins and ends at."""
+        touched = """[0, e.getTotalLength()].map((length) => {
+            const { x, y } = e.getPointAtLength(length);
+            const touches = (b) => Math.abs(x - b.offsetLeft - b.offsetWidth / 2) < b.offsetWidth / 2
+                && Math.abs(y - b.offsetTop - b.offsetHeight / 2) < b.offsetHeight / 2 + 2;
+            return [...document.querySelectorAll(".box")].find(touches)?.title;
+        })"""
+        return self.each("path", touched)
+
     def click(self, selector):
         self.browser.find_element("css selector", selector).click()
 
     def type(self, selector, text):
         field = self.browser.find_element("css selector", selector)
-        field.send_keys(webdriver.Keys.CONTROL, "a", webdriver.Keys.NULL, webdriver.Keys.DELETE, str(text))
+        field.send_keys(webdriver.Keys.CONTROL, "a")
+        field.send_keys(webdriver.Keys.DELETE, str(text))
 
     def set(self, **sizes):
         for name, size in sizes.items():

@@ -104,7 +104,7 @@ def test_rows_of_two_layers_show_their_whole_names(opened, attention, renamed):
 
 def test_path_is_drawn_through_both_marked_branches(opened, voice):
     page = opened(voice, batch=1, samples=10)
-    edges = page.script("return view.edges.map(({from, to}) => [from.title, to.title])")
+    edges = page.edges()
     reached = {"input"}
     for _ in edges:
         reached |= {to for source, to in edges if source in reached}

@@ -66,7 +66,7 @@ def on_the_command_line(source, sizes):
 
 def disagreements(page, source, count, largest):
     """Each dim keeps its size, or takes a small one, 0 among them, or any up to `largest`."""
-    fields = dict(page.script("return inputFields.map(({name, value}) => [name, Number(value)])"))
+    fields = {name: int(size) for name, size in page.each("[data-dim]", "[e.dataset.dim, e.value]") if size}
     draw = random.Random(0)
     rounds = [
         {

@@ -111,7 +111,7 @@ function drawEdges(graph) {
     const end = { x: within(to, bends.at(-1).x), y: to.y - to.height / 2 };
     const path = svg.appendChild(document.createElementNS(SVG, "path"));
     path.setAttribute("d", curve([start, ...bends, end]));
-    return { path, target, from: from.element, to: to.element };
+    return { path, target };
   });
   return svg;
 }
