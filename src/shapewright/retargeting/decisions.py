@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 from ..builder import Builder
 from ..dims import Dim, Relation, Shape
 from ..errors import Refusal
-from ..graph import Array, Node, Tensor, Value
+from ..graph import Array, Node, Value
 
 Source = Literal["shapes", "exports", "run", "idiom", "assumed", "none"]
 Grade = Literal["forced", "idiom", "bounded", "confirmed", "guess"]
@@ -149,8 +149,6 @@ class Policy:
 
     assume: bool = False
     """Whether every open question takes its likeliest candidate."""
-    witness: Mapping[str, int] = field(default_factory=dict)
-    tables: Sequence[Tensor] = ()
     assume_at: Collection[str] = ()
     """The nodes at which, with their siblings, it does. Each is a node's name or its output's."""
     interpolate: str | None = None

@@ -17,6 +17,7 @@ from .edits import apply_edits
 from .lookalikes import review_numbers
 from .solver import SizeSolver
 from .tables import fold_tables, open_axes, plan_rebuilds
+from .unrolled import mark_unrolled
 from .unsharing import reshare, unshare
 from .windows import WindowedAttention
 
@@ -35,10 +36,11 @@ def free_lengths(
     model, copies = baked.model, set[Node]()
     fold_tables(baked)
     windows = WindowedAttention(baked, restores=policy.exports is None)
-    solver = SizeSolver(baked, shapes, lengths, policy, windows)
+    unrolled = mark_unrolled(baked)
+    solver = SizeSolver(baked, shapes, lengths, policy, windows, unrolled)
     solver.walk(model.graph)
     if solver.equations.coincidences and (copies := unshare(model)):
-        solver = SizeSolver(baked, shapes, lengths, policy, windows)
+        solver = SizeSolver(baked, shapes, lengths, policy, windows, unrolled)
         solver.walk(model.graph)
     decisions = solver.decisions
     try:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...dims import Dim, product, symbols_of
+from ...dims import Dim, product, symbol, symbols_of
 from ...graph import Node, Value, downstream, dtypes
 from ...inference.input_roles import input_roles
 from ...ops import has_trait, inputs_holding
@@ -67,7 +67,11 @@ def _follow_index(solver: SizeSolver, node: Node, caches: list[Dim]) -> bool:
     index, baked = int(array.flat[0]), solver.baked_value
     # Some tables keep their first rows for padding.
     rows = [dim + index - baked(dim) for dim in caches if 0 <= index - baked(dim) <= TOO_SMALL_TO_TELL]
-    rows = list(dict.fromkeys([*rows, *solver.lookalikes.get(index, [])[:1]]))
+    rows = list(
+        dict.fromkeys(
+            [*rows, *[symbol(n) for n, size in solver.lengths.items() if size == index > TOO_SMALL_TO_TELL]]
+        )
+    )
     if rows:
         candidates = [Candidate(f"row {i}", f"looks up row `{row}`", row) for i, row in enumerate(rows)]
         candidates.append(Candidate("keep", f"keeps row {index}", index))

@@ -170,9 +170,3 @@ class Decisions:
             for dim, most in reach.items():
                 self.guard(node, at_most(dim, most))
         return True
-
-    def guess(self, kind: str, node: Node, unclear: str, readings: list[str], *dims: Dim) -> int:
-        """Returns the index of the reading to take, where the candidates have no formulas."""
-        candidates = [Candidate(str(index), text) for index, text in enumerate(readings)]
-        question = Question(Site(node, 0), kind, unclear, candidates, dims, self_check=kind == "table")
-        return int(self.choose(question).candidate.rule)

@@ -12,7 +12,7 @@ from .solver import SizeSolver
 
 
 def apply_edits(solver: SizeSolver, inference: Inference) -> None:
-    """Edits the whole model. A pad or a crop that was put back is dropped again if it stays idle."""
+    """Edits the whole model. A node that was added for the solver is dropped again if it stays idle."""
     _Editor(solver).graph(Builder(inference, inference.model.graph))
 
 
@@ -20,6 +20,7 @@ class _Editor:
     def __init__(self, solver: SizeSolver) -> None:
         self._solver, graph = solver, solver.baked.model.graph
         self._branches = {n: taken for n in graph.walk() if n.op == "If" and (taken := taken_branch(n))}
+        self._added = {*solver.windows.restored, *solver.unrolled}
         self._reached = downstream(graph, solver.inputs) if self._branches else set()
 
     def graph(self, build: Builder) -> None:
@@ -29,7 +30,7 @@ class _Editor:
             if node in self._branches:
                 self._keep_branch(node)
                 pending += branch_nodes(build, node, self._branches[node])[::-1]
-            elif node in self._solver.windows.restored and node not in edits:
+            elif node in self._added and node not in edits:
                 node.output.replace_with(node.input(0))
                 node.unlink()
             else:

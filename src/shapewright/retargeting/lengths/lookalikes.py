@@ -6,6 +6,7 @@ This is the last and weakest evidence. A number that passes is kept as it is.
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
@@ -19,6 +20,7 @@ from ...ops.windows import CONVOLUTIONS, windows
 from .choices import Candidate, Site
 from .fit import Formula, fit
 from .neighbours import added_up, around, coordinates, head_sizes, near, source_of, summed_nearby
+from .patterns import is_uniform
 from .solver import HANDLERS, TOO_SMALL_TO_TELL, SizeSolver
 
 _EVERYDAY = frozenset([0, 0.5, 1, 2])
@@ -84,6 +86,7 @@ def review_numbers(solver: SizeSolver) -> None:
     for node in graph.walk():
         if node.op != "Constant" and node not in solver.explained:
             review.node(node)
+    review.ask_all()
     for value, port in zip(graph.outputs, graph.ports):
         if value not in solver.roles.data:
             review.output(value, port.name)
@@ -107,6 +110,7 @@ class _Review:
         self._maps = [dims[0] for dims in solver.lookalikes.values()]
         self._rebuilt = {(use.node, use.slot) for use in solver.constants if solver.varies(*use.dims)}
         self._coordinates = coordinates(solver)
+        self._doubts: list[tuple[Site, str | None, float, list[Formula]]] = []
         self._fits: dict[object, list[Formula]] = {}
 
     def node(self, node: Node) -> None:
@@ -126,7 +130,18 @@ class _Review:
             # In a vector such as [width, height, width, height], every number is a size.
             if all(fits.values()) or holds in _SIZES:
                 for entry in filter(fits.get, fits):
-                    self._ask(Site(node, operand, entry), holds, numbers[entry], fits[entry])
+                    self._doubts.append((Site(node, operand, entry), holds, numbers[entry], fits[entry]))
+
+    def ask_all(self) -> None:
+        # Sibling nodes that each hold the size of their own map, as on a pyramid, follow those maps.
+        sizes = defaultdict(set)
+        for site, _, number, fits in self._doubts:
+            if fits[0].dim in self._axes(site.node):
+                sizes[site.node.op].add(number)
+        for site, holds, number, fits in self._doubts:
+            self._ask(
+                site, holds, number, fits, number in sizes[site.node.op] and len(sizes[site.node.op]) > 1
+            )
 
     def _literals(self, node: Node) -> Iterator[tuple[int | str, str | None, Sequence[object]]]:
         """Yields each small operand and attribute that no handler has declared, with what it holds."""
@@ -157,7 +172,18 @@ class _Review:
 
     def _axes(self, node: Node) -> list[Dim]:
         """Returns the sizes of the axes along which the node's inputs hold positions."""
-        return list({dim: None for value in node.inputs if value for dim in self._coordinates.get(value, ())})
+        found: dict[Dim, None] = {}
+        for value in filter(self._coordinates.__contains__, node.inputs):
+            axes, shape = self._coordinates[value], map(self._solver.resolve, self._solver.shape(value))
+            # One side of a grid runs along one of its axes only.
+            array = (
+                self._solver.probe.array(value)
+                if len(axes) > 1 and value not in self._solver.roles.data
+                else None
+            )
+            flat = [dim for axis, dim in enumerate(shape) if array is not None and is_uniform(array, axis)]
+            found.update({dim: None for dim in axes if dim not in flat})
+        return list(found)
 
     def _fit(
         self, number: float, dims: Sequence[Dim], tolerance: float, factors: tuple[float, ...] = ()
@@ -279,13 +305,20 @@ class _Review:
         logs = [other for own in (node, *near(node, -1)) for other in around(own) if other.op == "Log"]
         if logs and number % 1 == 0 and node.output not in solver.roles.data:  # logarithmic buckets
             return True
+        if axes and number in solver.shape(node.output) and number not in map(self._baked, axes):
+            return True  # as when offsets are divided by their count
         if not axes:
             return _is_one_of(number, _PIXELS) and len(solver.lengths) > 1 and not solver.varies(count)
         strides = [self._baked(length) / self._baked(dim) for length in self._lengths for dim in axes]
         return node.op == "Mul" and number in strides
 
-    def _ask(self, site: Site, holds: str | None, number: float, fits: list[Formula]) -> None:
-        solver, (node, operand, _), dims = self._solver, site, [own.dim for own in fits]
+    def _ask(self, site: Site, holds: str | None, number: float, fits: list[Formula], is_level: bool) -> None:
+        solver, (node, operand, entry), axes = self._solver, site, self._axes(site.node)
+        if is_level and isinstance(operand, int) and (node.input(operand).info.shape or (1,))[-1] == 2:
+            # A sampler's grid has the width first.
+            sides = [own for own in fits if own.dim in axes]
+            fits = sides[:1] if (entry or 0) % 2 else sides[-1:]
+        dims = [own.dim for own in fits]
         signed = [own._replace(factor=math.copysign(own.factor, number)) for own in fits]
         candidates = [
             Candidate(f"formula {i}", f"computes the {number:.6g} as `{own}`", own)
@@ -294,12 +327,12 @@ class _Review:
         # An attribute cannot be computed, and a size that the solver did not follow must not change.
         can_compute = isinstance(operand, int) and holds not in _SIZES
         is_mean = dims[0] == product(added_up(solver, source_of(node))) and fits[0].cost < 2
-        is_likely = can_compute and (is_mean or bool(self._axes(node)) or not self._is_typed(abs(number)))
+        is_likely = can_compute and (is_mean or bool(axes) or not self._is_typed(abs(number)))
         candidates.insert(
             len(fits) if is_likely else 0, Candidate("keep", f"keeps the {number:.6g}", float(number))
         )
         # JAX has no mean, and spells it as a sum and a division.
-        is_idiom = is_mean and is_likely and solver.baked.model.producer == "jax2onnx"
+        is_idiom = is_likely and (is_level or (is_mean and solver.baked.model.producer == "jax2onnx"))
         unclear = f"uses the number {number:.6g}, which may be `{signed[0]}` or a constant"
         formula = solver.ask(
             site,
@@ -318,7 +351,7 @@ class _Review:
         if isinstance(formula, Formula) and not solver.policy.run_sizes:
             for other in signed:  # in a square export, it may be the height or the width
                 is_rival = other[1:] == formula[1:] and other.symbols.isdisjoint(formula.symbols)
-                if is_rival and (formula.dim not in self._axes(node) or other.dim in self._axes(node)):
+                if is_rival and (formula.dim not in axes or other.dim in axes):
                     solver.decisions.guard(node, equal(other.dim, formula.dim))
 
     def output(self, value: Value, name: str) -> None:

@@ -27,6 +27,7 @@ from .choices import Candidate, Decisions, Formula, Question, Site
 from .equations import Equations
 from .literals import write
 from .roles import Roles
+from .unrolled import Border
 from .windows import WindowedAttention
 
 Edit = Callable[[Builder], object]
@@ -80,6 +81,7 @@ class SizeSolver:
         lengths: Mapping[str, int],
         policy: Policy,
         windows: WindowedAttention,
+        unrolled: Mapping[Node, Border],
     ) -> None:
         """Every value's `info` is that of the baked model, and stays so."""
         self.baked, self.lengths, self.policy, graph = baked, lengths, policy, baked.model.graph
@@ -103,7 +105,7 @@ class SizeSolver:
         """Nodes whose numbers are accounted for, though they look like a length."""
         self.unsolved: set[Node] = set()
         """Nodes whose handler could not declare their sizes."""
-        self.windows = windows
+        self.windows, self.unrolled = windows, unrolled
         self.rolls: dict[Node, Dim] = {}
         """For the Concat of each roll, where it cuts."""
         self.padded: dict[Dim, Dim] = {}

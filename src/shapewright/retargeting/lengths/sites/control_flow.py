@@ -1,9 +1,10 @@
-"""If, Loop and Scan."""
+"""If, Loop and Scan, and the loops that were unrolled."""
 
 from __future__ import annotations
 
 from functools import partial
 
+from ....builder import Builder
 from ....dims import Dim, Expr
 from ....graph import Info, Node, Unknown, Value, downstream, dtypes
 from ....inference import taken_branch
@@ -114,6 +115,39 @@ def _settle_trips(solver: SizeSolver, loop: Node, trips: Dim, whole: Dim) -> Non
     candidates.sort(key=lambda own: size % count == 0 and own.rule != "share")
     unclear = f"makes {count} trips along an axis of {size}, which may follow its length"
     solver.equations.equate(trips, solver.ask_size(Site(loop, 0, 0), "trips", unclear, candidates, whole))
+
+
+@handles("Identity", source=True)
+def unrolled_border(solver: SizeSolver, op: Op) -> Info | None:
+    """Pads what enters an unrolled loop to its baked number of steps, and crops what leaves it."""
+    node, border = op.node, solver.unrolled.get(op.node)
+    if border is None:
+        return None
+    length, dims = solver.shape(border.source)[border.source_axis], list(op.input(0).dims)
+    steps, axis = (
+        solver.baked_value(length),
+        border.source_axis if border.stack_axis is None else border.stack_axis,
+    )
+    dims[axis] = steps if border.stack_axis is None else length
+
+    def edit(build: Builder) -> None:
+        pads: list[Dim] = [0] * (2 * len(dims))
+        pads[len(dims) + axis % len(dims)] = steps - solver.resolve(length)
+        x, is_entry = node.input(0), border.stack_axis is None
+        node.set_input(
+            0, build.op("Pad", x, pads=pads) if is_entry else build.slice(x, axis, 0, solver.resolve(length))
+        )
+
+    def check() -> None:
+        if solver.varies(length):
+            solver.edits[node].append(edit)
+            why = f"is one of {steps} steps of a loop that was unrolled"
+            solver.decisions.bound(
+                next(iter(node.output.uses)), "runs all the baked steps", {length: steps}, why
+            )
+
+    solver.review(check)
+    return op.input(0).with_shape(*dims)
 
 
 @handles("Scan", source=True)

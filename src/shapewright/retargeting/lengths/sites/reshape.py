@@ -43,7 +43,9 @@ def reshape(solver: SizeSolver, op: Op) -> Info | None:
     )
     literals: dict[int, Dim] = {}
     for axis, (dim, entry) in enumerate(zip(dims, pattern)):
-        if isinstance(entry, Expr):
+        if _divides_by_baked(solver, dims[axis : axis + 2], pattern[axis : axis + 2]):
+            literals[axis] = dim
+        elif isinstance(entry, Expr):
             equations.equate(dim, entry)
         elif entry == 0:
             equations.equate(dim, x.shape[axis])
@@ -60,6 +62,15 @@ def reshape(solver: SizeSolver, op: Op) -> Info | None:
         )
         solver.review(lambda: _retarget(solver, op.node, entries, literals))
     return x.regrouped(dims)
+
+
+def _divides_by_baked(solver: SizeSolver, dims: Shape, entries: Sequence[Dim | None]) -> bool:
+    """Returns whether two entries are `total // count, count`, where only the total is read from a shape."""
+    if len(dims) < 2 or not isinstance(entries[0], Expr) or not isinstance(entries[1], int) or entries[1] < 2:
+        return False
+    return isinstance(dims[0], int) and solver.resolve(entries[0]) == solver.resolve(
+        product(dims) // entries[1]
+    )
 
 
 def _relative_shift(solver: SizeSolver, node: Node, shape: Shape, sizes: list[int]) -> Shape | None:
