@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...dims import Dim, product, symbol, symbols_of
 from ...graph import Node, Value, downstream, dtypes
-from ...inference.input_roles import input_roles
+from ...inference.input_roles import InputRole, input_roles
 from ...ops import has_trait, inputs_holding
 from .choices import Candidate, Site
 from .patterns import is_mask
@@ -13,7 +13,9 @@ from .solver import TOO_SMALL_TO_TELL, SizeSolver
 
 def review_positions(solver: SizeSolver) -> None:
     """Asks about the rows that are looked up by a constant, and about a cache that no position goes with."""
-    graph, caches = solver.baked.model.graph, _caches(solver)
+    graph = solver.baked.model.graph
+    roles = input_roles(graph) if len(graph.feeds) > 1 else {}
+    caches = _caches(solver, roles)
     live = solver.roles.data | downstream(graph, solver.inputs) | solver.infos.keys()
     lookups = [node for node in graph.walk() if node.op == "Gather" and _is_table(node.input(0), live)]
     found = [_follow_index(solver, node, list(caches)) for node in lookups if node.input(1) not in live]
@@ -22,7 +24,8 @@ def review_positions(solver: SizeSolver) -> None:
     # Token ids are looked up too, so positions are a second lookup, a count, an angle or a bias.
     indices = {node.input(1) for node in lookups if node.input(1) in live}
     biases = [use for use in solver.constants if _is_bias(use.value)]
-    if len(indices) > 1 or any(_reads_positions(node, live) for node in graph.walk()):
+    is_fed = any(role.kind == "positions" for role in roles.values())
+    if is_fed or len(indices) > 1 or any(_reads_positions(node, live) for node in graph.walk()):
         return
     if any(solver.decisions.lengths_in(*use.dims) & symbols_of(*caches) for use in biases):
         return
@@ -34,12 +37,10 @@ def review_positions(solver: SizeSolver) -> None:
         solver.ask(Site(node, "position"), "cache", unclear, [keep], *caches)
 
 
-def _caches(solver: SizeSolver) -> dict[Dim, Node]:
+def _caches(solver: SizeSolver, roles: dict[str, InputRole]) -> dict[Dim, Node]:
     """Returns the freed lengths of the key-value caches, each with a node that reads one."""
-    graph = solver.baked.model.graph
-    roles = input_roles(graph) if len(graph.feeds) > 1 else {}
     found = {}
-    for value in graph.feeds:
+    for value in solver.baked.model.graph.feeds:
         role = roles.get(value.name)
         if role and role.kind == "cache" and role.axis is not None and value.uses:
             found[solver.resolve(solver.shape(value)[role.axis])] = next(iter(value.uses))

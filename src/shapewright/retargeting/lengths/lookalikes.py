@@ -104,7 +104,7 @@ class _Review:
         self._solver, self._baked = solver, solver.baked_value
         varying = {shape for shape in {x.shape for x in solver.infos.values()} if solver.varies(*shape or ())}
         shaped = {value for value, info in solver.infos.items() if info.shape in varying}
-        self._reached = downstream(solver.baked.model.graph, solver.inputs) | shaped
+        self._reached = downstream(solver.baked.model.graph, solver.inputs | shaped)
         names: list[Dim] = [symbol(name) for name in solver.lengths]
         self._lengths = names + [a * b for a, b in pairwise(names)]
         self._maps = [dims[0] for dims in solver.lookalikes.values()]
@@ -136,7 +136,7 @@ class _Review:
         # Sibling nodes that each hold the size of their own map, as on a pyramid, follow those maps.
         sizes = defaultdict(set)
         for site, _, number, fits in self._doubts:
-            if fits[0].dim in self._axes(site.node):
+            if fits[0].dim in (*self._axes(site.node), self._count(site.node)):
                 sizes[site.node.op].add(number)
         for site, holds, number, fits in self._doubts:
             self._ask(
@@ -173,7 +173,8 @@ class _Review:
     def _axes(self, node: Node) -> list[Dim]:
         """Returns the sizes of the axes along which the node's inputs hold positions."""
         found: dict[Dim, None] = {}
-        for value in filter(self._coordinates.__contains__, node.inputs):
+        values = node.outputs if self._coordinates.keys().isdisjoint(node.inputs) else node.inputs
+        for value in filter(self._coordinates.__contains__, values):
             axes, shape = self._coordinates[value], map(self._solver.resolve, self._solver.shape(value))
             # One side of a grid runs along one of its axes only.
             array = (
@@ -184,6 +185,10 @@ class _Review:
             flat = [dim for axis, dim in enumerate(shape) if array is not None and is_uniform(array, axis)]
             found.update({dim: None for dim in axes if dim not in flat})
         return list(found)
+
+    def _count(self, node: Node) -> Dim:
+        """Returns how many numbers were added up to make the node's first input."""
+        return product(added_up(self._solver, source_of(node)))
 
     def _fit(
         self, number: float, dims: Sequence[Dim], tolerance: float, factors: tuple[float, ...] = ()
@@ -228,9 +233,12 @@ class _Review:
             sizes += [dim - 1 for dim in self._lengths]
         # An export that reads a map's size from its shape has no need to bake it beside that.
         is_read = any(x in self._reached and solver.info(x).known for x in node.inputs if x)
+        is_on_sizes = node.input(0).info.dtype in dtypes.INTEGERS or (
+            node.output not in solver.roles.data and number % 1 == 0 and not axes
+        )
         if holds == "fill":
             sizes += shape
-        elif holds != "data" and node.input(0).info.dtype in dtypes.INTEGERS and not is_read:
+        elif holds != "data" and is_on_sizes and not is_read:
             sizes += self._maps
         return list(filter(solver.varies, sizes)), curved
 
@@ -276,7 +284,7 @@ class _Review:
         source = source_of(node) if has_trait(node, "scales", "compares") else None
         if source is None or has_trait(source, "averages", "accumulates", "attends"):
             return []
-        count, power = product(added_up(self._solver, source)), -1 if node.op == "Mul" else 1
+        count, power = self._count(node), -1 if node.op == "Mul" else 1
         amount, size = round(number**power, 4), self._baked(count)
         is_count = (
             amount > TOO_SMALL_TO_TELL and size and (has_trait(source, "reduces") or amount % size == 0)
@@ -290,7 +298,7 @@ class _Review:
         solver, axes = self._solver, self._axes(node)
         sizes = [*summed_nearby(solver, node), *head_sizes(solver, node), *solver.shape(node.output)[-1:]]
         fixed = [self._baked(size) for size in sizes if not solver.varies(size)]
-        count = product(added_up(solver, source_of(node)))
+        count = self._count(node)
         # The scale of an attention, or a mean over channels.
         if _is_one_of(number, [size**power for size in fixed for power in (0.5, 0.25)]):
             return True
@@ -326,7 +334,7 @@ class _Review:
         ]
         # An attribute cannot be computed, and a size that the solver did not follow must not change.
         can_compute = isinstance(operand, int) and holds not in _SIZES
-        is_mean = dims[0] == product(added_up(solver, source_of(node))) and fits[0].cost < 2
+        is_mean = dims[0] == self._count(node) and fits[0].cost < 2
         is_likely = can_compute and (is_mean or bool(axes) or not self._is_typed(abs(number)))
         candidates.insert(
             len(fits) if is_likely else 0, Candidate("keep", f"keeps the {number:.6g}", float(number))

@@ -95,6 +95,13 @@ def coordinates(solver: SizeSolver) -> dict[Value, tuple[Dim, ...]]:
             found[node.output] = sizes(solver.shape(node.output))
         elif sources and is_linear(node):
             found.update(dict.fromkeys(node.outputs, tuple({dim: None for x in sources for dim in found[x]})))
+            if has_trait(node, "scales"):  # what divides positions is a size
+                divisors = [
+                    x
+                    for x in node.inputs
+                    if x and x.producer and x not in solver.roles.data and x not in found
+                ]
+                found.update({x: found[node.output] for x in divisors if x.const is None})
         elif has_trait(node, "resamples"):
             grids = [node.input(slot) for slot in inputs_holding(node, "coordinates")]
             for value in upstream(grids, is_linear):

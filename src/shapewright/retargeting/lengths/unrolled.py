@@ -7,12 +7,14 @@ also serves a shorter input: that is padded before the first step, and the stack
 from __future__ import annotations
 
 from collections import defaultdict
+from functools import partial
 from typing import NamedTuple
 
 from ...builder import Builder
 from ...graph import Graph, Node, Value, reads
 from ...inference import Inference
 from ...inference.element_flow import single_number
+from .insertions import Insertion, insert
 
 _FEWEST_STEPS = 4
 """Three parts are more often a query, a key and a value."""
@@ -43,18 +45,25 @@ def mark_unrolled(baked: Inference) -> dict[Node, Border]:
         is_whole = source.info.shape and source.info.shape[axis] == count and min(steps.values()) == 0
         if is_whole and count >= _FEWEST_STEPS and source.const is None and not source.info.known:
             loops[count].append((source, axis))
-    marks: dict[Node, tuple[Value, list[Node], Border]] = {}
+    borders, insertions = dict[Node, Border](), []
+
+    def mark(border: Border, build: Builder, value: Value) -> Value:
+        copy = build.op("Identity", value)
+        borders[build.graph.nodes[-1]] = border
+        return copy
+
     for count, sources in loops.items():
         stacks = _stacks(graph, {x: step for source in sources for x, step in parts[source].items()}, count)
         if not stacks:
             continue
         for source, axis in sources:
             readers = [x.producer for x in parts[source, axis] if x.producer]
-            marks[readers[0]] = source, readers, Border(source, axis, None)
+            insertions.append(Insertion(source, readers, partial(mark, Border(source, axis, None))))
         for stack in stacks:
-            users = [user for user in (*graph.nodes, graph.sink) if user in stack.output.uses]
-            marks[stack] = stack.output, users, Border(*sources[0], stack.attrs["axis"])
-    return _marked(Builder(baked, graph), marks) if marks else {}
+            border = Border(*sources[0], stack.attrs["axis"])
+            insertions.append(Insertion(stack.output, list(stack.output.uses), partial(mark, border)))
+    insert(baked, insertions)
+    return borders
 
 
 def _stacks(graph: Graph, steps: dict[Value, int], count: int) -> list[Node]:
@@ -68,20 +77,3 @@ def _stacks(graph: Graph, steps: dict[Value, int], count: int) -> list[Node]:
         elif read:
             steps.update({value: max(*read, steps.get(value, 0)) for value in node.outputs})
     return stacks if steps.keys().isdisjoint(graph.outputs) else []
-
-
-def _marked(build: Builder, marks: dict[Node, tuple[Value, list[Node], Border]]) -> dict[Node, Border]:
-    borders = {}
-    for node in build.graph.take_nodes():
-        is_made_here = node in marks and marks[node][0] is node.output
-        if is_made_here:
-            build.keep(node, infer=False)
-        if node in marks:
-            value, users, border = marks[node]
-            copy = build.op("Identity", value)
-            borders[build.graph.nodes[-1]] = border
-            for user in users:
-                user.set_inputs([copy if own is value else own for own in user.inputs])
-        if not is_made_here:
-            build.keep(node, infer=False)
-    return borders

@@ -287,17 +287,9 @@ class _Padding:
             amounts = self.for_window(window)
         elif (length := whole_windows(solver, self._size, repadded)) and (ways := self._to_multiple(length)):
             amounts = self._ask([*ways[:1], self._keep], idiom=True)
-            self._bound_windows(length)
         else:
             amounts = self._for_nothing(solver.baked_value(new))
         solver.equations.equate(new, self._declared(amounts))
-
-    def _bound_windows(self, length: int) -> None:
-        """Guards what a pad to whole windows leaves open."""
-        solver, node = self._solver, self._node
-        if solver.windows.shifts and not solver.decisions.may_assume(node) and not solver.policy.exports:
-            # Some models pad a smaller map, and others shrink the window.
-            solver.decisions.guard(node, at_most(min(length, solver.baked_value(self._size)), self._size))
 
     def _for_nothing(self, new_size: int) -> _Amounts:
         """Decides padding that neither a window nor the shapes account for."""

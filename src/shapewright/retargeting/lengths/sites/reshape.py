@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 
 from ....builder import Builder
 from ....dialects import resolve_onnx
-from ....dims import Dim, Expr, Facts, Shape, divide_exactly, equal, multiple, product
+from ....dims import Dim, Expr, Facts, Shape, at_most, divide_exactly, equal, multiple, product
 from ....dims.factors import take_axis
 from ....errors import ShapeError
 from ....graph import Info, Node
@@ -101,6 +101,17 @@ def _require_whole_parts(solver: SizeSolver, node: Node, whole: Dim, parts: tupl
     for part in map(solver.resolve, parts):
         if isinstance(part, int):
             solver.decisions.guard(node, multiple(whole, part))
+
+
+def _bound_windows(solver: SizeSolver, node: Node, count: Dim, window: Dim) -> None:
+    """Keeps a map on its baked side of the usual window. Some models shrink the window to a smaller map."""
+    usual = max((size for size, counts in solver.window_counts.items() if counts - {1}), default=0)
+    shrinks = any(size < usual and counts == {1} for size, counts in solver.window_counts.items())
+    is_sure = solver.policy.exports or (solver.decisions.may_assume(node) and not shrinks)
+    if solver.varies(window) and solver.baked_value(count) == 1 and solver.baked_value(window) <= usual:
+        solver.decisions.guard(node, at_most(window, usual))
+    elif solver.windows.shifts and solver.baked_value(count) > 1 and not is_sure:
+        solver.decisions.guard(node, at_most(2, count))
 
 
 def _fix_beside(solver: SizeSolver, dim: Dim, free: Dim) -> None:
@@ -236,8 +247,13 @@ class _Cutter:
             unclear = f"splits an axis into {count} by {window}, of which either may be fixed"
             # The same window cuts the other levels of a pyramid. But where those shift their windows, a
             # map of one window has lost its shift.
+            is_tabled = not equations.is_open(inner) and len(solver.window_counts) > 1
             is_unshifted = count == 1 and bool(solver.windows.shifts)
-            is_idiom = cuts_windows(node) and len(solver.window_counts[window]) > 1 and not is_unshifted
+            is_idiom = (
+                cuts_windows(node)
+                and (len(solver.window_counts[window]) > 1 or is_tabled)
+                and not is_unshifted
+            )
             agree = [equal(whole, window)] if count == 1 else []
             left = candidates if equations.is_open(inner) else candidates[:1]
             options = {"idiom": is_idiom, "agree": agree, "assumable": not is_unshifted}
@@ -252,6 +268,8 @@ class _Cutter:
             _require_whole_parts(solver, node, whole, (outer, inner))
             if count == 1 and not asked and solver.varies(outer):
                 ask()
+            if cuts_windows(node):
+                _bound_windows(solver, node, outer, inner)
 
         solver.default(Stage.SPLITS, inner, settle, after=(whole,))
         solver.review(check)
