@@ -110,13 +110,12 @@ class _Review:
         self._maps = [dims[0] for dims in solver.lookalikes.values()]
         self._rebuilt = {(use.node, use.slot) for use in solver.constants if solver.varies(*use.dims)}
         self._coordinates = coordinates(solver)
+        self._live = self._reached | solver.roles.data | self._coordinates.keys()
         self._doubts: list[tuple[Site, str | None, float, list[Formula]]] = []
         self._fits: dict[object, list[Formula]] = {}
 
     def node(self, node: Node) -> None:
-        if self._reached.isdisjoint((*node.inputs, *node.outputs)) and self._solver.roles.data.isdisjoint(
-            node.inputs
-        ):
+        if self._live.isdisjoint((*node.inputs, *node.outputs)):
             return
         for operand, holds, entries in self._literals(node):
             numbers = {
@@ -171,20 +170,25 @@ class _Review:
         return info.data or () if array is None else array.ravel().tolist()
 
     def _axes(self, node: Node) -> list[Dim]:
-        """Returns the sizes of the axes along which the node's inputs hold positions."""
-        found: dict[Dim, None] = {}
-        values = node.outputs if self._coordinates.keys().isdisjoint(node.inputs) else node.inputs
-        for value in filter(self._coordinates.__contains__, values):
-            axes, shape = self._coordinates[value], map(self._solver.resolve, self._solver.shape(value))
-            # One side of a grid runs along one of its axes only.
-            array = (
-                self._solver.probe.array(value)
-                if len(axes) > 1 and value not in self._solver.roles.data
-                else None
-            )
-            flat = [dim for axis, dim in enumerate(shape) if array is not None and is_uniform(array, axis)]
-            found.update({dim: None for dim in axes if dim not in flat})
-        return list(found)
+        """Returns the sizes of the axes along which the node's numbers are positions."""
+        solver, values = (
+            self._solver,
+            [x for x in (node.output, *node.inputs) if x and x in self._coordinates],
+        )
+        axes = list(self._coordinates[values[0]]) if values else []
+        # One side of a grid runs along one of its axes only.
+        if (
+            len(axes) > 1
+            and values[0] not in solver.roles.data
+            and (array := solver.probe.array(values[0])) is not None
+        ):
+            flat = [
+                solver.resolve(dim)
+                for axis, dim in enumerate(solver.shape(values[0]))
+                if is_uniform(array, axis)
+            ]
+            return [dim for dim in axes if dim not in flat]
+        return axes
 
     def _count(self, node: Node) -> Dim:
         """Returns how many numbers were added up to make the node's first input."""
@@ -326,6 +330,7 @@ class _Review:
             # A sampler's grid has the width first.
             sides = [own for own in fits if own.dim in axes]
             fits = sides[:1] if (entry or 0) % 2 else sides[-1:]
+        fits = [own for own in fits if own.dim == self._count(node)] or fits
         dims = [own.dim for own in fits]
         signed = [own._replace(factor=math.copysign(own.factor, number)) for own in fits]
         candidates = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from ...dims import Dim, product
@@ -86,6 +87,7 @@ def coordinates(solver: SizeSolver) -> dict[Value, tuple[Dim, ...]]:
         return has_trait(node, "moves_elements", "casts", "adds", "scales", "rounds", "selects", "reduces")
 
     found = {value: sizes(dims) for value, dims in solver.counting.items()}
+    sampled: dict[Value, dict[Dim, None]] = defaultdict(dict)
     for node in solver.baked.model.graph.walk():
         sources = [x for x in node.inputs[: 1 if has_trait(node, "gathers") else None] if x and x in found]
         if has_trait(node, "finds_positions"):
@@ -106,7 +108,5 @@ def coordinates(solver: SizeSolver) -> dict[Value, tuple[Dim, ...]]:
             grids = [node.input(slot) for slot in inputs_holding(node, "coordinates")]
             for value in upstream(grids, is_linear):
                 if value.const is None and value.info.dtype in dtypes.FLOATS:
-                    found[value] = tuple(
-                        dict.fromkeys((*found.get(value, ()), *sizes(solver.shape(node.input(0))[2:])))
-                    )
-    return found
+                    sampled[value] |= dict.fromkeys(sizes(solver.shape(node.input(0))[2:]))
+    return {value: tuple(dims) for value, dims in sampled.items()} | found

@@ -96,6 +96,7 @@ def convolution(solver: SizeSolver, op: Op) -> Sequence[Info] | None:
     source = node.input(0).producer
     if solver.windows.pads_maps and node.op in CONVOLUTIONS and not (source and source.op == "Pad"):
         may_be_same |= all(window.kernel == window.stride for window in axes)
+    may_be_same &= op.attr("auto_pad") != "VALID"
     doubted = [
         (index, size, window)
         for index, (size, window) in enumerate(zip(sizes, axes))

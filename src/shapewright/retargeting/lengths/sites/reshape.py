@@ -12,7 +12,7 @@ from ....dims import Dim, Expr, Facts, Shape, at_most, divide_exactly, equal, mu
 from ....dims.factors import take_axis
 from ....errors import ShapeError
 from ....graph import Info, Node
-from ....ops import Op, has_trait
+from ....ops import Op
 from ..choices import Candidate, Site
 from ..literals import write
 from ..solver import SizeSolver, Stage, handles
@@ -86,7 +86,9 @@ def _relative_shift(solver: SizeSolver, node: Node, shape: Shape, sizes: list[in
         or sizes[-1] == sizes[-2]
     ):
         return None
-    if has_trait(source, "pads", "joins") and any(user.op == "Slice" for user in node.output.uses):
+    if any(
+        user.op == "Slice" and solver.baked.call(user).sizes("starts") == (1,) for user in node.output.uses
+    ):
         rows, columns = shape[-2:]
         if sizes[-2] == 2 * sizes[-1]:  # from -(n - 1) to n - 1
             tie = partial(solver.equations.equate, columns, 2 * rows)
