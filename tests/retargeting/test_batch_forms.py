@@ -246,6 +246,7 @@ def test_outputs_that_no_row_reaches_get_the_batch_unless_they_are_tables():
     )  # fmt: skip
     outputs = run(sw.reshape(source, batch=True), x=floats(2, 3))
     assert [output.shape for output in outputs] == [(2, 3), (2,), (2, 3), (1, 5, 4)]
+    assert sw.verify(source, sw.reshape(source, batch=True)).verification.checks
 
 
 def test_an_output_that_counts_the_detections_counts_those_of_all_rows():

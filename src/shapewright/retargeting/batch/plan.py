@@ -124,7 +124,7 @@ class Plan:
         """The places that suit all of `values`, those that `sources` have first."""
         offered = [place for value in sources for place in self._options.get(value, ())]
         if any(value.info.shape is None or value.info.container for value in values):
-            return list(dict.fromkeys(offered or [NEW_PLACE] * (self.baked == 1)))
+            return [NEW_PLACE] if not offered and self.baked == 1 else list(dict.fromkeys(offered))
         shapes = [value.info.dims for value in values]
         return [
             place

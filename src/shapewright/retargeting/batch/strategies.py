@@ -138,8 +138,9 @@ def _outers(op: Op, lane: Lane, options: Options, baked: int) -> list[Dim]:
     """The outer factors with which some input reaches `lane` without a Transpose."""
     found: dict[Dim, None] = {}
     for info, axis, places in zip(op.inputs, lane.inputs, options):
-        for place in places if info is not None and axis is not None else ():
-            assert info is not None and axis is not None
+        if info is None or axis is None:
+            continue
+        for place in places:
             if place.axis == axis:
                 found[place.outer] = None
             elif info.shape is not None and not info.container and not place.ragged:
@@ -270,5 +271,5 @@ def _grouping(op: Op, options: Options, baked: int) -> Iterator[Strategy]:
 
 def may_carry(op: Op, batched: Collection[int]) -> bool:
     """Whether the node has any strategy at one baked row, wherever its inputs have the batch."""
-    options = [[NEW_PLACE] * (index in batched) for index in range(len(op.inputs))]
+    options = [[NEW_PLACE] if index in batched else [] for index in range(len(op.inputs))]
     return op.name != "NonMaxSuppression" and bool(strategies_of(op, options, 1))
