@@ -54,7 +54,7 @@ class Value:
 
 
 class Node:
-    __slots__ = ("attrs", "dirty", "domain", "graphs", "inputs", "name", "op", "origin", "outputs")
+    __slots__ = ("attrs", "dirty", "domain", "graphs", "inputs", "label", "name", "op", "origin", "outputs")
 
     def __init__(
         self,
@@ -74,6 +74,8 @@ class Node:
         """The attributes that are graphs."""
         self.origin: Any = None
         """The node that was read, for the fields that we do not model."""
+        self.label = ""
+        """How a file of another format names the operator that this node is part of."""
         self.dirty = True
         """Whether it differs from `origin`."""
         for value in inputs:
@@ -131,6 +133,8 @@ class Node:
                 node.unlink()
 
     def __str__(self) -> str:
+        if self.label:
+            return self.label
         return f'{self.op_type} "{self.name or next((out.name for out in self.outputs if out.name), "")}"'
 
     __repr__ = __str__
@@ -210,7 +214,7 @@ def _twins(values: Iterable[Value], twins: dict[Value, Value]) -> list[Value]:
 def clone_node(node: Node, twins: dict[Value, Value]) -> Node:
     inputs = [None if value is None else twins.get(value, value) for value in node.inputs]
     copy = Node(node.op, inputs, _twins(node.outputs, twins), node.attrs, node.name, node.domain)
-    copy.origin, copy.dirty = node.origin, node.dirty
+    copy.origin, copy.dirty, copy.label = node.origin, node.dirty, node.label
     for old, new in zip(node.inputs, inputs):
         if old is not None and new is not None and old.name != new.name:
             copy.dirty = True
