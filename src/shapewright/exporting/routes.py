@@ -73,9 +73,11 @@ class _Routes:
     ) -> None:
         self._source, self._runs, self._progress = source, runs, progress
         self._say = progress or (lambda _: None)
-        self._plan = Plan(runs, ranges)
+        first = Plan(runs, ranges)
+        first.tests({})
+        self._source_conditions = runs.conditions(first.ranges)
+        self._plan = Plan(runs, first.ranges, self._source_conditions)
         self._wanted = self._plan.tests({})
-        self._source_conditions = runs.conditions(self._plan.ranges)
         self._guarded = [name for name in ranges if name in asked or not runs.is_batch(name)]
         self._unasked = [name for name in self._guarded if name not in asked]
         self._exports: dict[object, Model] = {}
@@ -115,7 +117,10 @@ class _Routes:
             name = f"{exporter.name}, with dynamic axes" if exporter.takes_axes else exporter.name
             yield name, partial(self._as_it_is, exporter, self._export_sizes(batch, 1)[0])
             if exporter.takes_axes and index == 0 and exporter.name not in self._unable:
-                yield name, partial(self._as_it_is, exporter, self._export_sizes(batch, 2)[-1])
+                yield (
+                    name,
+                    partial(self._as_it_is, exporter, self._plan.awkward(1, batch) or self._runs.example),
+                )
                 for count in 2, 4:
                     yield f"{name}, repaired", partial(self._repaired, exporter, count, dynamic=True)
             for count in 2, 4:

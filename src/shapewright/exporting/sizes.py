@@ -125,7 +125,10 @@ class SourceRuns:
         rules += [equal(symbol(a), symbol(b)) for a, b in combinations(self.example, 2)]
         found = []
         for rule in rules:
-            if all(map(rule.holds, taken)) and not all(map(rule.holds, failed)):
+            # A model for squares may run by accident where the sides merely have a square product.
+            if 3 * sum(not rule.holds(sizes) for sizes in taken) < sum(
+                not rule.holds(sizes) for sizes in failed
+            ):
                 found.append(Condition((rule,), "the source"))
                 failed = list(filter(rule.holds, failed))
         return found

@@ -24,6 +24,7 @@ from .request import Request
 if TYPE_CHECKING:
     from ..verification import Verification
     from .lengths.choices import Candidate
+    from .lengths.exports import OtherExports
 
 Checked = tuple[Freed, "Verification | None"]
 
@@ -113,11 +114,12 @@ class _Attempts:
         given = [{**beyond, **own.sizes} for own in references] + evidence.sample_sizes(request)
         runs = [{name: sizes.get(name, size) for name, size in self._lengths.items()} for sizes in given]
         self._run_sizes = [sizes for sizes in runs if sizes != self._lengths]
+        self._exports = _exports(references, request, self._lengths)
         self._policy = Policy(
             assume=evidence.assume,
             assume_at=evidence.assume_at,
             interpolate=evidence.interpolate,
-            exports=_exports(references, request, self._lengths),
+            exports=self._exports,
             run_sizes=self._run_sizes,
             tentative=True,
         )
@@ -173,6 +175,8 @@ class _Attempts:
                     details=[f"it needs {condition}  (from {condition.node})"],
                     hint="give one at a size that meets this, or export the model again at the size you need",
                 )
+        if self._exports:
+            self._exports.compare_tables(freed.inference, self._request.hints)
         far = [(reference.subject, sizes) for reference, sizes in self._far]
         return self._evidence.against_oracles(freed.inference, far)
 
@@ -230,7 +234,7 @@ class _Attempts:
         return f"a --reference at {spelled(sizes)} tells them apart; " if sizes else ""
 
 
-def _exports(references: Sequence[Reference], request: Request, lengths: Sizes) -> Any:
+def _exports(references: Sequence[Reference], request: Request, lengths: Sizes) -> OtherExports | None:
     """Returns the references whose graphs can be read: static ones, which differ in their lengths alone."""
     batches = {name: request.hints[name] for name in request.batches}
     static = [

@@ -9,13 +9,15 @@ import numpy as np
 
 from ...dims import Expr, equal, product, symbol
 from ...errors import Mismatch, Refusal
-from ...graph import Node, Tensor, Value, upstream
+from ...graph import Array, Node, Tensor, Value, dtypes, upstream
+from ...inference import Inference
 from ...ops import MAX_DATA, attribute_holds, has_trait, input_holds
 from ..decisions import Decision, Unclear
 from ..evidence import Contradicted, spelled
+from ..probing import Probe
 from .choices import Candidate, Choice, Question, Site
 from .exports_aligned import AlignedExports, Export, Points, setting_name
-from .fit import Formula, parting_sizes, value_at
+from .fit import Formula, Sizes, parting_sizes, value_at
 
 if TYPE_CHECKING:
     from .solver import SizeSolver
@@ -32,6 +34,7 @@ class OtherExports:
     def __init__(self, exports: Sequence[Export]) -> None:
         self._exports = exports
         self._last: AlignedExports | None = None
+        self._tables: list[tuple[Node, int, Points]] = []
         self._asked: set[Site | Node] = set()
         """The sites that were judged, and the nodes whose candidates only a run can judge."""
 
@@ -44,9 +47,6 @@ class OtherExports:
         """Returns whether another export holds another value at `site`."""
         points = self._aligned(solver).points(site)
         return any(not np.array_equal(value, points[0][1]) for _, value in points)
-
-    def fitted_inputs(self, *_: object) -> None:
-        pass
 
     def tables(self, solver: SizeSolver, node: Node, slot: int) -> Points:
         """Returns a constant operand as each other export has it, with that export's lengths."""
@@ -77,7 +77,8 @@ class OtherExports:
     def review(self, solver: SizeSolver) -> None:
         """Fits each literal that differs though nobody asked about it, and compares the solved shapes."""
         aligned, data = self._aligned(solver), solver.roles.data
-        rebuilt = {(use.node, use.slot) for use in solver.constants if solver.varies(*use.dims)}
+        rebuilt = {(use.node, use.slot): None for use in solver.constants if solver.varies(*use.dims)}
+        self._tables = [(node, slot, aligned.operands(node, slot)) for node, slot in rebuilt]
         for node in solver.baked.model.graph.walk():
             if not any(value in solver.infos or value in data for value in (*node.inputs, *node.outputs)):
                 continue
@@ -92,6 +93,21 @@ class OtherExports:
             for name in node.attrs:
                 self._fit_operand(aligned, node, name)
             _compare_shapes(aligned, node)
+
+    def compare_tables(self, result: Inference, baked: Sizes) -> None:
+        """Compares each table that the last result computes with each export's. A run may read few rows."""
+        probes: dict[object, Probe] = {}
+        for node, slot, points in self._tables:
+            value = node.optional_input(slot)
+            for sizes, expected in points:
+                probe = probes.setdefault(spelled(sizes), Probe(result, {**baked, **sizes}))
+                found = None if value is None or expected.dtype.kind != "f" else probe.array(value)
+                if found is not None and found.size == expected.size and not _is_close(found, expected, 1e-3):
+                    raise Mismatch(
+                        f"the table of {node} differs from that of the export at {spelled(sizes)}",
+                        node=str(node),
+                        hint=_EXPORT_AGAIN,
+                    )
 
     def _fit_operand(self, aligned: AlignedExports, node: Node, operand: int | str) -> None:
         solver, name = aligned.solver, setting_name(node, operand)
@@ -204,10 +220,15 @@ def _compare_weight(aligned: AlignedExports, node: Node, slot: int, own: Tensor)
             or own.digest() == other.digest()
         ):
             continue
-        ours, theirs = own.array(), other.array()
-        peak = float(abs(ours[np.isfinite(ours)]).max(initial=0)) if ours.dtype.kind == "f" else 0
-        if not peak or not np.allclose(ours, theirs, 1e-3, 1e-5 * peak, equal_nan=True):
+        if own.dtype not in dtypes.FLOATS or not _is_close(own.array(), other.array(), 1e-5):
             raise _weight_differs(node, slot, f" at {spelled(export.sizes)}")
+
+
+def _is_close(first: Array, second: Array, share: float) -> bool:
+    """Returns whether they differ by no more than rounding, or that `share` of their usual magnitude."""
+    first, second = first.astype(float).ravel(), second.astype(float).ravel()
+    usual = np.median(abs(second[np.isfinite(second)])) if np.isfinite(second).any() else 0
+    return bool(np.allclose(first, second, 2e-3, share * min(usual, 1) + 1e-7, equal_nan=True))
 
 
 def _compare_shapes(aligned: AlignedExports, node: Node) -> None:

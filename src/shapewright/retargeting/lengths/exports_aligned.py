@@ -88,8 +88,8 @@ class AlignedExports:
         near = self._closed(dim for shape in shapes for dim in shape)
         asked = self._closed(dims) or near
         if len({value for _, value in points}) == 1:
-            # These are the rivals of a constant. A 0 or a 1 would have too many.
-            is_telling = abs(points[0][1]) not in (0, 1) or (pads and points[0][1])
+            # These are the rivals of a constant. Some share of any length is 0, 1 or 2.
+            is_telling = abs(points[0][1]) not in (0, 1, 2) or (pads and points[0][1])
             return self._checked_fits(points, asked, pads) if is_telling else []
         inner = self._closed(dim for info in set(solver.infos.values()) for dim in info.shape or ())
         inner.sort(key=lambda dim: (len(str(dim)), str(dim)))

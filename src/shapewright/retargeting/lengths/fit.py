@@ -12,7 +12,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import permutations, product
+from itertools import pairwise, permutations, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -254,7 +254,8 @@ def parting_sizes(formulas: Sequence[Any], near: Sizes) -> dict[str, int] | None
     for step in (*range(1, 65), *range(67, 4096, 61)):
         sizes = {name: size + step * (2 * index + 1) for index, (name, size) in enumerate(near.items())}
         values = [value_at(formula, sizes) for formula in formulas]
-        count = len({f"{value:.6g}" for value in values if isinstance(value, int | float)})
+        numbers = sorted([value for value in values if isinstance(value, int | float)])
+        count = 1 + sum(not math.isclose(*pair, rel_tol=10 * FLOAT_TOLERANCE) for pair in pairwise(numbers))
         if count > most:
             best, most = sizes, count
         if most == len(formulas):
