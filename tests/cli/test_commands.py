@@ -121,7 +121,7 @@ def test_models_that_differ_exit_with_1(capsys):
     assert "largest difference" in capsys.readouterr().err
 
 
-def test_a_custom_op_is_not_said_to_be_compared_in_a_batch(capsys):
+def test_a_custom_op_is_compared_around(capsys):
     onnx.save(
         model(
             BAKED.replace("y = Reshape(x, to)", "m = acme.Mystery(x) y = Reshape(m, to)"), domains=["acme"]
@@ -129,7 +129,7 @@ def test_a_custom_op_is_not_said_to_be_compared_in_a_batch(capsys):
         "m.onnx",
     )
     assert main(["reshape", "m.onnx", "--batch", "-o", "out.onnx"]) == 0
-    assert "not compared: values at another batch" in capsys.readouterr().out
+    assert "no runtime here has acme.Mystery" in capsys.readouterr().out
 
 
 def test_a_name_cannot_steer_the_terminal(capsys):
