@@ -236,13 +236,13 @@ def columns_first(h, w):
 
 # Each has a twin with the same file at 8 by 8. The first of each pair is the commoner.
 LIKELY = {
+    "a sinusoid laid out by columns": on_tokens(columns_first),
     "a rescaled sinusoid": on_tokens(lambda h, w: waves_on_map(np.arange(w) * 8 / w, np.arange(h) * 8 / h)),
     "boxes of a fixed share": on_tokens(lambda h, w: cells(centres(w), centres(h), 0.25, 0.25)),
     "box sizes alone": on_tokens(lambda h, w: cells(np.full(w, 2 / w), np.full(h, 3 / h))),
     "weights of a mean": image("y = Mul(x, weights)", weights=lambda h, w: np.full((h, 1), 1 / h)),
 }
 UNLIKELY = {
-    "a sinusoid laid out by columns": on_tokens(columns_first),
     "a sinusoid that counts on": on_tokens(lambda h, w: waves_on_map(np.arange(w), np.arange(h))),
     "boxes of a fixed size": on_tokens(lambda h, w: cells(centres(w), centres(h), 2 / w, 2 / h)),
 }
@@ -698,3 +698,13 @@ def test_bins_that_are_not_averaged_are_no_pool():
     source.graph.node[-1].op_type = "ReduceMax"
     with pytest.raises(sw.Refusal):
         sw.reshape(source, IMAGE)
+
+
+def test_a_grid_of_half_floats_is_freed():
+    export = image(
+        "g = Cast<to=1>(grid)  y = Add(x, g)",
+        grid=lambda h, w: np.tile(cells(centres(w), centres(h)), 2).transpose(2, 0, 1).astype(np.float16),
+    )
+    other = export(7, 13)
+    actual = run(sw.reshape(export(10, 12), IMAGE), **feeds(other))[0]
+    assert_allclose(actual, run(other, **feeds(other))[0], atol=2e-3)

@@ -107,6 +107,7 @@ class Line(NamedTuple):
             first = round(2 * float((base[slowest] - phase) / step[slowest])) / 2
             return first if is_whole((base - first * step) / QUARTER_TURN, 1e-2) else None
         firsts = (base / step).round(3)
+        firsts = (2 * firsts).round() / 2 if is_whole(2 * firsts, 0.04) else firsts  # as half floats round
         return float(firsts[0]) if (firsts == firsts[0]).all() else None
 
 
@@ -200,14 +201,15 @@ def by_distance(array: Array, axis: int, row_step: float = 1, column_step: float
     Where the two axes have different strides, the steps scale each to the finer one.
     """
     moved = np.moveaxis(array, (axis, axis + 1), (0, 1))
-    rows, columns = moved.shape[:2]
-    index = (np.arange(rows)[:, None] * row_step + np.arange(columns)[::-1] * column_step).astype(int)
-    table = np.zeros((index.max() + 1, *moved.shape[2:]), array.dtype)
-    for count in min(rows, 2), rows:  # most arrays fail on two rows
-        table[index[:count]] = moved[:count]
-        if not _same(table[index[:count]], moved[:count]):
+    across = np.arange(moved.shape[1])[::-1] * column_step
+    table = np.zeros((int((len(moved) - 1) * row_step + across[0]) + 1, *moved.shape[2:]), array.dtype)
+    seen = np.zeros(len(table), bool)
+    for number, row in enumerate(moved):
+        index = (number * row_step + across).astype(int)
+        if not _same(table[index[seen[index]]], row[seen[index]]):
             return None
-    return np.moveaxis(table, 0, axis) if np.bincount(index.ravel()).all() else None
+        table[index], seen[index] = row, True
+    return np.moveaxis(table, 0, axis) if seen.all() else None
 
 
 def has_pattern(array: Array, axis: int) -> bool:

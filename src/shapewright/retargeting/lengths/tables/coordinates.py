@@ -117,10 +117,10 @@ def _rescaled(table: Table, line: Line, rule: str) -> tuple[Option, Array]:
 
 def _spanning(table: Table, line: Line, unit: float) -> tuple[list[Option], list[Option]]:
     """Returns the rescalings under which `line` spans one or two `unit`s, and the others."""
-    exact, others = list[Option](), list[Option]()
+    exact, others, slack = list[Option](), list[Option](), 1e-4 if table.array.itemsize > 2 else 4e-3
     for rule in "its length", "its length less one":
         option, spans = _rescaled(table, line, rule)
-        is_exact = patterns.is_whole(spans / unit) and set((spans / unit).round().tolist()) <= {1, 2}
+        is_exact = patterns.is_whole(spans / unit, slack) and set((spans / unit).round().tolist()) <= {1, 2}
         (exact if is_exact else others).append(option)
     return exact, others
 
@@ -266,7 +266,9 @@ def _on_map(table: Table, line: Line | None) -> Emit | None:
     learned = resamplings(table)
     if learned and table.solver.policy.interpolate:
         return None
-    options = [*exact, *others[:1], moved["first"], *options, *learned]
+    # Diffusion transformers rescale theirs, which are flattened and have the width's channels first.
+    likeliest = others[:1] if table.is_flattened and not options else []
+    options = [*exact, *likeliest, *options, moved["first"], *others[:1], *learned]
     return table.choose("sinusoid", "a sinusoid that may count on or be rescaled", options)
 
 

@@ -50,7 +50,7 @@ def uniform(table: Table) -> Emit:
     def emit(build: Builder) -> Value:
         return build.constant(array)
 
-    if array.size == 1 and float(array.flat[0]) in (0, 1) and _may_be_window(table):
+    if array.size == 1 and array.flat[0] in (0, 1) and _may_be_window(table):
         keys = table.array.shape[-1]
         what = f"which masks nothing but may be a window as long as {keys}"
         table.may_extend("mask", what, {table.shape[-1]: keys})

@@ -130,22 +130,23 @@ def _lookups_on_maps(solver: SizeSolver, sides: frozenset[str]) -> Iterator[Tabl
     Their indices would count on, but a row of such a table belongs to a place on the baked map.
     """
     for node in solver.baked.model.graph.walk():
-        if not has_trait(node, "gathers", "cuts") or node.output in solver.roles.data:
+        if (
+            not has_trait(node, "gathers", "cuts")
+            or len(node.outputs) > 1
+            or node.output in solver.roles.data
+        ):
             continue
         source, dims = node.input(0), solver.info(node.output).shape or ()
         free = [axis for axis, dim in enumerate(dims) if solver.varies(dim)]
-        if (
-            not free
-            or source.info.dtype not in dtypes.FLOATS
-            or solver.varies(*solver.info(source).shape or ())
-        ):
+        is_weight = source.info.dtype in dtypes.FLOATS and not solver.varies(*solver.info(source).shape or ())
+        if not free or not is_weight or not solver.decisions.lengths_in(*dims) <= sides:
             continue
         indices = solver.probe.array(node.input(1)) if has_trait(node, "gathers") else np.arange(2)
-        if indices is None or not solver.decisions.lengths_in(*dims) <= sides:
-            continue
         pieces = [piece for axis in free for piece in solver.equations.pieces(dims[axis])]
         is_flat = any(len(solver.equations.factors(piece)) > 1 for piece in pieces)
-        counts_cells = is_flat and len(free) == 1 and (np.diff(indices.ravel()) == 1).all()
+        counts_cells = (
+            is_flat and len(free) == 1 and indices is not None and (np.diff(indices.flat) == 1).all()
+        )
         is_relative = len(free) == 2 and len(solver.decisions.lengths_in(*dims)) == 1
         is_relative = is_relative and has_trait(node, "gathers") and node.input(1).const is not None
         array = solver.probe.array(node.output) if counts_cells or is_relative else None
@@ -170,11 +171,11 @@ def _plan(table: Table) -> Emit:
 
 
 def _by_pattern(table: Table) -> Emit | None:
-    if table.is_piece and table.is_flattened:
+    if table.is_piece:
         _pin_single_cells(table)
     if not table.axes:
         return uniform(table)
-    for pattern in shifted_windows, ramp, distances, relative_on_map, sinusoid, proposals, around_zero:
+    for pattern in shifted_windows, distances, ramp, relative_on_map, sinusoid, proposals, around_zero:
         if emit := pattern(table):
             return emit
     return None

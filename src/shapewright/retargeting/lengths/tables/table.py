@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from ....builder import Builder
 from ....dims import Dim, Relation, Shape, at_most, divide_exactly, evaluate
 from ....graph import Array, Node, Value, dtypes
+from ....ops import has_trait
 from .. import patterns
 from ..choices import Candidate, Question, Site
 from ..solver import SizeSolver
@@ -123,8 +124,10 @@ class Table:
     @property
     def holds_distances(self) -> bool:
         """Whether its one axis has 2n - 1 entries, for the distances between n positions, around 0."""
-        dims = list(self.axes.values())
-        return len(dims) == 1 and not self.is_on_map and divide_exactly(dims[0] + 1, 2) is not None
+        if len(self.axes) > 1 or self.is_on_map or has_trait(self.node, "adds"):
+            return False
+        count = divide_exactly(next(iter(self.axes.values())) + 1, 2)
+        return count is not None and any(count in dims for dims in self.solver.lookalikes.values())
 
     def spread(self, x: Value, build: Builder) -> Value:
         """Returns `x` at the table's shape. An axis that was cut has its size, though unproved as yet."""
