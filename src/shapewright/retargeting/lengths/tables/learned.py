@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ....builder import Builder, NeedsOpset
-from ....dims import Dim
+from ....dims import Dim, product
 from ....errors import UsageError
 from ....graph import Array, Value, dtypes
 from .. import patterns
@@ -34,36 +34,28 @@ def check_mode(mode: str | None) -> None:
 
 
 def _resampled(array: Array, axes: Mapping[int, Dim], mode: str, build: Builder) -> Value:
-    needed = 18 if "antialias" in _MODES[mode] else 11
+    """Emits a product with the resized identity matrix of each axis, which is faster than one Resize."""
+    needed = 18 if "antialias" in _MODES[mode] else 13
     if build.model.opset < needed:
         raise NeedsOpset(needed, f"a Resize that is {mode}")
-    others = [axis for axis in range(array.ndim) if axis not in axes]
-    sizes, unit = [array.shape[axis] for axis in axes], [1] * (len(axes) == 1)
-    planes = array.transpose(*others, *axes).reshape(1, -1, *unit, *sizes).astype(np.float32)
-    x = build.op("Resize", planes, sizes=(*planes.shape[:2], *unit, *axes.values()), **_resize(build, mode))
-    x = build.reshape(x, [*[array.shape[axis] for axis in others], *axes.values()])
-    return build.cast(
-        build.transpose(x, np.argsort([*others, *axes]).tolist()), dtypes.from_numpy(array.dtype)
-    )
-
-
-def _resize(build: Builder, mode: str) -> dict[str, Any]:
-    empty = np.zeros(0, np.float32)  # these inputs became optional in opset 13
-    return _MODES[mode] | ({"roi": empty, "scales": empty} if build.model.opset < 13 else {})
+    x, shape = build.constant(array.astype(np.float32), "table"), list[Dim](array.shape)
+    for axis, dim in axes.items():
+        size = array.shape[axis]
+        identity = np.eye(size, dtype=np.float32)[None, None]
+        weights = build.op("Resize", identity, sizes=(1, 1, dim, size), **_MODES[mode])
+        x = build.op(
+            "MatMul", weights, build.reshape(x, (product(shape[:axis]), size, product(shape[axis + 1 :])))
+        )
+        shape[axis] = dim
+    return build.cast(build.reshape(x, shape), dtypes.from_numpy(array.dtype))
 
 
 def resamplings(table: Table) -> list[Option]:
-    """Returns the ways to resample it that onnxruntime has; only the user's, if there is one."""
-    chosen, count = table.solver.policy.interpolate, len(table.axes)
-    modes = [mode for mode in _MODES if count < 3 or (count == 3 and mode in ("linear", "linear-corners"))]
+    """Returns the ways to resample it; only the user's, if there is one."""
+    emit = partial(_resampled, table.least, table.axes)
+    modes = [mode for mode in _MODES if table.solver.policy.interpolate in (None, mode)]
     return [
-        Option(
-            mode,
-            f"resamples it, as --interpolate {mode} does",
-            partial(_resampled, table.least, table.axes, mode),
-        )
-        for mode in modes
-        if chosen in (None, mode)
+        Option(mode, f"resamples it, as --interpolate {mode} does", partial(emit, mode)) for mode in modes
     ]
 
 
@@ -111,7 +103,7 @@ def learned(table: Table) -> Emit:
     """Any other table."""
     solver, array, axes = table.solver, table.least, table.axes
     sizes = " by ".join(str(array.shape[axis]) for axis in axes)
-    is_learned = patterns.looks_learned(array) and len(set(axes.values())) + 1 >= len(axes)
+    is_learned = patterns.looks_learned(array) and len(axes) <= 3  # four are pairs of positions
     is_asked = solver.policy.interpolate is not None and (table.is_on_map or not table.sides)
     modes = resamplings(table) if is_learned else []
     if table.shown_end and not table.is_flattened:

@@ -50,6 +50,8 @@ def uniform(table: Table) -> Emit:
     def emit(build: Builder) -> Value:
         return build.constant(array)
 
+    if not solver.varies(*table.dims):  # a class token before the patches
+        return emit
     if array.size == 1 and array.flat[0] in (0, 1) and _may_be_window(table):
         keys = table.array.shape[-1]
         what = f"which masks nothing but may be a window as long as {keys}"

@@ -118,7 +118,10 @@ class Table:
     def _sliced(self, starts: Mapping[int, Dim], build: Builder) -> Value:
         x = build.constant(self.least, "table")
         for axis, start in starts.items():
-            x = build.slice(x, axis, start, start + self.axes[axis])
+            if start == 0:
+                x = build.slice(x, axis, 0, self.axes[axis])
+            else:  # the size of a Slice would depend on whether its start is negative
+                x = build.op("Gather", x, build.arange(start, start + self.axes[axis]), axis=axis)
         return x
 
     @property
