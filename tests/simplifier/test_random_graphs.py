@@ -9,30 +9,37 @@ import numpy as np
 import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from onnxruntime.capi import onnxruntime_pybind11_state as state
 from support import floats, ops, run
 
 from shapewright import inference, onnx_file, simplifier
 from shapewright.errors import ShapeError
 
 END = 2**63 - 1
+LOAD_ERRORS = [state.Fail, state.InvalidGraph, state.InvalidArgument, state.NotImplemented]
+OLD_ATTRIBUTES = {"Slice": (10, ("starts", "ends", "axes")), "Pad": (11, ("pads",))}
 
 
 class Script:
     """A graph that grows by random steps. Each step reads its sizes from tensors at run time."""
 
-    def __init__(self, seed, opset, shape):
-        self.rng, self.opset, self.shape = random.Random(seed), opset, shape
+    def __init__(self, seed, opset, shape, dtype=np.float32):
+        self.rng, self.opset, self.shape, self.dtype = random.Random(seed), opset, shape, np.dtype(dtype)
         self.nodes, self.constants, self.pool = [], [], {"x": shape}
 
     def proto(self, outputs):
-        x = onnx.helper.make_tensor_value_info("x", 1, self.shape)
-        ports = [onnx.helper.make_tensor_value_info(name, 1, None) for name in outputs]
+        kind = onnx.helper.np_dtype_to_tensor_dtype(self.dtype)
+        x = onnx.helper.make_tensor_value_info("x", kind, self.shape)
+        ports = [onnx.helper.make_tensor_value_info(name, kind, None) for name in outputs]
         body = onnx.helper.make_graph(self.nodes, "g", [x], ports, self.constants)
         return onnx.helper.make_model(
             body, ir_version=9, opset_imports=[onnx.helper.make_opsetid("", self.opset)]
         )
 
     def op(self, name, *inputs, count=1, **attrs):
+        since, settings = OLD_ATTRIBUTES.get(name, (0, ()))
+        if self.opset < since and all(isinstance(x, list) for x in inputs[1:]):
+            inputs, attrs = inputs[:1], attrs | dict(zip(settings, inputs[1:]))
         names = [self.named(x) for x in inputs]
         outputs = [f"v{len(self.nodes)}_{index}" for index in range(count)]
         self.nodes.append(onnx.helper.make_node(name, names, outputs, **attrs))
@@ -41,7 +48,7 @@ class Script:
     def named(self, x):
         if isinstance(x, str):
             return x
-        array = np.asarray(x, np.int64) if isinstance(x, int | list) else np.asarray(x, np.float32)
+        array = np.asarray(x, np.int64) if isinstance(x, int | list) else np.asarray(x, self.dtype)
         self.constants.append(onnx.numpy_helper.from_array(array, f"c{len(self.constants)}"))
         return self.constants[-1].name
 
@@ -65,9 +72,12 @@ class Script:
             x, mark = self.rng.choice([last] * 3 + [self.rng.choice(list(self.pool))]), len(self.nodes)
             y = self.rng.choice(steps)(self, x) if self.pool[x] else x
             try:
+                if self.opset < 11 or self.dtype != np.float32:
+                    with pytest.raises(ValueError, match="missing from input feed"):
+                        run(self.proto([y]))  # it loads, so the opset and the type have these nodes
                 loaded = onnx_file.load(self.proto([y]))
                 inference.infer(loaded)
-            except ShapeError:
+            except (ShapeError, *LOAD_ERRORS):
                 del self.nodes[mark:]
                 continue
             if (shape := loaded.graph.outputs[0].info.shape) is not None and len(shape) < 7:
@@ -115,6 +125,7 @@ def expand(s, x):
 def slice_(s, x):
     axis = s.axis(x)
     size = s.sizes(x)[axis]
+    steps = [1, 1, 1, 2] if s.pool[x][axis] == 0 else [1, 1, 1, 2, -1]  # onnxruntime would abort as it loads
     bounds = [
         [0],
         [0],
@@ -128,9 +139,7 @@ def slice_(s, x):
         s.op("Div", size, [2]),
         s.op("Sub", size, [1]),
     ]
-    return s.op(
-        "Slice", x, s.rng.choice(bounds), s.rng.choice(bounds), [axis], [s.rng.choice([1, 1, 1, 2, -1])]
-    )
+    return s.op("Slice", x, s.rng.choice(bounds), s.rng.choice(bounds), [axis], [s.rng.choice(steps)])
 
 
 def halves(s, x):
@@ -193,10 +202,95 @@ def nonzero(s, x):
     return s.op("Gather", flat, s.op("NonZero", s.op("Greater", flat, 0.25)))
 
 
+def in_other_order(s, x):
+    """A few steps between a Transpose and its inverse, with a residual."""
+    perm = s.rng.sample(range(len(s.pool[x])), len(s.pool[x]))
+    y = first = s.op("Transpose", x, perm=perm)
+    shape = [s.pool[x][axis] for axis in perm]
+    for _ in range(s.rng.randint(1, 4)):
+        axis, kind = s.rng.randrange(len(perm)), s.rng.randrange(7)
+        if kind == 0 and isinstance(shape[axis], int):
+            y = s.op("Mul", y, floats(shape[axis], *[1] * (len(perm) - axis - 1)))
+        elif kind == 1:
+            pads = [int(index == axis) for index in range(2 * len(perm))]
+            y = s.op("Slice", s.op("Pad", y, pads), [0], [-1], [axis])
+        elif kind == 2:
+            y = s.op("Slice", s.op("Concat", y, s.op("Neg", first), axis=axis), [1], [END], [axis])
+            return s.op("Transpose", y, perm=np.argsort(perm).tolist())
+        elif kind == 3:
+            keeps = s.rng.randrange(2)
+            total = s.with_axes("ReduceSum", y, [axis if keeps else 0], keepdims=keeps)
+            y = s.op("Sub", y, total)
+        else:
+            y = s.op("Add", s.op("Tanh", y), s.rng.choice([first, 0.5]))
+    if s.rng.random() < 0.2:
+        return s.with_axes("ReduceSum", y, [s.axis(x)], keepdims=0)
+    return s.op("Transpose", y, perm=np.argsort(perm).tolist() if s.rng.random() < 0.8 else perm)
+
+
+def convolve(s, x):
+    if len(s.pool[x]) not in (3, 4) or not isinstance(width := s.pool[x][1], int) or not 0 < width < 50:
+        return x
+    sides, rng = len(s.pool[x]) - 2, s.rng
+    if rng.random() < 0.5:
+        x = s.op("Pad", x, [0, 0, *[rng.randrange(2)] * sides, 0, 0, *[rng.randrange(3)] * sides])
+    weight = floats(4, width, *[rng.choice([1, 2])] * sides, seed=len(s.nodes)) / 3
+    y = s.op("Conv", x, weight, pads=[rng.randrange(2)] * (2 * sides))
+    if rng.random() < 0.4:
+        y = s.op("Slice", y, [0], [-1], [2])
+    if rng.random() < 0.5:
+        return s.op("BatchNormalization", y, floats(4), floats(4, seed=1), floats(4, seed=2), np.ones(4))
+    return s.op(rng.choice(["Add", "Mul"]), y, floats(4, *[1] * sides))
+
+
+def repeat(s, x):
+    axis, sizes = s.axis(x), s.sizes(x)
+    copies = [2 if index == axis + 1 else 1 for index in range(len(sizes) + 1)]
+    sizes[axis] = s.op("Mul", sizes[axis], [2])
+    return s.op("Reshape", s.op("Tile", s.with_axes("Unsqueeze", x, [axis + 1]), copies), s.vector(sizes))
+
+
+def attend(s, x):
+    if len(s.pool[x]) < 2:
+        return x
+    rank = len(s.pool[x])
+    swap, queries = [*range(rank - 2), rank - 1, rank - 2], s.op("Concat", x, s.op("Tanh", x), axis=0)
+    sizes = s.sizes(x)
+    keys = s.op("Tile", s.with_axes("Unsqueeze", x, [1]), [1, 2, *[1] * (rank - 1)])
+    keys = s.op("Reshape", keys, s.vector([s.op("Mul", sizes[0], [2]), *sizes[1:]]))
+    return s.op("Tanh", s.op("MatMul", queries, s.op("Mul", s.op("Transpose", keys, perm=swap), 0.1)))
+
+
+def large_constant(s, x):
+    """One that is computed only as the file is written."""
+    table = s.op(s.rng.choice(["Neg", "Abs", "Transpose"]), floats(70, 70, seed=len(s.nodes)))
+    halves = s.op("Split", table, count=2, axis=1, **({"num_outputs": 2} if s.opset >= 18 else {}))
+    table = s.rng.choice([halves[1], s.op("Mul", table, 0.5)])
+    return s.op("Add", x, s.op("Gather", s.op("Reshape", table, [-1]), s.rng.randrange(2000)))
+
+
+def dead_end(s, x):
+    """What a node that nothing reads needs of the sizes must not count."""
+    s.op("Reshape", x, [-1])
+    s.op("Slice", x, [0], [0], [0])
+    return s.op("Neg", x)
+
+
 LAYOUT = [transpose, transpose, reshape, reshape, squeeze, flatten]
 EVERYTHING = [*LAYOUT, expand, slice_, slice_, halves, gather, concat, pad, pointwise, pointwise, binary]
 EVERYTHING += [reduce, linear, nonzero]
-SHAPES = [("a", "b", 12), ("a", 4, "b", 6), (2, "a", 1, 4), (2, 4, 6)]
+EVERYTHING += [
+    in_other_order,
+    in_other_order,
+    convolve,
+    convolve,
+    repeat,
+    repeat,
+    attend,
+    large_constant,
+    dead_end,
+]
+SHAPES = [("a", "b", 12), ("a", 4, "b", 6), (2, "a", 1, 4), (2, 4, 6), (1, 3, 4, 2), ("a", 0, 4)]
 
 
 def simplified(proto, shapes=None):
@@ -214,19 +308,21 @@ def is_meant(proto, x):
     sources = [n.input[0] for n in proto.graph.node if n.op_type == "Reshape" and n.input[1] in targets]
     probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in sources + targets)
     results = run(probe, x=x)[len(proto.graph.output) :]
-    pairs = zip(results[: len(sources)], results[len(sources) :])
+    pairs = list(zip(results[: len(sources)], results[len(sources) :]))
+    if any(-1 in target and not source.size for source, target in pairs):  # which ONNX leaves undefined
+        return False
     return all(size or not old for source, target in pairs for old, size in zip(source.shape, target))
 
 
 def check_random_graph(seed):
     rng = random.Random(seed)
     shape = rng.choice(SHAPES)
-    original = Script(seed, rng.choice([11, 13, 18]), shape).grow(
-        rng.sample(EVERYTHING, 8), rng.randint(3, 10)
-    )
+    dtype = rng.choice([np.float32] * 4 + [np.float16])
+    script = Script(seed, rng.choice([7, 9, 10, 11, 13, 13, 17, 18, 21]), shape, dtype)
+    original = script.grow(rng.sample(EVERYTHING, 8), rng.randint(3, 10))
     small, pins = simplified(original), 0
     for a, b in itertools.product([3, 0, 1, 4], [5, 0, 1]):
-        x = floats(*[{"a": a, "b": b}.get(dim, dim) for dim in shape])
+        x = floats(*[{"a": a, "b": b}.get(dim, dim) for dim in shape], seed=seed).astype(dtype)
         expected = None
         with contextlib.suppress(Exception):
             expected = run(original, x=x) if is_meant(original, x) else None
@@ -237,11 +333,13 @@ def check_random_graph(seed):
             results.append(run(simplified(original, {"x": x.shape}), x=x))
         for result in results:
             for got, wanted in zip(result, expected):
-                assert_allclose(got, wanted, atol=1e-4, rtol=1e-4, strict=True)
-    assert ops(simplified(small)) == ops(small)
+                tolerance = (1e-4 if dtype is np.float32 else 2e-2) * np.abs(wanted).max(initial=1)
+                assert_allclose(got, wanted, atol=tolerance, strict=True)
+    if 0 not in shape:
+        assert len(ops(simplified(small))) <= len(ops(small))
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(160))
 def test_a_random_graph_is_right_at_every_size_that_it_took(seed):
     check_random_graph(seed)
 

@@ -39,7 +39,7 @@ def check(shape, body, expected, opset=18):
     for sizes in SIZES:
         x = floats(*eval(f"[{shape}]", dict(sizes)))
         assert_allclose(run(small, x=x)[0], run(original, x=x)[0], atol=1e-4, rtol=1e-4, strict=True)
-    assert " ".join(ops(small)) == expected
+    assert expected is None or " ".join(ops(small)) == expected
     assert sw.simplify(small, verify=False).to_proto().graph.node == small.graph.node
     return small
 
@@ -100,7 +100,7 @@ def test_what_only_looks_idle_stays(body, expected):
     "shape, body, expected",
     [
         ("a,1,b", "y = Transpose<perm=[1,0,2]>(x)", "Transpose"),
-        ("a,1,4", "y = Transpose<perm=[1,0,2]>(x)", "Reshape"),
+        ("a,1,4", "y = Transpose<perm=[1,0,2]>(x)", "Transpose"),
         ("a,b,4", "u = Unsqueeze(x, I[0]) t = Transpose<perm=[0,2,1,3]>(u)"
          " y = Squeeze(t, I[0])", "Transpose"),
         ("a,b,4", "t = Transpose<perm=[0,2,1]>(x) r = Tanh(t) y = Transpose<perm=[0,2,1]>(r)", "Tanh"),
@@ -220,3 +220,100 @@ def test_a_size_keeps_its_formula_where_that_is_shorter_than_its_normal_form():
     body = """n = Shape<start=1>(x) m = Shape<end=1>(x) d = Sub(m, n) q = Div(d, I[2]) k = Add(q, I[9])
         y = ConstantOfShape(k)"""
     check("a,b", body, "Shape Shape Sub Div Add ConstantOfShape")
+
+
+TO_LAST, TO_FIRST = "Transpose<perm=[0,2,3,1]>", "Transpose<perm=[0,3,1,2]>"
+
+
+@pytest.mark.parametrize(
+    "body, expected",
+    [
+        (f"t = {TO_LAST}(x) p = Pad(t, I[0,1,0,0,0,0,2,0]) m = Mul(p, W[3]) y = {TO_FIRST}(m)", "Pad Mul"),
+        (f"t = {TO_LAST}(x) r = Tanh(t) s = Add(t, r) c = Concat<axis=3>(s, t) y = {TO_FIRST}(c)",
+         "Tanh Add Concat"),
+        (f"t = {TO_LAST}(x) r = Relu(t) y = ReduceMean<keepdims=0>(r, I[1,2])", "Relu ReduceMean"),
+        (f"t = {TO_LAST}(x) m = ReduceMax(t, I[1,2]) g = Sigmoid(m) s = Mul(t, g) y = {TO_FIRST}(s)",
+         "ReduceMax Sigmoid Mul"),
+        (f"t = {TO_LAST}(x) p, q = Split<axis=3>(t, I[1,2]) s = Sub(p, q) y = {TO_FIRST}(s)", "Split Sub"),
+        (f"t = {TO_LAST}(x) r = Relu(x) u = {TO_LAST}(r) y = Add(t, u)", "Relu Add Transpose"),
+        (f"t = {TO_LAST}(x) r = Relu(t) y = MatMul(r, W[3,2])", "Transpose Relu MatMul"),
+    ],
+)  # fmt: skip
+def test_transposes_sink_until_they_cancel(body, expected):
+    check("a,3,h,w", body, expected)
+
+
+def test_transposes_cancel_across_quantizers_whose_pairs_stay():
+    pair = "q{0} = QuantizeLinear<axis={1}>({0}, P[3]) d{0} = DequantizeLinear<axis={1}>(q{0}, P[3])".format
+    body = f"{pair('x', 1)} t = {TO_LAST}(dx) {pair('t', 3)} r = Tanh(dt) {pair('r', -1)} y = {TO_FIRST}(dr)"
+    pairs = "QuantizeLinear DequantizeLinear"
+    check("a,3,h,w", body, f"{pairs} {pairs} Tanh {pairs}")
+
+
+@pytest.mark.parametrize(
+    "shape, body, expected",
+    [
+        ("1,6,1,1", f"y = {TO_LAST}(x)", "Transpose"),
+        ("1,6,1,1", f"t = {TO_LAST}(x) y = Squeeze(t, I[1,2])", "Reshape"),
+        ("2,6", "r = Reshape(x, I[2,1,2,3]) s = Squeeze(r, I[1]) n = Neg(r) y = Add(s, n)",
+         "Reshape Squeeze Neg Add"),
+    ],
+)  # fmt: skip
+def test_a_reshape_replaces_a_transpose_or_a_squeeze_only_to_save_a_node(shape, body, expected):
+    check(shape, body, expected)
+
+
+def repeated_heads(name):
+    return f"""u{name} = Unsqueeze({name}, I[2]) e{name} = Expand(u{name}, I[1,1,3,1,1])
+        r{name} = Reshape(e{name}, I[0,6,-1,4])"""
+
+
+@pytest.mark.parametrize("shape", ["a,2,b,4", "1,2,5,4"])
+def test_grouped_attention_does_not_repeat_its_keys_and_values(shape):
+    body = f"""k = Tanh(x) v = Sin(x) c = Concat<axis=1>(x, k, v) q = Slice(c, I[0], I[2], I[2])
+        {repeated_heads("k")} {repeated_heads("v")} t = Transpose<perm=[0,1,3,2]>(rk) m = Mul(t, F[0.3])
+        s = MatMul(q, m) p = Softmax(s) y = MatMul(p, rv)"""
+    assert "Expand" not in ops(check(shape, body, None))
+
+
+def test_a_product_keeps_its_batch_axes():
+    body = """k = Tanh(x) p = Reshape(x, I[-1,3,4]) q = Reshape(k, I[-1,4,3]) m = MatMul(p, q)
+        y = Reshape(m, I[-1,2,3,3])"""
+    check("a,2,3,4", body, "Tanh Reshape MatMul")
+
+
+KERAS_3_NORM = """m = GlobalAveragePool(x) d = Sub(x, m) p = Mul(d, d) v = GlobalAveragePool(p)
+    z = GlobalAveragePool(d) q = Mul(z, z) u = Sub(v, q) c = Max(u, F[0]) e = Add(c, F[0.001]) s = Sqrt(e)
+    r = Reciprocal(s) k = Mul(r, W[4]) g = Mul(d, k) y = Add(g, W[4])"""
+KERAS_2_NORM = """m = GlobalAveragePool(x) d = Sub(x, m) p = Mul(d, d) v = GlobalAveragePool(p)
+    e = Add(v, F[0.001]) s = Sqrt(e) r = Reciprocal(s) k = Mul(r, W[4]) g = Mul(x, k) o = Mul(m, k)
+    b = Sub(W[4], o) y = Add(g, b)"""
+
+
+@pytest.mark.parametrize("body", [KERAS_2_NORM, KERAS_3_NORM])
+def test_the_layer_norm_of_keras_becomes_one_op_or_the_form_that_runtimes_fuse(body):
+    check("a,b,4", body, "LayerNormalization", 17)
+    check("a,b,4", body, "ReduceMean Sub Pow ReduceMean Add Sqrt Div Mul Add", 15)
+
+
+@pytest.mark.parametrize("opset", [13, 18])
+def test_upsampling_by_copies_is_a_resize(opset):
+    body = f"""t = {TO_LAST}(x) u = Unsqueeze(t, I[2]) e = Tile(u, I[1,1,2,1,1]) r = Reshape(e, I[0,8,6,3])
+        v = Unsqueeze(r, I[3]) f = Tile(v, I[1,1,1,3,1]) s = Reshape(f, I[0,8,18,3]) y = {TO_FIRST}(s)"""
+    check("a,3,4,6", body, "Resize", opset)
+    tiled = "u = Unsqueeze(x, I[2,4]) e = Tile(u, I[1,1,2,1,2,1]) y = Reshape(e, I[0,3,8,12])"
+    assert "Resize" not in ops(check("a,3,4,6", tiled, None, opset))
+
+
+def test_a_convolution_between_space_and_batch_is_dilated():
+    swap = "Transpose<perm=[1,0,2,3]>"
+    body = f"""p = Pad(x, I[0,0,2,2,0,0,3,2]) t = {swap}(p) s = SpaceToDepth<blocksize=2>(t) u = {swap}(s)
+        c = Conv(u, W[2,3,3,3]) v = {swap}(c) d = DepthToSpace<blocksize=2>(v)
+        k = Slice(d, I[0], I[5], I[2]) y = {swap}(k)"""
+    check("a,3,5,6", body, "Conv")
+
+
+def test_a_convolution_of_one_axis_takes_its_padding_and_its_bias():
+    body = """p = Pad(x, I[0,0,2,0,0,0]) u = Unsqueeze(p, I[2]) c = Conv(u, W[2,3,1,3]) s = Squeeze(c, I[2])
+        y = Add(s, W[2,1])"""
+    check("a,3,b", body, "Unsqueeze Conv Squeeze")

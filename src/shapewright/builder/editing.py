@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..graph import Node, Value
+from ..graph import Graph, Node, Value
 
 
 def is_live(node: Node) -> bool:
@@ -42,3 +42,15 @@ def orders(node: Node) -> tuple[tuple[Value, Value], ...]:
     """The operands of a commutative node, both ways round."""
     a, b = node.input(0), node.input(1)
     return (a, b), (b, a)
+
+
+def drop_dead(graph: Graph) -> None:
+    for node in reversed(graph.take_nodes()):
+        if is_live(node):
+            graph.nodes.append(node)
+            for inner in node.graphs.values():
+                drop_dead(inner)
+        else:
+            node.unlink()
+            node.outputs = ()  # with no cycle left, its memory is free at once
+    graph.nodes.reverse()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Mapping
 
 from ..builder.constants import dense
-from ..builder.editing import is_live, release
+from ..builder.editing import drop_dead, is_live, release
 from ..builder.evaluation import is_repeatable
 from ..errors import Refusal, TooComplex
 from ..graph import Node, Unknown, Value
@@ -14,11 +14,13 @@ from .constant_folding import FREE_GROWTH, evaluated
 from .resolve import runnable
 from .rewrite_builder import RewriteBuilder
 from .table import CONSTANT, FOLD_CONSTANTS, MERGE_DUPLICATES, Replacement, candidates
+from .transposes import SINK_TRANSPOSES, sink_transposes
 
 _STEPS_PER_NODE = 200
 _REACH = 8
 """The most nodes on one path through a pattern."""
 _MAX_SIBLINGS = 64
+_MAX_SINKINGS = 16
 
 
 class Driver:
@@ -37,11 +39,22 @@ class Driver:
         """Returns whether anything changed."""
         self._due = dict.fromkeys(build.graph.walk(), 0)
         self._limit = _STEPS_PER_NODE * (1 + len(self._due))
+        self._settle(build)
+        for _ in range(0 if SINK_TRANSPOSES in self._skip else _MAX_SINKINGS):
+            moved = sink_transposes(build)
+            if not moved:
+                break
+            drop_dead(build.graph)
+            self._changes += 1
+            self._due.update(dict.fromkeys(moved, _REACH))
+            self._settle(build)
+        return self._changes > 0
+
+    def _settle(self, build: RewriteBuilder) -> None:
         before = -1
         while before < self._changes:
             before = self._changes
             self._sweep(build, CommonSubexpressions(merges=MERGE_DUPLICATES not in self._skip))
-        return self._changes > 0
 
     def _sweep(self, build: RewriteBuilder, seen: CommonSubexpressions) -> None:
         due = self._due

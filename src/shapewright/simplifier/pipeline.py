@@ -8,7 +8,7 @@ from ..builder import CONDITIONS_KEY, against_emptiness, place_guards, record_co
 from ..builder.builder import Builder
 from ..builder.constants import pool_constants, sort_constants
 from ..builder.dim_formulas import recipes
-from ..builder.editing import is_live
+from ..builder.editing import drop_dead
 from ..dims import Condition, Shape
 from ..graph import Graph, Model, Node
 from ..inference import Inference, declare, start, taken_branch
@@ -78,9 +78,9 @@ def _round(model: Model, shapes: Mapping[str, Shape | None] | None, folder: Fold
     draft = RewriteBuilder(inference, graph)
     draft.share_constants()
     draft.detach(folded, set())
-    _drop_dead(graph)
+    drop_dead(graph)
     changed = driver.run(draft)
-    _drop_dead(graph)
+    drop_dead(graph)
 
     graph.initializers = [value for value in graph.initializers if value.uses]
     model.free_unused_names()
@@ -101,15 +101,3 @@ def _reached(build: Builder, graph: Graph) -> Iterator[Node]:
             yield node
             for inner in runnable(build, node.graphs.values()):
                 yield from _reached(build, inner)
-
-
-def _drop_dead(graph: Graph) -> None:
-    for node in reversed(graph.take_nodes()):
-        if is_live(node):
-            graph.nodes.append(node)
-            for inner in node.graphs.values():
-                _drop_dead(inner)
-        else:
-            node.unlink()
-            node.outputs = ()  # with no cycle left, its memory is free at once
-    graph.nodes.reverse()

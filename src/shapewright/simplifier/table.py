@@ -10,6 +10,7 @@ from ..builder import GUARDS
 from ..errors import UsageError
 from ..graph import Node, Value
 from .rewrite_builder import RewriteBuilder
+from .transposes import SINK_TRANSPOSES
 
 Replacement: TypeAlias = "Value | Mapping[Value, Value] | None"
 """What stands for the node's output; or for each of several values; or None, to decline."""
@@ -22,7 +23,12 @@ CONSTANT = "Constant"
 FOLD_CONSTANTS, MERGE_DUPLICATES = "constants", "duplicates"
 """What can be skipped besides guards and the rewrites of the table."""
 
-FAMILIES: dict[str, list[str]] = {FOLD_CONSTANTS: [], MERGE_DUPLICATES: [], GUARDS: []}
+FAMILIES: dict[str, list[str]] = {
+    FOLD_CONSTANTS: [],
+    MERGE_DUPLICATES: [],
+    GUARDS: [],
+    "layout": [SINK_TRANSPOSES],
+}
 """The names of the rewrites in each family."""
 
 

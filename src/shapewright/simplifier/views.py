@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
-from ..dims import Dim, Shape, divide_exactly, product
+from ..dims import Dim, Shape, product
+from ..dims.factors import quotient, take_axis
+from ..graph import Node
+
+Perm = tuple[int, ...]
 
 
 class Step(NamedTuple):
@@ -26,30 +32,35 @@ Factor = tuple[tuple[int, ...], Dim]
 """A part of an axis: a key that sorts the parts into their first order, and its size."""
 
 
-def _quotient(top: Dim, bottom: Dim) -> Dim | None:
-    if type(top) is int and type(bottom) is int:  # by far the commonest
-        return None if not bottom or top % bottom else top // bottom
-    return divide_exactly(top, bottom)
+def perm_of(transpose: Node) -> Perm:
+    return tuple(transpose.attrs.get("perm") or range(transpose.input(0).info.rank)[::-1])
+
+
+def step_of(node: Node) -> Step:
+    return Step(node.output.info.dims, perm_of(node) if node.op == "Transpose" else None)
+
+
+def inverse(perm: Sequence[int]) -> Perm:
+    return tuple(sorted(range(len(perm)), key=perm.__getitem__))
+
+
+def is_in_order(shape: Shape, perm: Perm) -> bool:
+    """Returns whether a Transpose of `shape` moves only axes of size 1, and so no element."""
+    moved = [axis for axis in perm if shape[axis] != 1]
+    return moved == sorted(moved)
+
+
+def _cut(factor: Factor, outer: Dim, inner: Dim) -> tuple[Factor, Factor]:
+    return ((*factor[0], 0), outer), ((*factor[0], 1), inner)
 
 
 def _grouped(factors: list[Factor], shape: Shape) -> list[list[Factor]] | None:
-    """The factors of each axis of `shape`, cut where they must be. None if no cut is even."""
-    waiting, groups = factors[::-1], []
+    """Returns the factors of each axis of `shape`, cut where they must be. None if no cut is even."""
+    waiting, groups = deque(factors), []
     for size in shape:
-        group = []
-        while size != 1:
-            if not waiting:
-                return None
-            key, factor = waiting.pop()
-            if (rest := _quotient(size, factor)) is not None:
-                group.append((key, factor))
-                size = rest
-            elif (rest := _quotient(factor, size)) is not None:
-                group.append(((*key, 0), size))
-                waiting.append(((*key, 1), rest))
-                size = 1
-            else:
-                return None
+        group, fits = take_axis(waiting, size, itemgetter(1), _cut)
+        if not fits:
+            return None
         groups.append(group)
     return None if waiting else groups
 
@@ -91,11 +102,11 @@ def _whole_axes(sizes: Shape, shape: Shape) -> list[list[int]] | None:
     for axis, dim in enumerate(shape):
         if rest == 1 and dim != 1 and index + 1 < len(sizes):
             index, rest = index + 1, sizes[index + 1]
-        quotient = _quotient(rest, dim)
-        if quotient is None:
+        left = quotient(rest, dim)
+        if left is None:
             return None
         groups[index].append(axis)
-        rest = quotient
+        rest = left
     return groups if rest == 1 and index == len(sizes) - 1 else None
 
 
@@ -115,9 +126,9 @@ def spellings(source: Shape, view: View, shape: Shape) -> list[list[Step]]:
     chains = []
     for before, perm in ways:
         after = tuple([before[axis] for axis in perm])
-        chains.append(
-            [Step(before)] * (before != source) + [Step(after, perm)] + [Step(shape)] * (after != shape)
-        )
+        first = [] if before == source else [Step(before)]
+        last = [] if after == shape else [Step(shape)]
+        chains.append([*first, Step(after, perm), *last])
     return chains
 
 

@@ -1,5 +1,29 @@
 """The rewrites, by family. Each is a function whose docstring is its law; the first that applies wins."""
 
-from . import activations, arithmetic, broadcasts, layout, products, sequences, slices, weights
+from . import (
+    activations,
+    arithmetic,
+    attention,
+    broadcasts,
+    layout,
+    normalizations,
+    products,
+    resampling,
+    sequences,
+    slices,
+    weights,
+)
 
-__all__ = ["activations", "arithmetic", "broadcasts", "layout", "products", "sequences", "slices", "weights"]
+__all__ = [
+    "activations",
+    "arithmetic",
+    "attention",
+    "broadcasts",
+    "layout",
+    "normalizations",
+    "products",
+    "resampling",
+    "sequences",
+    "slices",
+    "weights",
+]

@@ -1,24 +1,18 @@
-"""Normalizations and activations that exporters spell out, where the model's opset has them as one op."""
+"""Activations that exporters spell out, where the model's opset has them as one op."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any
-
-import numpy as np
 
 from ...builder.constants import dense
-from ...builder.editing import made_by, orders, sole_producer
-from ...builder.emitter import is_static
+from ...builder.editing import orders, sole_producer
 from ...graph import Node, Value, dtypes
-from ...ops.reductions import reduced_axes
 from ..rewrite_builder import RewriteBuilder
 from ..table import rewrite
 
 _TOLERANCE = 1e-6
 _MAX_FACTORS = 4
-_MAX_GAIN = 1 << 14
 
 
 def _number(value: Value | None, rank: int) -> float | None:
@@ -33,7 +27,7 @@ def _is(number: float | None, wanted: float) -> bool:
     return number is not None and math.isclose(number, wanted, rel_tol=_TOLERANCE)
 
 
-def _shifted(value: Value) -> tuple[Value, float] | None:
+def shift_of(value: Value) -> tuple[Value, float] | None:
     """The `x` and `k` of a private `x + k`."""
     add = sole_producer(value, "Add")
     for x, other in orders(add) if add else ():
@@ -78,7 +72,7 @@ def _gates(node: Node) -> Iterator[tuple[Value, Value, float]]:
 
 def _as_gelu(node: Node) -> tuple[Value, dict[str, str]] | None:
     for x, gate, number in _gates(node):
-        shifted = _shifted(gate) if _is(number, 0.5) else None
+        shifted = shift_of(gate) if _is(number, 0.5) else None
         curve = sole_producer(shifted[0], "Erf", "Tanh") if shifted and shifted[1] == 1 else None
         if curve is None:
             continue
@@ -108,13 +102,13 @@ def _is_cubic(value: Value, x: Value) -> bool:
     add = sole_producer(value, "Add")
     for first, second in orders(add) if add else ():
         tensors, number = _product(second)
-        is_cube = tensors == [x] * 3 or (len(tensors) == 1 and _base(tensors[0], 3) is x)
+        is_cube = tensors == [x] * 3 or (len(tensors) == 1 and base_of(tensors[0], 3) is x)
         if first is x and is_cube and _is(number, 0.044715):
             return True
     return False
 
 
-def _base(value: Value, exponent: int) -> Value | None:
+def base_of(value: Value, exponent: int) -> Value | None:
     """The `x` of a private `x ** exponent`."""
     node = sole_producer(value, "Pow", "Mul")
     if node is None or node.op == "Mul":
@@ -127,7 +121,7 @@ def _base(value: Value, exponent: int) -> Value | None:
 def _ramp(build: RewriteBuilder, value: Value) -> tuple[Value, float, float] | None:
     """The `x`, `shift` and `top` of a private `clip(x + shift, 0, top)`."""
     clip = sole_producer(value, "Clip")
-    shifted = _shifted(clip.input(0)) if clip else None
+    shifted = shift_of(clip.input(0)) if clip else None
     if clip is None or shifted is None:
         return None
     op = build.inference.call(clip)
@@ -160,51 +154,6 @@ def hard_swish(build: RewriteBuilder, node: Node) -> Value | None:
             continue
         if _is(gate.attrs.get("alpha"), 1 / 6) and _is(gate.attrs.get("beta", 0.5), 0.5):
             return build.op("HardSwish", x)
-    return None
-
-
-def _mean_of(build: RewriteBuilder, value: Value) -> tuple[Value, int] | None:
-    """The `x` of a mean over its last axes that keeps them, and the first of those axes."""
-    node = made_by(value, "ReduceMean")
-    if node is None or not node.attrs.get("keepdims", 1):
-        return None
-    rank = node.input(0).info.rank
-    axes = reduced_axes(build.inference.call(node), rank)
-    return (node.input(0), axes[0]) if axes and axes == list(range(axes[0], rank)) else None
-
-
-@rewrite("Div", after=["Sqrt"])
-def normalization(build: RewriteBuilder, node: Node) -> Value | None:
-    """d / sqrt(mean(d²) + ε) == RMSNormalization(d), which is LayerNormalization(x) if d == x - mean(x)."""
-    d, root = node.input(0), sole_producer(node.input(1), "Sqrt")
-    shifted = _shifted(root.input(0)) if root and build.model.opset >= 17 else None
-    mean = _mean_of(build, shifted[0]) if shifted and len(shifted[0].uses) == 1 else None
-    if shifted is None or mean is None or _base(mean[0], 2) is not d:
-        return None
-    axis, centring = mean[1], made_by(d, "Sub")
-    shape: Any = d.info.dims[axis:]
-    if not is_static(shape) or not 0 < math.prod(shape) <= _MAX_GAIN:
-        return None
-    gain, settings = np.ones(shape, np.float32), {"axis": axis - d.info.rank, "epsilon": shifted[1]}
-    if centring and _mean_of(build, centring.input(1)) == (centring.input(0), axis):
-        return build.op("LayerNormalization", centring.input(0), gain, **settings)
-    return build.op("RMSNormalization", d, gain, **settings) if build.model.opset >= 23 else None
-
-
-@rewrite("Mul", "Add", after=["LayerNormalization", "RMSNormalization"])
-def gain_in_normalization(build: RewriteBuilder, node: Node) -> Value | None:
-    """LayerNormalization(x, 1) * gain + bias == LayerNormalization(x, gain, bias)"""
-    for y, other in orders(node):
-        norm = sole_producer(y, "LayerNormalization", "RMSNormalization")
-        if norm is None or len(norm.outputs) > 1 or norm.optional_input(2) or other.const is None:
-            continue
-        shape = norm.input(1).info.dims
-        if other.info.rank > y.info.rank or other.info.dims != (1,) * (other.info.rank - len(shape)) + shape:
-            continue
-        if node.op == "Mul" and build.fill(norm.input(1)) == 1:
-            return build.like(norm, norm.input(0), build.reshape(other, shape))
-        if node.op == "Add" and norm.op == "LayerNormalization":
-            return build.like(norm, norm.input(0), norm.input(1), build.reshape(other, shape))
     return None
 
 

@@ -140,14 +140,20 @@ def decide_comparison(build: RewriteBuilder, node: Node) -> Value | None:
     return build.full(node.output.info.dims, np.array(bool(always))) if always or never else None
 
 
-@rewrite("Mul", after=["Reciprocal"])
+@rewrite("Mul", after=["Reciprocal", "Div"])
 def divide_directly(build: RewriteBuilder, node: Node) -> Value | None:
     """x * (1 / y) == x / y"""
     for x, other in orders(node):
-        inverse = sole_producer(other, "Reciprocal")
-        if inverse and build.may_round(node):
-            return build.op("Div", x, inverse.input(0))
+        inverse = sole_producer(other, "Reciprocal", "Div")
+        if inverse and x is not other and _is_inverse(build, inverse) and build.may_round(node):
+            return build.op("Div", x, inverse.input(len(inverse.inputs) - 1))
     return None
+
+
+def _is_inverse(build: RewriteBuilder, node: Node) -> bool:
+    top = node.input(0)
+    is_one_over = top.info.shape == () and top.info.dtype in dtypes.FLOATS and build.fill(top) == 1
+    return node.op == "Reciprocal" or is_one_over
 
 
 def scaling(node: Node | None) -> tuple[Value, float] | None:

@@ -14,9 +14,10 @@ from ...graph import Node, Value, dtypes
 from ...ops.elementwise import ARITHMETIC, COMPARISONS, UNARY
 from ...ops.layout import REGROUPING
 from ...ops.reductions import REDUCTIONS, reduced_axes
+from ..fusable import masks_attention
 from ..rewrite_builder import PLACEHOLDER, RewriteBuilder
 from ..table import rewrite
-from ..views import Step, spellings, view_of
+from ..views import Step, perm_of, spellings, step_of, view_of
 from .activations import ends_gelu
 
 LAYOUT = (*sorted(REGROUPING), "Transpose")
@@ -25,14 +26,6 @@ _POINTWISE = frozenset([*UNARY, *ARITHMETIC, *COMPARISONS, "Cast", "Clip"])
 _REDUCING = (*REDUCTIONS, "ArgMax", "ArgMin")
 _MAX_CHAIN = 8
 _LOW_RANK = 4
-
-
-def perm_of(node: Node) -> tuple[int, ...]:
-    return tuple(node.attrs.get("perm") or range(node.input(0).info.rank)[::-1])
-
-
-def _step(node: Node) -> Step:
-    return Step(node.output.info.dims, perm_of(node) if node.op == "Transpose" else None)
 
 
 class _Cost(NamedTuple):
@@ -86,7 +79,7 @@ def _chain(last: Node) -> tuple[list[Node], int]:
 
 
 def _options(chain: list[Node], dying: int) -> list[tuple[int, list[Step]]]:
-    return _shorter(tuple([node.input(0).info.dims for node in chain]), tuple(map(_step, chain)), dying)
+    return _shorter(tuple([node.input(0).info.dims for node in chain]), tuple(map(step_of, chain)), dying)
 
 
 def _follow(build: RewriteBuilder, x: Value, steps: Sequence[Step]) -> Value:
@@ -107,19 +100,40 @@ def _computed_targets(build: RewriteBuilder, source: Shape, steps: Sequence[Step
     return count
 
 
+def _is_worth_respelling(shared: list[Node], replaced: list[Node], steps: list[Step]) -> bool:
+    """Returns whether as many steps as before gain anything. `shared` holds the nodes that they bypass.
+
+    Some converters take a Transpose or a Squeeze, and fail on the Reshape that does the same.
+    """
+    if shared and all(user.op in LAYOUT for user in shared[-1].output.uses):
+        return True  # that node goes, once its other readers have bypassed it too
+    old, new = _cost(list(map(step_of, replaced))), _cost(steps)
+    if new.transposes < old.transposes:
+        return new.transposes > 0
+    return old.rank > _LOW_RANK or not any(node.op == "Squeeze" for node in replaced)
+
+
 @rewrite(*LAYOUT)
 def collapse_chain(build: RewriteBuilder, node: Node) -> Value | None:
     """A chain is at most Reshape, Transpose, Reshape, where axes that move together are one axis."""
     chain, dying = _chain(node)
-    if len(chain) == 1 and not _may_be_idle(node.input(0).info.dims, _step(node)):
+    if len(chain) == 1 and not _may_be_idle(node.input(0).info.dims, step_of(node)):
+        return None
+    if [step.op for step in chain] == ["Unsqueeze"] * 2 and masks_attention(node.output):
         return None
     for start, steps in _options(chain, dying):
         x, replaced = chain[start].input(0), chain[max(start, len(chain) - dying) :]
-        old_steps = list(map(_step, replaced))
+        old_steps = list(map(step_of, replaced))
         computed = _computed_targets(build, x.info.dims, steps)
         if computed is None:
             continue
-        is_minor = computed and len(steps) == len(replaced) and _cost(old_steps).rank <= _LOW_RANK
+        if len(steps) == len(replaced) and not _is_worth_respelling(
+            chain[start : -len(replaced)], replaced, steps
+        ):
+            continue
+        is_minor = (
+            computed and _cost(steps)[:2] == _cost(old_steps)[:2] and _cost(old_steps).rank <= _LOW_RANK
+        )
         if is_minor and computed > (_computed_targets(build, replaced[0].input(0).info.dims, old_steps) or 0):
             continue
         return _follow(build, x, steps)
@@ -195,19 +209,6 @@ def softmax_in_place(build: RewriteBuilder, node: Node) -> Value | None:
     return build.like(softmax, inner.input(0), axis=perm[softmax.attrs.get("axis", -1)])
 
 
-@rewrite(*ARITHMETIC, *COMPARISONS, "Concat", after=["Transpose"])
-def transpose_once(build: RewriteBuilder, node: Node) -> Value | None:
-    """f(a.T, b.T) == f(a, b).T"""
-    if sole_producer(node.inputs[0], "Transpose") is None or len(set(node.inputs)) < 2:
-        return None
-    inners = [inner for value in node.inputs if (inner := sole_producer(value, "Transpose"))]
-    perm = perm_of(inners[0])
-    if len(inners) < len(node.inputs) or any(perm_of(inner) != perm for inner in inners):
-        return None
-    settings = {"axis": perm[node.attrs.get("axis", 1)]} if node.op == "Concat" else {}
-    return build.transpose(build.like(node, *[inner.input(0) for inner in inners], **settings), perm)
-
-
 @rewrite("Reshape", after=["Transpose"])
 def shuffle_pixels(build: RewriteBuilder, node: Node) -> Value | None:
     """DepthToSpace and SpaceToDepth are defined as these Reshape, Transpose, Reshape chains of rank 6."""
@@ -218,7 +219,7 @@ def shuffle_pixels(build: RewriteBuilder, node: Node) -> Value | None:
         x, shape = chain[start].input(0), node.output.info.dims
         if x.info.rank != 4 or not is_static([shape[1], x.info.dims[1]]) or shape[1] == x.info.dims[1]:
             continue
-        view = view_of(x.info.dims, list(map(_step, chain[start:])))
+        view = view_of(x.info.dims, list(map(step_of, chain[start:])))
         for op, settings, definition in _shuffles(x.info.dims, shape):
             if view is not None and view == view_of(x.info.dims, definition):
                 return build.op(op, x, **settings)

@@ -11,9 +11,10 @@ from ...dialects.matrices import flatten
 from ...dims import Dim
 from ...graph import Node, Value
 from ...ops.layout import REGROUPING
+from ..fusable import feeds_fusable_scores
 from ..rewrite_builder import RewriteBuilder
 from ..table import Replacement, rewrite
-from .layout import perm_of
+from ..views import perm_of
 from .weights import FLOATS, own_weight
 
 _MAX_SIBLINGS = 16
@@ -121,6 +122,8 @@ def project_as_matrix(build: RewriteBuilder, node: Node) -> Replacement:
     siblings = [parts for parts in found if parts and (parts[2] is node or parts[2] in build.waiting)]
     shape = flatten(x.info.dims, -1)
     if len(siblings) < 2 or not build.regrouping(x.info.dims, shape).is_free:
+        return None
+    if any(feeds_fusable_scores(last.output) for _, _, last in siblings):
         return None
     rows = build.reshape(x, shape)
     return {

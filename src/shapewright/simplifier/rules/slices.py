@@ -27,7 +27,7 @@ def _axis(node: Node) -> int:
     return int(node.attrs.get("axis", int(node.op == "Concat"))) % (node.input(0).info.rank or 1)
 
 
-def _taken(build: RewriteBuilder, node: Node) -> dict[int, Cut]:
+def taken_by(build: RewriteBuilder, node: Node) -> dict[int, Cut]:
     """What a Slice, or a Gather of one index, takes from each axis that it changes."""
     if node not in build.cuts:
         x, op = node.input(0).info, build.inference.call(node)
@@ -45,14 +45,18 @@ def _taken(build: RewriteBuilder, node: Node) -> dict[int, Cut]:
         found = {
             axis: Cut(simplify(first), simplify(count), step) for axis, (first, count, step) in found.items()
         }
-        build.cuts[node] = {a: part for a, part in found.items() if part.step < 0 or part.count != x.dims[a]}
+        build.cuts[node] = {
+            axis: part
+            for axis, part in found.items()
+            if part.count != x.dims[axis] or (part.step < 0 and x.dims[axis] != 0)
+        }
     return build.cuts[node]
 
 
 def _run(build: RewriteBuilder, node: Node) -> tuple[int, Dim, Dim] | None:
     """The axis, start and stop of a node that takes adjacent elements along one axis."""
     try:
-        taken = _taken(build, node) if node.op in ("Slice", "Gather") else {}
+        taken = taken_by(build, node) if node.op in ("Slice", "Gather") else {}
     except Unknown:
         return None
     for axis, (first, count, step) in taken.items():
@@ -64,7 +68,7 @@ def _run(build: RewriteBuilder, node: Node) -> tuple[int, Dim, Dim] | None:
 @rewrite("Slice", "Gather")
 def drop_whole_slice(build: RewriteBuilder, node: Node) -> Value | None:
     """x[:] == x, and taking the only element of an axis is a Reshape."""
-    return None if _taken(build, node) else build.reshape(node.input(0), node.output.info.dims)
+    return None if taken_by(build, node) else build.reshape(node.input(0), node.output.info.dims)
 
 
 @rewrite("Slice", after=["Slice"])
@@ -78,7 +82,7 @@ def merge_slices(build: RewriteBuilder, node: Node) -> Value | None:
     if is_shared and not first.keys() & second.keys():
         return None
     for axis in first.keys() & second.keys():
-        a, b = _taken(build, inner)[axis], _taken(build, node)[axis]
+        a, b = taken_by(build, inner)[axis], taken_by(build, node)[axis]
         start, step = a.first + a.step * b.first, a.step * b.step
         if min(a.step, b.step) < 0 or not is_static([start, b.count]):
             return None
@@ -92,7 +96,7 @@ def merge_slices(build: RewriteBuilder, node: Node) -> Value | None:
 
 def _bounds(build: RewriteBuilder, node: Node) -> dict[int, tuple[Any, ...]]:
     """The start, end and step that a Slice spells for each axis that it changes."""
-    op, taken = build.inference.call(node), _taken(build, node)
+    op, taken = build.inference.call(node), taken_by(build, node)
     starts = op.dims("starts")
     axes = op.axes(node.input(0).info.rank, range(len(starts)))
     spelled = zip(starts, op.dims("ends"), op.ints("steps", (1,) * len(starts)))

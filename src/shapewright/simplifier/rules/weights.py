@@ -11,8 +11,11 @@ from ...builder.constants import LIGHT_ELEMENTS, dense, derived
 from ...builder.editing import made_by, orders, sole_producer
 from ...builder.emitter import is_static
 from ...builder.evaluation import QUANTIZING
+from ...dims import product
 from ...graph import Array, Node, Tensor, Unknown, Value, dtypes
 from ...ops.joining import padding
+from ...ops.layout import REGROUPING
+from ..fusable import feeds_fusable_scores
 from ..rewrite_builder import RewriteBuilder
 from ..table import rewrite
 from .activations import ends_gelu
@@ -165,7 +168,7 @@ def scale_matmul_weight(build: RewriteBuilder, node: Node) -> Value | None:
     if not any(sole_producer(value, "MatMul", "Add") for value in node.inputs):
         return None
     affine = _affine(build, node, node.output.info.rank - 1)
-    return affine and _into_matmul(build, affine)
+    return None if affine is None or feeds_fusable_scores(node.output) else _into_matmul(build, affine)
 
 
 def _into_matmul(build: RewriteBuilder, outer: Affine) -> Value | None:
@@ -193,13 +196,49 @@ def scale_before_layout(build: RewriteBuilder, node: Node) -> Value | None:
     while len(steps) < _MAX_STEPS and (step := sole_producer(x, *LAYOUT)):
         steps.append(step)
         x = step.input(0)
-    if not sole_producer(x, "MatMul", "Add", *_LAYERS):
+    if not sole_producer(x, "MatMul", "Add", *_LAYERS) or feeds_fusable_scores(node.output):
         return None
     affine = Affine(x, np.array([number]), None)
     result = _into_layer(build, affine) or _into_matmul(build, affine)
     for step in reversed(steps):
         result = result and build.like(step, result)
     return result
+
+
+@rewrite("Add", "Mul", after=REGROUPING)
+def fold_through_reshape(build: RewriteBuilder, node: Node) -> Value | None:
+    """g(layer(x)) + c == g(layer(x) + c) for a regrouping g, where c has one entry for each channel."""
+    for y, other in orders(node):
+        regroup, dims = sole_producer(y, *REGROUPING), node.output.info.dims
+        layer = regroup and sole_producer(regroup.input(0), "Conv", "ConvTranspose", "Gemm")
+        if regroup is None or layer is None or dense(other) is None or y.info.dims != dims:
+            continue
+        spread = (1,) * (len(dims) - other.info.rank) + other.info.dims
+        axes = [axis for axis, dim in enumerate(spread) if dim != 1]
+        if not axes or spread[axes[0] : axes[-1] + 1] != dims[axes[0] : axes[-1] + 1]:
+            continue
+        if (product(dims[: axes[0]]), product(spread)) == layer.output.info.dims[
+            :2
+        ] and y.info.dtype in FLOATS:
+            vector = _vector(other).reshape(-1)
+            scale, shift = (vector, None) if node.op == "Mul" else (None, vector)
+            result = _into_layer(build, Affine(layer.output, scale, shift))
+            return result and build.like(regroup, result)
+    return None
+
+
+@rewrite("Conv", after=["Unsqueeze"])
+def pad_after_unsqueeze(build: RewriteBuilder, node: Node) -> Value | None:
+    """Unsqueeze(Pad(x)) == Pad(Unsqueeze(x)), where the Conv that follows then takes the padding."""
+    unsqueeze = sole_producer(node.input(0), "Unsqueeze")
+    pad = unsqueeze and sole_producer(unsqueeze.input(0), "Pad")
+    if unsqueeze is None or pad is None:
+        return None
+    rank, widths = unsqueeze.output.info.rank, _zero_padding(build, pad)
+    added = build.inference.call(unsqueeze).axes(rank)
+    kept = [axis for axis in range(rank) if axis not in added]
+    x = build.like(unsqueeze, pad.input(0))
+    return _padded_in_place(build, node, x, {kept[axis]: width for axis, width in widths.items()})
 
 
 @rewrite("Conv", after=_AFFINE)
@@ -232,14 +271,22 @@ def fold_input_affine(build: RewriteBuilder, node: Node) -> Value | None:
 def pad_in_place(build: RewriteBuilder, node: Node) -> Value | None:
     """Conv(Pad(x, 0)) == Conv(x) with more padding; likewise an AveragePool that counts its padding."""
     pad = made_by(node.input(0), "Pad")
-    if pad is None or pad.attrs.get("mode", "constant") != "constant" or pad.attrs.get("value"):
+    return pad and _padded_in_place(build, node, pad.input(0), _zero_padding(build, pad))
+
+
+def _zero_padding(build: RewriteBuilder, pad: Node) -> dict[int, Any]:
+    """Returns the widths by axis of a Pad that adds zeros, and that no quantizer has marked."""
+    if pad.attrs.get("mode", "constant") != "constant" or pad.attrs.get("value"):
+        raise Unknown
+    if made_by(pad.input(0), *QUANTIZING) or (pad.optional_input(2) and build.fill(pad.input(2)) != 0):
+        raise Unknown
+    return padding(build.inference.call(pad), pad.input(0).info.rank)
+
+
+def _padded_in_place(build: RewriteBuilder, node: Node, x: Value, widths: dict[int, Any]) -> Value | None:
+    if node.attrs.get("auto_pad", "").startswith("SAME"):
         return None
-    if node.attrs.get("auto_pad", "").startswith("SAME") or made_by(pad.input(0), *QUANTIZING):
-        return None
-    if pad.optional_input(2) and build.fill(pad.input(2)) != 0:
-        return None
-    rank = pad.input(0).info.rank
-    widths = padding(build.inference.call(pad), rank)
+    rank = x.info.rank
     added: list[Any] = [widths.get(axis, (0, 0))[side] for side in (0, 1) for axis in range(2, rank)]
     if 0 in widths or 1 in widths or not is_static(added) or min(added) < 0:
         return None
@@ -252,4 +299,4 @@ def pad_in_place(build: RewriteBuilder, node: Node) -> Value | None:
         if not (fits and counts_alike and is_even) or node.attrs.get("ceil_mode") or build.model.opset < 7:
             return None
         settings = {"count_include_pad": 1}
-    return build.like(node, pad.input(0), pads=pads, auto_pad=None, **settings)
+    return build.like(node, x, pads=pads, auto_pad=None, **settings)

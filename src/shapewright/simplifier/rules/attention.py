@@ -1,0 +1,134 @@
+"""Attention: without the copies that exporters put around its products, and in a form that can be fused."""
+
+from __future__ import annotations
+
+import operator
+
+import numpy as np
+
+from ...builder.editing import made_by, sole_producer
+from ...dims import Dim, Shape, product
+from ...dims.factors import quotient
+from ...graph import Node, Value, dtypes
+from ...ops.layout import REGROUPING
+from ..fusable import is_like_bert, is_like_whisper, masks_attention
+from ..rewrite_builder import RewriteBuilder
+from ..table import rewrite
+from ..views import Step, step_of, view_of
+from .arithmetic import scaling
+from .layout import LAYOUT
+
+_MAX_STEPS = 5
+
+
+@rewrite("MatMul", after=[*LAYOUT, "Mul", "Div"])
+def group_queries(build: RewriteBuilder, node: Node) -> Value | None:
+    """q @ repeat_heads(k) == q @ k, where the heads that share a k are more rows of q.
+
+    Grouped-query attention otherwise copies its whole cache of keys and values for each token.
+    """
+    steps, scale, x = list[Step](), 1.0, node.input(1)
+    for _ in range(_MAX_STEPS):
+        if step := sole_producer(x, *LAYOUT):
+            steps.insert(0, step_of(step))
+            x = step.input(0)
+        elif scaled := scaling(sole_producer(x, "Mul", "Div")):
+            x, scale = scaled[0], scale * scaled[1]
+        else:
+            break
+    expand = sole_producer(x, "Expand")
+    if (
+        expand is None
+        or not steps
+        or node.input(1).info.rank < 3
+        or (scale != 1 and not build.may_round(node))
+    ):
+        return None
+    queries, (*lead, rows, columns) = node.input(0), steps[-1].shape
+    group = _group_size(expand, rows * columns)
+    groups = quotient(lead[-1], group) if group else None
+    if groups is None or group is None or queries.info.dims[:-2] != tuple(lead):
+        return None
+    shared = _unrepeated(build, expand, steps, (*lead[:-1], groups))
+    if shared is None:
+        return None
+    if scale != 1:
+        queries = build.op("Mul", queries, np.array(scale, dtypes.to_numpy(node.output.info.dtype)))
+    queries = build.reshape(queries, (*lead[:-1], groups, group * queries.info.dims[-2], rows))
+    return build.reshape(build.like(node, queries, shared), node.output.info.dims)
+
+
+def _group_size(expand: Node, matrix_size: Dim) -> int | None:
+    """Returns how often `expand` repeats each whole matrix, if it does nothing else."""
+    old, new = expand.input(0).info.dims, expand.output.info.dims
+    axes = [axis for axis, (a, b) in enumerate(zip(old, new)) if a != b]
+    if len(old) != len(new) or len(axes) != 1 or product(new[axes[0] + 1 :]) != matrix_size:
+        return None
+    times = new[axes[0]]
+    return times if isinstance(times, int) and old[axes[0]] == 1 and times > 1 else None
+
+
+def _unrepeated(build: RewriteBuilder, expand: Node, steps: list[Step], lead: Shape) -> Value | None:
+    """Returns the matrices that `steps` make of the Expand, each only once."""
+    source, (*heads, rows, columns) = expand.output.info.dims, steps[-1].shape
+    view, last = view_of(source, steps), len(heads)
+    if view is None:
+        return None
+    if len(view.sizes) < 2:
+        return build.reshape(expand.input(0), (*lead, rows, columns))
+    swap = (*range(last), last + 1, last)
+    if view != view_of(source, [Step((*heads, columns, rows)), Step(steps[-1].shape, swap)]):
+        return None
+    return build.transpose(build.reshape(expand.input(0), (*lead, columns, rows)), swap)
+
+
+@rewrite(*REGROUPING, after=["MatMul"])
+def keep_batch_axes(build: RewriteBuilder, node: Node) -> Value | None:
+    """(a.reshape(-1, m, k) @ b.reshape(-1, k, n)).reshape(*batch, m, n) == a @ b"""
+    matmul = sole_producer(node.input(0), "MatMul")
+    if matmul is None or node.output.info.rank != 4 or matmul.output.info.rank != 3:
+        return None
+    operands, (*batch, rows, columns) = list(map(matmul.input, (0, 1))), node.output.info.dims
+    if matmul.output.info.dims != (product(batch), rows, columns):
+        return None
+    for x in operands:
+        if not sole_producer(x, *REGROUPING) or x.info.rank != 3 or x.info.dims[0] != product(batch):
+            return None
+    sources = [x.producer.input(0).info.dims for x in operands if x.producer]
+    shapes = [(*batch, *x.info.dims[1:]) for x in operands]
+    if not any(map(operator.eq, sources, shapes)):
+        return None
+    return build.like(matmul, *map(build.reshape, operands, shapes))
+
+
+@rewrite("MatMul", after=["Mul"])
+def scale_scores_once(build: RewriteBuilder, node: Node) -> Value | None:
+    """(q*a) @ (k*b) == (q @ k) * (a*b), with the one scale where a fused attention expects it."""
+    queries, keys = (scaling(sole_producer(x, "Mul")) for x in node.inputs)
+    if queries is None or keys is None:
+        return None
+    scale, dtype = queries[1] * keys[1], dtypes.to_numpy(node.output.info.dtype)
+    if is_like_bert(node):  # a Mul would be taken for that of the mask
+        return build.op("Div", build.like(node, queries[0], keys[0]), np.array(1 / scale, dtype))
+    if is_like_whisper(node):
+        return build.like(node, build.op("Mul", queries[0], np.array(scale, dtype)), keys[0])
+    return None
+
+
+@rewrite("Where", after=["Sub"])
+def multiply_mask(build: RewriteBuilder, node: Node) -> Value | None:
+    """Where(1 - m, low, 1 - m) == (1 - (m == 1)) * low, which a fused attention takes for a padding mask."""
+    truth, low, sub = sole_producer(node.input(0), "Cast"), node.input(1), made_by(node.input(2), "Sub")
+    if truth is None or sub is None or truth.input(0) is not sub.output or not masks_attention(node.output):
+        return None
+    cast, fill, one = made_by(sub.input(1), "Cast"), build.fill(low), sub.input(0)
+    spread = cast and made_by(cast.input(0), "Unsqueeze")
+    if cast is None or spread is None or fill is None or not np.isfinite(fill) or build.fill(one) != 1:
+        return None
+    mask = (made_by(spread.input(0), "Unsqueeze") or spread).input(0)
+    is_plain = mask.info.dims == node.output.info.dims[::3] and cast.output.info.dims == node.output.info.dims
+    if not is_plain or mask.info.dtype != dtypes.INT64 or build.model.opset < 9:
+        return None
+    kept = build.op("Unsqueeze", build.op("Equal", mask, build.scalar(1)), axes=(1,))
+    kept = build.like(cast, build.op("Unsqueeze", kept, axes=(2,)))
+    return build.op("Mul", build.op("Sub", one, kept), low)
