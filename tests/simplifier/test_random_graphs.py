@@ -125,7 +125,8 @@ def expand(s, x):
 def slice_(s, x):
     axis = s.axis(x)
     size = s.sizes(x)[axis]
-    steps = [1, 1, 1, 2] if s.pool[x][axis] == 0 else [1, 1, 1, 2, -1]  # onnxruntime would abort as it loads
+    # onnxruntime may abort as it loads a Slice that goes backwards, if it takes the result to be empty.
+    steps = [1, 1, 1, 2] if 0 in s.pool[x] or s.dtype != np.float32 else [1, 1, 1, 2, -1]
     bounds = [
         [0],
         [0],
