@@ -4,7 +4,6 @@
 edits the graph. `axes` finds the batch in the inputs, and `named` finds one that is named and yet baked.
 """
 
-from ...inference.input_roles import is_batch_name
 from .axes import batch_axes, require_signal
 from .named import baked_batch, folding_node, leading_size
 from .plan import varies_by_row
@@ -18,7 +17,6 @@ __all__ = [
     "batch_axes",
     "folding_node",
     "free_batch",
-    "is_batch_name",
     "leading_size",
     "require_signal",
     "varies_by_row",
