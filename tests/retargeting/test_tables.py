@@ -708,3 +708,10 @@ def test_a_grid_of_half_floats_is_freed():
     other = export(7, 13)
     actual = run(sw.reshape(export(10, 12), IMAGE), **feeds(other))[0]
     assert_allclose(actual, run(other, **feeds(other))[0], atol=2e-3)
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_whole_steps_from_minus_one_to_one_may_span_a_small_map(size):
+    with pytest.raises(sw.Refusal, match="counts from -1"):
+        sw.reshape(GRIDS["corners"](size, size), IMAGE)
+    assert_equal(sw.reshape(GRIDS["corners"](size, size), IMAGE, assume=True), GRIDS["corners"], 5, 8)

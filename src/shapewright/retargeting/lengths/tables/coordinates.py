@@ -143,7 +143,7 @@ def ramp(table: Table) -> Emit | None:
     solver.counting.setdefault(table.value, []).extend(table.axes.values())
     # A box around each cell starts at its own corner.
     is_plain = all(table.is_on_map if first is None else -1 <= first <= 2 for first in firsts)
-    if is_plain and min(steps) >= 0 and not (exact and -1 in firsts):
+    if is_plain and min(steps) >= 0 and not (exact and any((first or 0) < 0 for first in firsts)):
         return _strides(table, line, options["first"])
     if table.holds_distances and next(iter(options)) == "middle":
         return table.choose("offset", "which holds distances", [options["middle"]], idiom=True)

@@ -34,18 +34,19 @@ def check_mode(mode: str | None) -> None:
 
 
 def _resampled(array: Array, axes: Mapping[int, Dim], mode: str, build: Builder) -> Value:
-    """Emits a product with the resized identity matrix of each axis, which is faster than one Resize."""
+    """Emits `array` resized, one axis at a time."""
     needed = 18 if "antialias" in _MODES[mode] else 13
     if build.model.opset < needed:
         raise NeedsOpset(needed, f"a Resize that is {mode}")
     x, shape = build.constant(array.astype(np.float32), "table"), list[Dim](array.shape)
     for axis, dim in axes.items():
-        size = array.shape[axis]
-        identity = np.eye(size, dtype=np.float32)[None, None]
-        weights = build.op("Resize", identity, sizes=(1, 1, dim, size), **_MODES[mode])
-        x = build.op(
-            "MatMul", weights, build.reshape(x, (product(shape[:axis]), size, product(shape[axis + 1 :])))
-        )
+        before, size, after = product(shape[:axis]), array.shape[axis], product(shape[axis + 1 :])
+        x = build.reshape(x, (1, before, size, after))
+        if size**2 > array.size:
+            x = build.op("Resize", x, sizes=(1, before, dim, after), **_MODES[mode])
+        else:  # resizing an identity matrix is less work
+            identity = np.eye(size, dtype=np.float32)[None, None]
+            x = build.op("MatMul", build.op("Resize", identity, sizes=(1, 1, dim, size), **_MODES[mode]), x)
         shape[axis] = dim
     return build.cast(build.reshape(x, shape), dtypes.from_numpy(array.dtype))
 
