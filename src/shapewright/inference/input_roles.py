@@ -141,13 +141,16 @@ def _is_rotated_by(flow: ElementFlow, value: Value, uses: list[Use]) -> bool:
 def _lookups(flow: ElementFlow, indices: dict[Value, list[Use]]) -> dict[Value, InputRole]:
     """Tells tokens from positions among the inputs that look up embeddings: tokens have more rows."""
     rows = {value: _embedding_rows(flow, uses) for value, uses in indices.items()}
+    alike: dict[tuple[object, ...], list[int]] = {}
+    for value in indices:
+        alike.setdefault(tuple(_dims(value)), []).append(rows[value])
+    most = {dims: max(counts) for dims, counts in alike.items()}
     roles = {}
     for value, uses in indices.items():
-        alike = [rows[other] for other in indices if _dims(other) == _dims(value)]
-        limits = _index_limits(uses)
-        if rows[value] and rows[value] == max(alike) and not re.search("type|segment", value.name.lower()):
+        dims, limits = tuple(_dims(value)), _index_limits(uses)
+        if rows[value] and rows[value] == most[dims] and not re.search("type|segment", value.name.lower()):
             roles[value] = InputRole("tokens", limits)
-        elif rows[value] > _MOST_TOKEN_TYPES and len(alike) == 2 and _is_summed(flow, uses):
+        elif rows[value] > _MOST_TOKEN_TYPES and len(alike[dims]) == 2 and _is_summed(flow, uses):
             roles[value] = InputRole("positions", limits)
     return roles
 

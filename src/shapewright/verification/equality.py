@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ..errors import Mismatch, Refusal, ShapewrightError, UsageError
@@ -94,7 +94,8 @@ def _around_weights(
     if opened is None or 2 * weight_bytes(opened[0].model) > weight_bytes(original.model):
         return None
     try:
-        equality = _Equality(*opened, dims, None, against)
+        from_data = opened[0].inference.facts.order.keys() - original.inference.facts.order.keys()
+        equality = _Equality(*opened, dims, None, against, small=from_data)
         if equality.output_elements() > _MOST_ELEMENTS:
             return None
         found = compare(*opened, equality.plan, progress, against=against)
@@ -132,6 +133,7 @@ class _Equality:
         dims: Mapping[str, int],
         sample: Samples,
         against: str,
+        small: Collection[str] = (),
     ) -> None:
         self._ports, self._samples, self._kind = (
             Ports(original, result),
@@ -139,7 +141,7 @@ class _Equality:
             f"equal to {against}",
         )
         self._ports.require_same_numbers()
-        self._space = _fixed(self._ports.space(), dims)
+        self._space = _fixed(self._ports.space(), dims).keeping_small(small)
         self._generator = InputGenerator(original, sample, others=[result])
         self._schedule = Schedule(self._generator, original, result)
         none: Exception = CannotCheck("no sizes that both models accept were found")

@@ -80,6 +80,7 @@ class InputGenerator:
         self._settings = small if len(small) < len(self._values) else set()
         """Likely a speed, a threshold or a few scales: a few numbers beside the data."""
         self.flags = subject.inputs_of_kind("flag")
+        self._takes_tokens = bool(subject.inputs_of_kind("tokens"))
         self._is_padded = bool(subject.inputs_of_kind("mask", "length"))
 
     # Which styles there are
@@ -235,6 +236,8 @@ class InputGenerator:
             made = self._random.uniform(0.7, 1.3, shape)
         else:
             made = self._floats(role, shape, style, example)
+            if example is None and not style.is_tame and self._is_embedding(value):
+                made = made / math.sqrt(max(1, shape[-1]))
         array = np.array(np.broadcast_to(made, shape), dtype, order="C")
         if style.values == "large" and self._may_be_large(value):
             array *= _LARGE_SCALE
@@ -242,6 +245,12 @@ class InputGenerator:
         elif style.has_edges:
             self._add_edges(array, value, limit, style)
         return array
+
+    def _is_embedding(self, value: Value) -> bool:
+        """Returns whether the input is one vector beside tokens, as a speaker's is. Its norm is near 1."""
+        shape = value.info.shape or ()
+        is_vector = len(shape) == 2 and isinstance(shape[1], int) and self._roles[value.name].kind == "data"
+        return is_vector and self._takes_tokens
 
     def _add_edges(self, array: Array, value: Value, limit: int | None, style: Style) -> None:
         """Puts the edges at random places in up to half of the array."""

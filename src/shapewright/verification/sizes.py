@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -73,6 +73,11 @@ class ValidSizes:
         return replace(
             self, _usual={n: min(self._usual.get(n, _SMALL_SIDE), _SMALL_SIDE) for n in self._kinds}
         )
+
+    def keeping_small(self, names: Collection[str]) -> ValidSizes:
+        """Returns the same sizes, with those dims of each side searched from 1 to 3, as a batch is."""
+        small = {tags[name].name: "batch" for tags in self._tags for name in names if name in tags}
+        return replace(self, _kinds=self._kinds | small)
 
     def for_branches(self) -> Iterator[ValidSizes]:
         """Yields the parts that are searched by another habit, or that meet what some branches need."""

@@ -203,9 +203,14 @@ class Judge:
         judged = zip(outcome.differences, outcome.noises)
         compared = [d for d, noise in judged if has_values(d.pair.expected) and not d.is_drowned(noise)]
         covered = {difference.pair.name for difference in compared}
+        kind = trial.kind
+        if not compared:
+            kind = (
+                f"runs, as {self._against} does," if outcome.unlike else f"has the shapes of {self._against}"
+            )
         names = self._result.output_names if isinstance(self._result, InferredModel) else []
         return Check(
-            trial.kind,
+            kind,
             trial.sizes,
             max((difference.largest for difference in compared), default=None),
             tuple([name for name in names if name not in covered]),
