@@ -4,6 +4,7 @@ import pickle
 import sys
 
 import numpy as np
+import onnx
 import pytest
 from support import floats, model, subject
 
@@ -111,6 +112,7 @@ def test_every_mismatch_says_what_to_do_next(other):
     assert caught.value.hint and "--no-verify" not in caught.value.hint
 
 
+@pytest.mark.skipif(onnx.__version__ < "1.19", reason="its evaluator has no arithmetic in bfloat16")
 def test_a_sample_in_bfloat16_is_read_back_from_its_raw_bytes(tmp_path):
     x = floats(2, 4).astype(dtypes.to_numpy(dtypes.BFLOAT16))
     np.savez(tmp_path / "s.npz", x=x, y=-x)

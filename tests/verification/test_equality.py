@@ -1,6 +1,7 @@
 import sys
 
 import numpy as np
+import onnx
 import pytest
 from support import floats, subject
 
@@ -136,6 +137,9 @@ def test_the_evaluator_stands_in_for_a_missing_onnxruntime(monkeypatch):
 
 @pytest.mark.parametrize("kind, ir", [("float", 999), ("bfloat16", 9)])
 def test_the_evaluator_takes_what_onnxruntime_cannot(kind, ir):
+    if kind == "bfloat16" and onnx.__version__ < "1.19":
+        pytest.skip("its evaluator has no arithmetic in bfloat16")
+
     def of(op):
         return unary(f"y = {op}(x)", f"{kind}[n, 5] x", f"{kind}[] y", ir=ir)
 

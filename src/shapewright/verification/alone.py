@@ -31,7 +31,7 @@ from .records import (
 )
 from .samples import matching, sizes_of
 from .schedule import Schedule
-from .sessions import Session, open_blameless
+from .sessions import REFERENCE, Session, open_blameless
 from .sizes import ValidSizes, size_at
 from .trials import Recorder, Trial
 from .verdict import OUR_FAULT, Judge
@@ -122,6 +122,8 @@ def check_sample(result: InferredModel, sample: Samples, *, progress: Progress =
                     "the sample's outputs could not be compared: the model draws random numbers",
                     hint="leave the outputs out of the sample, or give inputs that turn the noise off",
                 )
+            if session.runtime == REFERENCE:
+                _require_evaluated(session, trials[0].feeds)
             return Judge(result, "the sample", progress).verdict(session, trials)
     except CannotCheck as reason:
         raise Refusal(
@@ -129,6 +131,14 @@ def check_sample(result: InferredModel, sample: Samples, *, progress: Progress =
             details=[str(reason)],
             hint="leave out --sample, and compare the outputs where the model runs",
         ) from None
+
+
+def _require_evaluated(session: Session, feeds: Feeds) -> None:
+    """The evaluator lacks many ops, so its failure is no fault of the model."""
+    try:
+        session(feeds, LONG)
+    except RunFailure as error:
+        raise CannotCheck(f"{REFERENCE} fails: {error}") from None
 
 
 def _sample_trial(result: InferredModel, sample: Sample) -> Trial:

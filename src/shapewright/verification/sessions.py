@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from ..builder.runtime import onnxruntime_module
 from ..errors import ShapewrightError
 from ..graph import Model, dtypes
 from ..onnx_file import runnable
@@ -80,7 +81,7 @@ def open_session(
     """
     size = weight_bytes(model)
     seconds = time_limit(model, size)
-    ort = None if runtime == REFERENCE or _has_foreign_ports(model) else _onnxruntime()
+    ort = None if runtime == REFERENCE or _has_foreign_ports(model) else onnxruntime_module()
     failures: list[RunFailure] = []
     if ort is not None:
         load = partial(_load, ort, optimised, 1 if size <= _WHOLE_BYTES else _threads())
@@ -108,7 +109,7 @@ def open_session(
 
 def open_for_user(model: Model, file: Path | None) -> Session:
     """Loads a model whole, for many runs that may take any time."""
-    ort = None if _has_foreign_ports(model) else _onnxruntime()
+    ort = None if _has_foreign_ports(model) else onnxruntime_module()
     if ort is not None:
         with suppress(RunFailure):
             run = _load(ort, False, _threads(), model, file)
@@ -161,16 +162,6 @@ def _without_warnings() -> Iterator[None]:
     with _warning_filters, np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield
-
-
-def _onnxruntime() -> ModuleType | None:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    try:
-        import onnxruntime
-    except ImportError:
-        return None
-    module: ModuleType = onnxruntime
-    return module
 
 
 def _name(ort: ModuleType) -> str:
