@@ -37,7 +37,10 @@ GROUPS: dict[str, dict[str, dict[str, Any]]] = {
         "sample": _many("FILE.npz", "real inputs to verify with, and outputs if any; may be repeated"),
         "assume": _flag("apply the guesses that one file cannot settle"),
         "assume-at": _many("NODE", "apply the guess at this node and its siblings alone"),
-        "interpolate": {"metavar": "MODE", "help": "resample a learned table of positions: cubic or linear"},
+        "interpolate": {
+            "metavar": "MODE",
+            "help": "resample learned positions: cubic or linear, or either with -antialias or -corners",
+        },
     },
     "inputs and outputs": {
         "set": _many(

@@ -7,11 +7,11 @@ Anything constant is a plain `int`. Symbols are sizes, so they are never negativ
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from operator import attrgetter
 from threading import Lock
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 from weakref import WeakValueDictionary
 
 from ..errors import ShapeError, TooComplex
@@ -71,6 +71,8 @@ class Expr:
     """`const` plus a sum of `terms`, each a product of atoms with a coefficient."""
 
     __slots__ = ("__weakref__", "atom", "const", "content", "symbols", "terms", "weight")
+    spell: ClassVar[Callable[[Expr], str]]
+    """Set by `text`, which needs the algebra to find the shortest spelling."""
 
     def __init__(self, terms: tuple[tuple[Monomial, int], ...], const: int) -> None:
         self.terms, self.const = terms, const
@@ -125,9 +127,7 @@ class Expr:
         return other - self * (other // self) if isinstance(other, int) else NotImplemented
 
     def __repr__(self) -> str:
-        from .text import format_dim
-
-        return format_dim(self)
+        return Expr.spell(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         terms = [([(a.kind, a.args, a.name) for a in atoms], weight) for atoms, weight in self.terms]

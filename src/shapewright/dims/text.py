@@ -119,3 +119,6 @@ def _operand(dim: Dim) -> str:
     if dim.atom and dim.atom.kind in ("symbol", "min", "max"):
         return _factor(dim.atom)
     return f"({format_dim(dim)})"
+
+
+Expr.spell = format_dim

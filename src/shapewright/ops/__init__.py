@@ -24,7 +24,7 @@ from . import (
     windows,
 )
 from .call import MAX_DATA, Malformed, Op
-from .lanes import NEW, Lane
+from .lanes import LANES, NEW, Lane, lane_rule
 from .operands import full_length, indexed_sizes, table_input
 from .properties import (
     PROPERTIES,
@@ -37,7 +37,7 @@ from .properties import (
     inputs_holding,
     needs_positive,
 )
-from .registry import LANES, MULTIPLY_ADDS, PARAMS, RULES, SAME_TYPE, Param, cost_rule, lane_rule, shape_rule
+from .registry import MULTIPLY_ADDS, PARAMS, RULES, SAME_TYPE, Param, cost_rule, shape_rule
 from .sampling import RANDOM, is_random
 from .scalars import info_of
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from ..dims import Dim, Shape
 from ..graph import Info
 from .call import Op
-from .lanes import Lane, along, leading
+from .lanes import Lane, along, lane_rule, leading
 from .properties import describe_op
-from .registry import cost_rule, lane_rule, microsoft, shape_rule
+from .registry import cost_rule, microsoft, shape_rule
 from .slicing import require_indices
 
 

@@ -8,9 +8,9 @@ from ..dims import Dim, product
 from ..graph import Info, Tensor, dtypes
 from .call import Op
 from .elementwise import first_input_lanes
-from .lanes import Lane, along
+from .lanes import Lane, along, lane_rule
 from .properties import describe_op
-from .registry import lane_rule, shape_rule
+from .registry import shape_rule
 from .slicing import require_indices
 
 

@@ -12,9 +12,9 @@ from ..graph import Info, Scalar, dtypes
 from . import scalars
 from .call import Malformed, Op, elements, small_count
 from .extents import combined
-from .lanes import Lane, broadcasting
+from .lanes import Lane, broadcasting, lane_rule
 from .properties import describe_op
-from .registry import Param, lane_rule, shape_rule
+from .registry import Param, shape_rule
 
 UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor
     Gelu HardSigmoid HardSwish LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu Round Selu Shrink Sigmoid

@@ -8,9 +8,9 @@ from ..dims import Dim, product
 from ..graph import Info, dtypes
 from .call import Op
 from .elementwise import first_input_lanes, unary
-from .lanes import NEW, Lane, along, broadcasting, other_axes
+from .lanes import NEW, Lane, along, broadcasting, lane_rule, other_axes
 from .properties import describe_op
-from .registry import Param, cost_rule, lane_rule, microsoft, shape_rule
+from .registry import Param, cost_rule, microsoft, shape_rule
 from .slicing import require_indices
 
 _PLAIN = [*microsoft("Gelu QuickGelu"), "Affine", "ParametricSoftplus", "Scale", "ScaledTanh"]

@@ -8,9 +8,9 @@ from ..dims import Dim, Shape, at_most, equal, product
 from ..graph import Info, dtypes
 from .attention import Heads, attention_cost, heads_of, scores_of, with_past
 from .call import Op
-from .lanes import Lane, along
+from .lanes import Lane, along, lane_rule
 from .properties import describe_op
-from .registry import Param, cost_rule, lane_rule, microsoft, shape_rule
+from .registry import Param, cost_rule, microsoft, shape_rule
 from .slicing import require_indices
 
 

@@ -10,9 +10,9 @@ from ..dims import Dim, product
 from ..errors import ShapeError
 from ..graph import Info, Scalar, dtypes
 from .call import Op, elements, normal_axis, small_count
-from .lanes import NEW, Lane, along, other_axes, setting
+from .lanes import NEW, Lane, along, lane_rule, other_axes, setting
 from .properties import describe_op
-from .registry import Param, lane_rule, microsoft, shape_rule
+from .registry import Param, microsoft, shape_rule
 from .scalars import as_array, from_array
 from .scaled import whole
 from .slicing import require_indices

@@ -11,9 +11,9 @@ from ..dims import Dim, Expr, at_most, equal
 from ..errors import ShapeError, TooComplex
 from ..graph import Info, dtypes
 from .call import Op, elements, small_count
-from .lanes import Lane, other_axes, setting
+from .lanes import Lane, lane_rule, other_axes, setting
 from .properties import describe_op
-from .registry import Param, lane_rule, shape_rule
+from .registry import Param, shape_rule
 from .scalars import as_array, from_array
 
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from ..dims import Dim
 from .call import Op
-from .registry import LaneRule
 
 NEW = -1
 """An axis put before the first. -2 lies one further out, with an axis of size 1 between; and so on."""
@@ -25,6 +24,21 @@ class Lane(NamedTuple):
     """The inputs that may have size 1 on this axis, or lack it."""
     edit: Edit | None = None
     """The settings to change, given the first output's new size on this axis."""
+
+
+LaneRule = Callable[..., Iterable[Lane]]
+_LaneRule = TypeVar("_LaneRule", bound=LaneRule)
+LANES: dict[str, LaneRule] = {}
+
+
+def lane_rule(*ops: str) -> Callable[[_LaneRule], _LaneRule]:
+    """Registers `rule(op, *inputs) -> lanes`. It runs after inference, so `op.outputs` is set."""
+
+    def register(rule: _LaneRule) -> _LaneRule:
+        LANES.update(dict.fromkeys(ops, rule))
+        return rule
+
+    return register
 
 
 def setting(**params: Any) -> Edit:

@@ -12,9 +12,9 @@ from ..errors import ShapeError
 from ..graph import Info, Unknown
 from .call import Op, elements, normal_axis, small_count
 from .extents import extent_of
-from .lanes import NEW, Lane, other_axes, setting
+from .lanes import NEW, Lane, lane_rule, other_axes, setting
 from .properties import describe_op
-from .registry import Param, lane_rule, shape_rule
+from .registry import Param, shape_rule
 from .scalars import as_array, from_array, require_value
 from .scaled import whole
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from ..dims import Dim, product
 from ..graph import Info, dtypes
 from .call import Op, normal_axis
-from .lanes import NEW, Lane, along, leading, other_axes, setting
+from .lanes import NEW, Lane, along, lane_rule, leading, other_axes, setting
 from .properties import describe_op
-from .registry import Param, lane_rule, microsoft, shape_rule
+from .registry import Param, microsoft, shape_rule
 from .scalars import rounded
 
 SOFTMAXES = ["Softmax", "LogSoftmax", "Hardmax", *microsoft("QLinearSoftmax")]

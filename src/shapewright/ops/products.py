@@ -11,9 +11,9 @@ from ..dims import Dim, Shape, product
 from ..errors import ShapeError
 from ..graph import Info, dtypes
 from .call import Op
-from .lanes import NEW, Lane, along, setting
+from .lanes import NEW, Lane, along, lane_rule, setting
 from .properties import describe_op
-from .registry import cost_rule, lane_rule, microsoft, shape_rule
+from .registry import cost_rule, microsoft, shape_rule
 
 MATMULS = {
     **dict.fromkeys(["MatMul", "MatMulInteger"], 1),

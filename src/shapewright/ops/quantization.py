@@ -8,10 +8,10 @@ from ..dims import product
 from ..graph import Info, dtypes
 from .call import Op
 from .joining import concat
-from .lanes import Lane, along, broadcasting, other_axes, setting
+from .lanes import Lane, along, broadcasting, lane_rule, other_axes, setting
 from .properties import describe_op
 from .reductions import reduction, reduction_lanes
-from .registry import lane_rule, microsoft, shape_rule
+from .registry import microsoft, shape_rule
 
 QUANTIZE = ["QuantizeLinear", *microsoft("QuantizeLinear")]
 DEQUANTIZE = ["DequantizeLinear", *microsoft("DequantizeLinear")]

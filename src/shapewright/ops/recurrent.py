@@ -5,9 +5,9 @@ from __future__ import annotations
 from ..dims import Dim, product
 from ..graph import Info
 from .call import Op
-from .lanes import Lane, along
+from .lanes import Lane, along, lane_rule
 from .properties import describe_op
-from .registry import cost_rule, lane_rule, shape_rule
+from .registry import cost_rule, shape_rule
 
 _QUANTIZED = "com.microsoft.DynamicQuantizeLSTM"
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4, _QUANTIZED: 4}

@@ -11,9 +11,9 @@ from ..dims import Shape
 from ..graph import Info, Unknown, dtypes
 from . import scalars
 from .call import Op
-from .lanes import NEW, Lane, along, other_axes, setting
+from .lanes import NEW, Lane, along, lane_rule, other_axes, setting
 from .properties import describe_op
-from .registry import Param, lane_rule, shape_rule
+from .registry import Param, shape_rule
 
 _FOLDS = {"ReduceSum": "Add", "ReduceProd": "Mul", "ReduceMax": "Max", "ReduceMin": "Min"}
 REDUCTIONS = [

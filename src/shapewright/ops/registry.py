@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 from ..dims import Dim
 from ..graph import Info
 
-if TYPE_CHECKING:
-    from .lanes import Lane
-
 Rule = Callable[..., "Info | Sequence[Info]"]
-LaneRule = Callable[..., Iterable["Lane"]]
 CostRule = Callable[..., Dim]
 _CostRule = TypeVar("_CostRule", bound=CostRule)
 _Rule = TypeVar("_Rule", bound=Rule)
-_LaneRule = TypeVar("_LaneRule", bound=LaneRule)
 
 
 class Param(NamedTuple):
@@ -27,7 +22,6 @@ class Param(NamedTuple):
 
 
 RULES: dict[str, Rule] = {}
-LANES: dict[str, LaneRule] = {}
 MULTIPLY_ADDS: dict[str, CostRule] = {}
 PARAMS: dict[str, dict[str, Param]] = {}
 SAME_TYPE: set[str] = set()
@@ -44,16 +38,6 @@ def shape_rule(*ops: str, same_type: bool = False, **params: Param) -> Callable[
                 PARAMS[op] = params
             if same_type:
                 SAME_TYPE.add(op)
-        return rule
-
-    return register
-
-
-def lane_rule(*ops: str) -> Callable[[_LaneRule], _LaneRule]:
-    """Registers `rule(op, *inputs) -> lanes`. It runs after inference, so `op.outputs` is set."""
-
-    def register(rule: _LaneRule) -> _LaneRule:
-        LANES.update(dict.fromkeys(ops, rule))
         return rule
 
     return register

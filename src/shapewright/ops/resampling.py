@@ -13,9 +13,9 @@ from ..dims import Dim, Expr, at_most, equal, product
 from ..errors import ShapeError
 from ..graph import Info, Scalar, Scaled
 from .call import Op, elements
-from .lanes import NEW, Lane, along, leading, other_axes, setting
+from .lanes import NEW, Lane, along, lane_rule, leading, other_axes, setting
 from .properties import describe_op
-from .registry import Param, lane_rule, microsoft, shape_rule
+from .registry import Param, microsoft, shape_rule
 from .scaled import scaled_size
 
 RESIZES = ["Resize", "Upsample"]

@@ -5,9 +5,9 @@ from __future__ import annotations
 from ..graph import Info, dtypes
 from .call import Op
 from .elementwise import first_input_lanes
-from .lanes import leading
+from .lanes import lane_rule, leading
 from .properties import describe_op
-from .registry import Param, lane_rule, shape_rule
+from .registry import Param, shape_rule
 
 _LIKE = ["RandomNormalLike", "RandomUniformLike", "Bernoulli"]
 RANDOM = frozenset([*_LIKE, "RandomNormal", "RandomUniform", "Multinomial"])

@@ -14,10 +14,10 @@ from ..graph import Info, dtypes
 from ..onnx_file import declared_type
 from .call import MAX_DATA, Op
 from .joining import concat
-from .lanes import NEW, Lane, along, setting
+from .lanes import NEW, Lane, along, lane_rule, setting
 from .merging import merged
 from .properties import describe_op
-from .registry import Param, lane_rule, shape_rule
+from .registry import Param, shape_rule
 
 SEQUENCE = "sequence"
 

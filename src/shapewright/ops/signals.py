@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from ..graph import Info, dtypes
 from .call import Op, normal_axis
-from .lanes import Lane, leading, other_axes, setting
+from .lanes import Lane, lane_rule, leading, other_axes, setting
 from .properties import describe_op
-from .registry import Param, lane_rule, shape_rule
+from .registry import Param, shape_rule
 
 
 def _transformed_axis(op: Op, rank: int) -> int:

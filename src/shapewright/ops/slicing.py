@@ -12,9 +12,9 @@ from ..errors import ShapeError
 from ..graph import Info, Unknown
 from .call import Op, small_count
 from .extents import extent_of, is_counting
-from .lanes import NEW, Lane, setting
+from .lanes import NEW, Lane, lane_rule, setting
 from .properties import describe_op
-from .registry import Param, lane_rule, shape_rule
+from .registry import Param, shape_rule
 from .scalars import as_array, from_array, is_below
 
 ENDLESS = 10**9

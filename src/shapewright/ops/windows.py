@@ -9,9 +9,9 @@ from ..dims import Dim, Expr, Shape, product
 from ..errors import ShapeError
 from ..graph import Info, dtypes
 from .call import Op
-from .lanes import Lane, along, leading
+from .lanes import Lane, along, lane_rule, leading
 from .properties import describe_op
-from .registry import Param, cost_rule, lane_rule, microsoft, shape_rule
+from .registry import Param, cost_rule, microsoft, shape_rule
 
 CONVOLUTIONS = {
     **dict.fromkeys(["Conv", "ConvInteger", "DeformConv", *microsoft("FusedConv NhwcConv NhwcFusedConv")], 1),
