@@ -1,5 +1,7 @@
 """What tests share: small models from text, and onnxruntime as the oracle."""
 
+import re
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -8,7 +10,20 @@ import onnxruntime
 def model(text, opset=18, ir=9, domains=(), **arrays):
     """A model from ONNX's text syntax, starting at the graph's signature. `arrays` become initializers."""
     imports = ", ".join([f'"": {opset}', *(f'"{domain}": 1' for domain in domains)])
+    quoted = {}  # onnx 1.18 cannot parse a dim in quotes
+
+    def plain(match):
+        quoted[name := f"quoted_{len(quoted)}"] = match[1]
+        return name
+
+    text = re.sub(
+        r"\b(?:u?int|float|double|bool)\d*\[[^\]]*\]", lambda m: re.sub('"(.*?)"', plain, m[0]), text
+    )
     proto = onnx.parser.parse_model(f"<ir_version: {ir}, opset_import: [{imports}]> g {text}")
+    for port in (*proto.graph.input, *proto.graph.output, *proto.graph.value_info):
+        for dim in port.type.tensor_type.shape.dim:
+            if dim.dim_param in quoted:
+                dim.dim_param = quoted[dim.dim_param]
     for name, array in arrays.items():
         proto.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))
     return proto

@@ -87,3 +87,13 @@ def test_an_image_and_its_smaller_state_may_use_the_same_names():
     )
     feeds = {"x": floats(1, 3, 64, 96), "state": floats(1, 3, 7, 11)}
     assert_allclose(run(sw.simplify(source), **feeds)[0], run(source, **feeds)[0], atol=1e-4)
+
+
+def test_a_sum_of_many_inputs_with_unnamed_dims_has_a_short_shape():
+    ports = ", ".join(f"float[?,?] x{i}" for i in range(60))
+    nodes = " ".join(f"s{i} = Add(s{i - 1}, x{i})" for i in range(1, 60))
+    result = sw.infer(model(f"({ports}) => (s59) {{ s0 = Relu(x0) {nodes} }}"))
+    sizes = {f"x{i}_{axis}": 3 for i in range(60) for axis in (0, 1)}
+    assert len(str(result.shapes["s59"])) < 300
+    assert all(c.holds(sizes) for c in result.conditions)
+    assert not all(c.holds(sizes | {"x1_0": 2}) for c in result.conditions)

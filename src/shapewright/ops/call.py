@@ -15,6 +15,8 @@ from .registry import PARAMS
 MAX_DATA = 128
 """The most elements of a tensor whose values are followed."""
 
+_MAX_BROADCAST = 8
+"""The most unrelated dims in one size. A sum of n inputs would otherwise cost n**3."""
 _NO_PARAMS: Mapping[str, Any] = {}
 
 
@@ -174,7 +176,8 @@ class Op:
             if part == 1 or set(flattened("broadcast", [part])) <= set(flattened("broadcast", [whole])):
                 return whole
         facts.require(equal(a, b), equal(a, 1), equal(b, 1), what="sizes that broadcast")
-        return facts.broadcast(facts.simplify(a), facts.simplify(b))
+        sizes = flattened("broadcast", [facts.simplify(a), facts.simplify(b)])
+        return facts.broadcast(*sizes) if len(sizes) <= _MAX_BROADCAST else self.fresh()
 
     def broadcast(self, *shapes: Shape) -> Shape:
         result = shapes[0]
