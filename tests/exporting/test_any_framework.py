@@ -40,7 +40,7 @@ def assert_same(result, source, *lengths):
 def assert_stops(result, *lengths):
     for length in lengths:
         assert not all(condition.holds({"n": length}) for condition in result.conditions)
-        with pytest.raises(Exception, match="shapewright requires"):
+        with pytest.raises(Exception, match="Non-zero status code"):
             run(result, tokens=floats(1, length, 4))
 
 
@@ -86,17 +86,46 @@ def test_sizes_that_the_source_rejects_become_conditions():
     assert_stops(result, 9, 20, 72)
 
 
-def test_a_python_branch_becomes_a_condition_at_its_boundary():
-    def source(x):
-        return np.tanh(x) if x.shape[1] > 10 else -x
+WEIGHT = floats(4, 8)
 
+
+def branching(x):
+    return np.tanh(x @ WEIGHT) if x.shape[1] > 10 else -(x @ WEIGHT)
+
+
+def branching_export(n):
+    return sequence(f"m = MatMul(x, w)  y = {'Tanh' if n > 10 else 'Neg'}(m)", w=WEIGHT)(n)
+
+
+def test_the_two_sides_of_a_python_branch_are_joined_and_share_their_weights():
+    result = sw.export(branching, EXAMPLE, inputs=INPUTS, exporter=saving(branching_export))
+    assert_same(result, branching, 6, 9, 10, 11, 96)
+    assert "n <= 10" in str(result)
+    proto = result.to_proto()
+    onnx.checker.check_model(proto, full_check=True)
+    assert proto.SerializeToString().count(WEIGHT.tobytes()) == 1
+    assert_same(sw.reshape(result, dims={"n": 7}), branching, 7)
+
+
+def test_a_branch_that_cannot_be_exported_becomes_a_condition_at_its_boundary():
     def make(n):
-        return sequence("y = Tanh(x)" if n > 10 else "y = Neg(x)")(n)
+        assert n > 10
+        return branching_export(n)
 
-    result = sw.export(source, EXAMPLE, inputs=INPUTS, exporter=saving(make))
-    assert_same(result, source, 11, 96)
+    result = sw.export(branching, EXAMPLE, inputs=INPUTS, exporter=saving(make))
+    assert_same(result, branching, 11, 96)
     assert_stops(result, 10)
     assert "another path" in str(result)
+
+
+def test_a_few_sizes_with_no_formula_get_a_graph_each():
+    def source(x):
+        return x + floats(x.shape[1], 4, seed=x.shape[1])
+
+    make = sequence("y = Add(x, table)", table=lambda n: floats(n, 4, seed=n))
+    result = sw.export(source, EXAMPLE, inputs=INPUTS, sizes={"n": (22, 25)}, exporter=saving(make))
+    assert_same(result, source, 22, 23, 24, 25)
+    assert_stops(result, 21, 26)
 
 
 def test_an_export_that_differs_from_the_source_is_refused():

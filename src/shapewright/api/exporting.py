@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -31,15 +32,15 @@ def export(
     A `torch.nn.Module` needs nothing more. For any other model, `exporter(arrays, path)` saves it as ONNX.
     """
     source = exporting.opened_source(model, examples, kwargs or {}, inputs, exporter, opset)
-    inference, freed, notes, verification, _ = exporting.export(source, inputs, sizes, progress)
+    inference, freed, notes, verification = exporting.export(source, inputs, sizes, progress)
 
     def report(result: Result) -> Report:
         return Report(
             "export",
             *ports(inference.model.graph),
             conditions=result.conditions,
-            rewritten=freed.changes if freed else {},
-            decisions=freed.decisions if freed else (),
+            rewritten=sum((own.changes for own in freed), Counter[str]()),
+            decisions=[decision for own in freed for decision in own.decisions],
             notes=[*notes, *unknown_op_notes(inference)],
             verification=verification,
         )

@@ -1,6 +1,6 @@
 """Makes a dynamic model from a framework's exports, with the source model as the oracle."""
 
-from .routes import Exported, export
-from .source import opened_source
+from .frameworks import opened_source
+from .search import Exported, export
 
 __all__ = ["Exported", "export", "opened_source"]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -63,41 +62,6 @@ def short_reason(error: BaseException) -> str:
         error = error.__cause__
     line = next(iter(str(error).strip().splitlines()), "").partition(". ")[0]
     return f"{type(error).__name__}: {line[:_MAX_REASON]}{'...' if len(line) > _MAX_REASON else ''}"
-
-
-def opened_source(
-    model: Any,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    inputs: Inputs | None,
-    exporter: Callable[[tuple[Array, ...], str], object] | None,
-    opset: int | None,
-) -> Source:
-    if not callable(model):
-        raise UsageError(f"cannot export a {type(model).__name__}", hint="call export(model, example, ...)")
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(model, torch.nn.Module):
-        from .pytorch import TorchModule
-
-        call = Call(model.forward, args, kwargs, inputs)
-        module = TorchModule(model, call, opset)
-        source = Source(call.examples, module.run, module.exporters())
-    elif exporter is None:
-        raise UsageError(
-            f"a {type(model).__name__} is no torch.nn.Module, so it needs `exporter`",
-            hint="give exporter=lambda arrays, path: ..., which saves it as ONNX; or `trace` NumPy code",
-        )
-    else:
-        call = Call(model, args, kwargs, inputs)
-        source = Source(call.examples, lambda arrays: as_arrays(call(model, list(arrays.values()))), [])
-    if exporter is None:
-        return source
-    if opset is not None:
-        raise UsageError("`opset` does not reach your own `exporter`", hint="set the opset there")
-    own = Exporter(
-        "your exporter", lambda arrays, _, path: exporter(tuple(arrays.values()), str(path)), False
-    )
-    return source._replace(exporters=[own])
 
 
 class Call:

@@ -165,7 +165,7 @@ def _whole_fits(
             step = _steps(not spare)[row]
             scaled, tuned = a not in (1, -1, step.unit), step.tuned + (abs(b) > 1)
             if tuned + (scaled and abs(a) != 2) <= spare and (remainders or not step.is_remainder):
-                yield Formula(a * step.apply(dim) + b, cost=step.cost + scaled + (b != 0))
+                yield Formula(a * step.apply(dim) + b, cost=step.cost + (abs(a) != 1) + (b != 0))
         if spare and (np.minimum(column, y.max()) == y).all() and max(column) > y.max():
             yield Formula(combine("min", [dim, int(y.max())]), cost=1)
         if spare and (np.maximum(column, y.min()) == y).all() and min(column) < y.min():
