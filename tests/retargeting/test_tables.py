@@ -715,3 +715,17 @@ def test_whole_steps_from_minus_one_to_one_may_span_a_small_map(size):
     with pytest.raises(sw.Refusal, match="counts from -1"):
         sw.reshape(GRIDS["corners"](size, size), IMAGE)
     assert_equal(sw.reshape(GRIDS["corners"](size, size), IMAGE, assume=True), GRIDS["corners"], 5, 8)
+
+
+def test_a_mask_of_the_diagonal_alone_takes_any_size():
+    export = biased(lambda n: -1e9 * np.eye(n))
+    assert_equal(sw.reshape(export(13), SEQ), export, 30)
+
+
+def test_indices_that_are_computed_from_the_shape_need_no_edit():
+    export = sequence(
+        """s = Shape<start=1, end=2>(x)  n = Squeeze(s)  r = Range(zero, n, two)  y = Gather<axis=1>(x, r)""",
+        zero=0,
+        two=2,
+    )
+    assert_equal(sw.reshape(export(21), SEQ), export, 30)

@@ -132,6 +132,9 @@ def distances(table: Table) -> Emit | None:
         clipped = build.op("Min", build.op("Relu", floats(build, index)), last)
         return build.op("Gather", values, build.cast(clipped, dtypes.INT64), axis=axis)
 
+    if is_mask and rows == columns and height > 2 and edges.tolist() == [-0.5, 0.5]:
+        table.forced("marks the diagonal alone")
+        return partial(by_index, None, zero)
     if is_mask:
         return partial(by_index, None, zero) if table.may_extend("mask", what) else cut.emit
     if values.dtype.kind in "iu" and line and values.min() == 0:  # row - column + n - 1, or the reverse
