@@ -87,6 +87,12 @@ def test_a_reference_or_a_sample_that_cannot_run_is_refused():
         check_equal(free, free, sample=load_sample({"x": floats(2, 5)}, free.model))
 
 
+def test_verify_names_the_sizes_that_only_the_second_model_takes():
+    static, free = (model(f"(float[2, {n}] x) => (float[] y) {{ y = Neg(x) }}") for n in (5, "seq"))
+    assert "other sizes of seq" in sw.verify(static, free).verification.notes[0]
+    assert not sw.verify(free, free).verification.notes
+
+
 def test_each_of_several_samples_is_run():
     source = model("(float[n] x) => (float[n] y) { y = Neg(x) }")
     samples = [{"x": floats(size), "y": -floats(size)} for size in (21, 34)]

@@ -52,3 +52,15 @@ def test_a_freed_batch_is_checked_around_such_an_op():
         "(float[1, 2, 3] x) => (float[1, 6] y) <float[1, 2, 3] m> { m = acme.Mystery(x) y = Reshape(m, to) }"
     )
     assert sw.reshape(model(text, domains=["acme"], to=[1, 6]), batch=True).report.verification.verified
+
+
+def test_such_an_op_in_a_branch_is_compared_around_only_if_it_is_the_same():
+    def of(before="Relu", k=1):
+        body = f"""a = {before}(x) y = If(c) <
+            then_branch = t () => (float[n, 4] u) {{ u = acme.Mystery<k = {k}>(a) }},
+            else_branch = e () => (float[n, 4] v) {{ v = Neg(x) }}>"""
+        return subject(f"(float[n, 4] x, bool c) => (float[] y) {{ {body} }}", domains=["acme"])
+
+    assert check_equal(of(), of()).verified
+    assert not check_equal(of(), of(k=2)).verified
+    assert not check_equal(of(), of("Abs")).verified

@@ -10,7 +10,7 @@ from ..inference import names_in
 from ..inference.specs import asked_dims
 from ..report import Report, ports, signature
 from ..retargeting import rows_between
-from ..verification import OUR_FAULT, check_equal, check_rows, check_sample
+from ..verification import OUR_FAULT, Verification, check_equal, check_rows, check_sample
 from .sources import Progress, SampleSource, Source, read_samples, subject
 
 
@@ -48,6 +48,12 @@ def verify(
             details=reasons,
             hint="the first model must run here; if made-up inputs do not suit it, give --sample",
         )
+    fixed = [
+        name for name in names_in(second.shapes) if len({c.sizes.get(name) for c in verification.checks}) == 1
+    ]
+    if fixed and not names_in(first.shapes) and not sizes:
+        note = f"the second model takes other sizes of {', '.join(fixed[:8])} too, which were not compared"
+        verification += Verification(notes=(note,))
     return Report(
         "verify", *ports(second.model.graph, signature(first.model.graph), rows), verification=verification
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 
 from ..errors import ShapewrightError
@@ -10,7 +10,7 @@ from ..graph import Node
 from ..inference import infer
 from ..onnx_file import is_call
 from .records import CannotCheck, CannotLoad, InferredModel, Verification
-from .shared_nodes import in_own_terms, without_shared
+from .shared_nodes import in_own_terms, signature, without_shared
 
 Comparison = Callable[[InferredModel, InferredModel], Verification]
 
@@ -20,7 +20,8 @@ def around_foreign_ops(
 ) -> Verification:
     """Returns `check` of the two models. If the original cannot be loaded, its foreign ops are left out.
 
-    A check `by_rows` needs the models' own ports, so there each such op is replaced by a sum of its inputs.
+    A check `by_rows` needs the models' own ports, and a node in a subgraph cannot have ports. There each
+    such op is replaced by a sum of its inputs.
     """
     try:
         return check(original, result)
@@ -31,9 +32,13 @@ def around_foreign_ops(
     unknown = foreign & original.inference.unknown_ops.keys()
     for ops in filter(None, dict.fromkeys([frozenset(unknown), frozenset(foreign)])):
         with suppress(CannotCheck):
-            found = (
-                _by_sums(original, result, check, ops) if by_rows else _by_ports(original, result, check, ops)
+            is_nested = any(
+                n.op in ops
+                for node in original.model.graph.nodes
+                for g in node.graphs.values()
+                for n in g.walk()
             )
+            found = (_by_sums if by_rows or is_nested else _by_ports)(original, result, check, ops)
             note = f"no runtime here has {', '.join(sorted(ops))}, so the models were compared around it"
             return found + Verification(notes=(note,))
     raise reason
@@ -57,10 +62,24 @@ def _by_ports(
 def _by_sums(
     original: InferredModel, result: InferredModel, check: Comparison, ops: frozenset[str]
 ) -> Verification:
+    if _settings(original, ops) != _settings(result, ops):
+        raise CannotCheck
     try:
         return check(_with_sums(original, ops), _with_sums(result, ops))
     except ShapewrightError:  # a sum may not fit where the op did
         raise CannotCheck from None
+
+
+def _settings(subject: InferredModel, ops: frozenset[str]) -> list[Hashable]:
+    """Returns, for each node of those ops, what a sum of its inputs does not show."""
+    return [
+        (
+            signature(node, subject.model),
+            *[value and value.const and value.const.digest() for value in node.inputs],
+        )
+        for node in subject.model.graph.walk()
+        if node.op in ops
+    ]
 
 
 def _with_sums(subject: InferredModel, ops: frozenset[str]) -> InferredModel:
@@ -76,4 +95,5 @@ def _make_sum(node: Node) -> None:
     if len(node.outputs) != 1 or not terms or node.graphs:
         raise CannotCheck
     node.op, node.domain, node.attrs, node.origin = "Sum", "", {}, None
-    node.set_inputs([*terms, terms[0]])
+    # Each input counts another number of times, so that their order matters.
+    node.set_inputs([term for count, term in enumerate(terms, 2) for _ in range(count)])

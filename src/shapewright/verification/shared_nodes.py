@@ -95,7 +95,7 @@ def _shared(ours: Model, theirs: Model) -> Pairs:
     for side, model in enumerate([ours, theirs]):
         for node in model.graph.nodes:
             if not node.graphs and node.outputs and node.output.const is None:
-                groups[_signature(node, model)][side].append(node)
+                groups[signature(node, model)][side].append(node)
     pairs: Pairs = []
     for first, second in groups.values():
         named = {node.output.name: node for node in second}
@@ -106,7 +106,8 @@ def _shared(ours: Model, theirs: Model) -> Pairs:
     return pairs
 
 
-def _signature(node: Node, model: Model) -> Hashable:
+def signature(node: Node, model: Model) -> Hashable:
+    """Returns what is equal for two nodes that compute the same of the same inputs."""
     attributes = [
         (name, v.digest() if isinstance(v, Tensor) else v) for name, v in sorted(node.attrs.items())
     ]
