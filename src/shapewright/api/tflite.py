@@ -14,9 +14,10 @@ from .variants import asked_variants, paths_for
 
 if TYPE_CHECKING:
     from ..dims import Shape
+    from ..graph import Model
     from ..inference import Dims, Inputs
     from ..report import Report
-    from ..retargeting import Policy, Request
+    from ..retargeting import Freed, Policy, Request
     from ..tflite import LiteModel, Resized
     from ..verification import Sample
 
@@ -37,7 +38,9 @@ class LiteResult(Result):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model in the format that it came in. The file is replaced whole or not at all."""
         if os.fspath(path).lower().endswith(".onnx"):
-            raise UsageError(f"{os.fspath(path)} would not be an ONNX file", hint="keep the suffix of the source")
+            raise UsageError(
+                f"{os.fspath(path)} would not be an ONNX file", hint="keep the suffix of the source"
+            )
         self._lite.save(path)
 
     def to_bytes(self) -> bytes:
@@ -169,18 +172,25 @@ def _has_shapes(sample: Sample, request: Request) -> bool:
 
 
 def _reshape_report(original: LiteModel, resized: Resized, checked: Any, result: Result) -> Report:
+    from ..inference import names_in
     from ..report import Report, ports, signature
 
     freed, before, after = resized.freed, original.op_counts(), resized.model.op_counts()
-    is_free = freed is not None and not resized.request.pins
+    free_rows = (
+        [rows for rows in freed.rows if rows.name in names_in(resized.request.wanted)] if freed else []
+    )
     graphs = original.view.model.graph, resized.model.inference.model.graph
     return Report(
         "reshape",
-        *ports(graphs[1], signature(graphs[0]), freed.rows if freed and is_free else ()),
+        *ports(graphs[1], signature(graphs[0]), free_rows),
         conditions=result.conditions,
         rewritten=resized.changes,
-        decisions=[d._replace(grade="confirmed") if d.is_open else d for d in freed.decisions] if freed else (),
-        ops={op: (before[op], after[op]) for op in sorted({*before, *after})} if before != after else {},
+        decisions=[d._replace(grade="confirmed") if d.is_open else d for d in freed.decisions]
+        if freed
+        else (),
+        ops={op: (before[op], after[op]) for op in sorted({*before, *after})}
+        if resized.request.pins and before != after
+        else {},
         notes=[*resized.notes, *unknown_op_notes(resized.model)],
         verification=checked,
     )
@@ -211,6 +221,20 @@ def infer(model: Any, inputs: Inputs | None) -> Result:
         )
 
     return LiteResult(lite, report)
+
+
+def as_onnx(model: Any, **for_onnx: Any) -> Model:
+    """Returns the ONNX view that `explain` reads."""
+    _refuse_options(for_onnx)
+    return opened(model).view.model
+
+
+def require_writable(model: object, request: Request, freed: Freed) -> None:
+    """Refuses, for a .tflite or .circle model, the edits of `freed` that its format cannot express."""
+    if is_tflite(model):
+        from .. import tflite
+
+        tflite.require_writable(opened(model), request, freed)
 
 
 def verify(a: Any, b: Any, *, dims: Dims | None, sample: Any, progress: Progress, **for_onnx: Any) -> Report:

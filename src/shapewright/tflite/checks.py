@@ -32,7 +32,9 @@ _OUR_FAULT = "shapewright cannot change this model faithfully; convert it again 
 class _Checker:
     """Runs the checks of one result."""
 
-    def __init__(self, runtime: LiteRT, result: LiteModel, samples: Sequence[Sample], progress: Progress) -> None:
+    def __init__(
+        self, runtime: LiteRT, result: LiteModel, samples: Sequence[Sample], progress: Progress
+    ) -> None:
         self._runtime, self._result, self._samples, self._progress = runtime, result, samples, progress
         has_state = result.view.variables or any(x.is_variable for x in result.file.main.tensors)
         self._calls = _CALLS_WITH_STATE if has_state else 1
@@ -56,7 +58,9 @@ class _Checker:
         options = {"inputs_of": model.subject, "slack": slack, **options}
         return check_law(kind, oracle, result, runtime=_RUNTIME, progress=self._progress, **options)
 
-    def with_both_kernels(self, kind: str, oracle: LiteModel, expected: Any = None, **options: Any) -> Verification:
+    def with_both_kernels(
+        self, kind: str, oracle: LiteModel, expected: Any = None, **options: Any
+    ) -> Verification:
         """Compares the result with `oracle` under each set of kernels that runs the oracle."""
         found = []
         if expected is not None:
@@ -145,7 +149,11 @@ def check_resized(
 
 
 def check_pair(
-    first: LiteModel, second: LiteModel, sizes: Mapping[str, int], samples: Sequence[Sample], progress: Progress
+    first: LiteModel,
+    second: LiteModel,
+    sizes: Mapping[str, int],
+    samples: Sequence[Sample],
+    progress: Progress,
 ) -> tuple[Verification, list[Rows]]:
     """Raises Mismatch unless `second` gives the results of `first`, row by row if it has another batch."""
     ports = [(model.view.input_names, model.view.output_names) for model in (first, second)]
@@ -157,11 +165,15 @@ def check_pair(
         checker = _Checker(runtime, second, samples, progress)
         if rows:
             options = {"sizes": [sizes]} if sizes else {}
-            found = checker.with_both_kernels("each row equals the original", first, partial(_by_rows, rows), **options)
+            found = checker.with_both_kernels(
+                "each row equals the original", first, partial(_by_rows, rows), **options
+            )
         else:
             narrower = min(second, first, key=lambda model: len(names_in(model.subject.shapes)))
             options = {"sizes": [sizes]} if sizes and names_in(narrower.subject.shapes) else {}
-            found = checker.with_both_kernels("equal to the original", first, inputs_of=narrower.subject, **options)
+            found = checker.with_both_kernels(
+                "equal to the original", first, inputs_of=narrower.subject, **options
+            )
         return found + checker.against_samples(), rows
 
 
@@ -184,7 +196,9 @@ def _rows_between(first: LiteModel, second: LiteModel) -> list[Rows]:
     return rows_between(baked, type(baked)(model))
 
 
-def _at(found: Verification, sizes: Mapping[str, int], without: Mapping[str, int] | None = None) -> Verification:
+def _at(
+    found: Verification, sizes: Mapping[str, int], without: Mapping[str, int] | None = None
+) -> Verification:
     """Adds to each check the sizes that are numbers in the result, and drops those that it does not prove."""
 
     def own(given: Mapping[str, int]) -> dict[str, int]:

@@ -44,7 +44,9 @@ class Inexpressible(Refusal):
     """The solver knows the new model, but the format cannot hold it."""
 
     def __init__(self, op: object, why: str, hint: str = "") -> None:
-        super().__init__(f"{op} {why}", node=str(op), hint=hint or "convert the model again at the size you need")
+        super().__init__(
+            f"{op} {why}", node=str(op), hint=hint or "convert the model again at the size you need"
+        )
 
 
 PIN_INSTEAD = "give numbers for the sizes; a list such as --dim batch=1,4 writes one file for each"
@@ -126,7 +128,9 @@ class Emitter:
         self._subgraph.tensors.append(tensor)
         return tensor
 
-    def op(self, kind: str, inputs: list[Tensor | None], like: Tensor, dims: Shape, own: Any = None) -> Tensor:
+    def op(
+        self, kind: str, inputs: list[Tensor | None], like: Tensor, dims: Shape, own: Any = None
+    ) -> Tensor:
         output = self.tensor(like, dims, kind.lower())
         self.append(Operator(kind, inputs, [output], own))
         return output
@@ -141,7 +145,8 @@ class Emitter:
         if (fixed := numbers(entries)) is not None:
             return self.constant(like, np.array(fixed, np.int64))
         parts: list[Tensor | None] = [
-            self.vector([entry], like) if isinstance(entry, int) else self._size(entry, like) for entry in entries
+            self.vector([entry], like) if isinstance(entry, int) else self._size(entry, like)
+            for entry in entries
         ]
         return self.op("CONCATENATION", parts, like, (len(entries),), options("Concatenation"))
 
@@ -185,7 +190,9 @@ class Emitter:
 class Edit:
     """What an updater sees of its operator. The operator's inputs are already those of the new model."""
 
-    def __init__(self, solved: Solved, subgraph: Subgraph, operator: Operator, edited: Sequence[Node]) -> None:
+    def __init__(
+        self, solved: Solved, subgraph: Subgraph, operator: Operator, edited: Sequence[Node]
+    ) -> None:
         self.solved, self.subgraph, self.operator = solved, subgraph, operator
         self.emit = Emitter(solved, subgraph, str(operator))
         self._edited = edited

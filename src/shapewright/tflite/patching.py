@@ -54,7 +54,9 @@ def _store_shape(solved: Solved, tensor: Tensor, example: Mapping[str, int]) -> 
             shape.append(_example_size(dim, example))
             stated.append(dim if isinstance(dim, int) else -1)
     if max(shape, default=0) >= 1 << 31:
-        raise Inexpressible(f'"{tensor.name}"', f"would have a size of {max(shape):,}", "ask for a smaller size")
+        raise Inexpressible(
+            f'"{tensor.name}"', f"would have a size of {max(shape):,}", "ask for a smaller size"
+        )
     tensor.shape, tensor.signature = tuple(shape), tuple(stated) if tensor.signature or -1 in stated else ()
 
 
@@ -204,7 +206,9 @@ class _Patcher:
         elif node.op == "Expand":
             made = emit.broadcast(self._tensor(node.input(0), like, reason), dims)
         else:
-            raise Inexpressible(reason, f'needs "{like.name}" made anew, by ops that the format cannot express')
+            raise Inexpressible(
+                reason, f'needs "{like.name}" made anew, by ops that the format cannot express'
+            )
         if made.data is None:
             self._tensors[value.name] = made
         return made

@@ -123,7 +123,9 @@ class _FileReader:
             [_item(tensors, index, "tensor") for index in reader.vector(table, side, "i")]
             for side in ("inputs", "outputs")
         )
-        operators = [self._operator(own, tensors) for own in reader.tables(table, "operators", schema.OPERATOR)]
+        operators = [
+            self._operator(own, tensors) for own in reader.tables(table, "operators", schema.OPERATOR)
+        ]
         reader.extent(table, "name")
         return Subgraph(tensors, inputs, outputs, operators, table)
 
@@ -153,7 +155,9 @@ class _FileReader:
     def _operator(self, table: Table, tensors: list[Tensor]) -> Operator:
         reader = self._reader
         kind, _ = _item(self._codes, table.get("code"), "operator code")
-        inputs = [None if i == -1 else _item(tensors, i, "tensor") for i in reader.vector(table, "inputs", "i")]
+        inputs = [
+            None if i == -1 else _item(tensors, i, "tensor") for i in reader.vector(table, "inputs", "i")
+        ]
         outputs = [_item(tensors, i, "tensor") for i in reader.vector(table, "outputs", "i")]
         self._outside(table, "large_offset", "large_size")
         options = self._options(table, "options2", schema.generated.BuiltinOptions2Creator)
@@ -165,7 +169,9 @@ class _FileReader:
             return None
         position = self._reader.table(table.fields[name], {}).position
         try:
-            options = create(table.get(f"{name}_type"), schema.flatbuffers.Table(self._reader.content, position))
+            options = create(
+                table.get(f"{name}_type"), schema.flatbuffers.Table(self._reader.content, position)
+            )
         except (struct.error, TypeError, ValueError, IndexError, OverflowError):
             options = Damaged(f"the options at byte {position:,} cannot be read")
         if isinstance(options, Damaged):  # raised here, so that no traceback keeps a view of the file

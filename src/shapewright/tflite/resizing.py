@@ -73,7 +73,9 @@ def resize(
         notes.append(f"only the first graph was resized, and not that of the signature {', '.join(others)}")
 
     def at_baked_batch() -> LiteModel:
-        pins = sizes_of(request.freed, request.wanted) | {name: request.hints[name] for name in request.batches}
+        pins = sizes_of(request.freed, request.wanted) | {
+            name: request.hints[name] for name in request.batches
+        }
         return _written(reopen(), request, freed, substituted(request.freed, pins))[0]
 
     return Resized(model, request, freed, changes, notes, at_baked_batch)
@@ -98,7 +100,9 @@ def _named(model: LiteModel, inputs: Inputs | None) -> Inputs | None:
     if not inputs or not model.view.variables:
         return inputs
     asked = asked_shapes(inputs, {name: model.input_shapes[name] for name in model.view.input_names})
-    return {name: ",".join(["?" if dim is None else str(dim) for dim in dims]) for name, dims in asked.items()}
+    return {
+        name: ",".join(["?" if dim is None else str(dim) for dim in dims]) for name, dims in asked.items()
+    }
 
 
 def _solved(
@@ -122,7 +126,9 @@ def _solved(
         return request, freed
 
     # A caller cannot give the states their shapes, so they must follow.
-    request = work.request(batch, dims, thorough=True, follow_numbers=bool(model.view.variables and batch is None))
+    request = work.request(
+        batch, dims, thorough=True, follow_numbers=bool(model.view.variables and batch is None)
+    )
     try:
         return free(request)
     except Refusal as first:
@@ -136,7 +142,9 @@ def _solved(
 
 def _stored_sizes(model: LiteModel, shapes: Shapes) -> dict[str, int]:
     """Returns the number that the file stores for each dim that `shapes` names."""
-    return sizes_of(shapes, {name: x.shape for name, x in zip(model.view.input_names, model.file.main.inputs)})
+    return sizes_of(
+        shapes, {name: x.shape for name, x in zip(model.view.input_names, model.file.main.inputs)}
+    )
 
 
 def _written(
@@ -216,6 +224,8 @@ def _metadata_notes(model: LiteModel, old_shapes: list[tuple[int, ...]]) -> Iter
         if name == "TFLITE_METADATA":
             yield f"{name} is unchanged; any image size or anchors in it are those of the old input"
         elif name != _RUNTIME_VERSION and len(content) <= _MAX_TEXT and bytes(content).isascii():
-            found = changed & {int(number) for number in re.findall(rb"(?<![\d.])\d{1,9}(?![\d.])", bytes(content))}
+            found = changed & {
+                int(number) for number in re.findall(rb"(?<![\d.])\d{1,9}(?![\d.])", bytes(content))
+            }
             if found:
                 yield f'the metadata "{name}" is unchanged, and holds the old size {min(found)}'

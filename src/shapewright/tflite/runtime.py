@@ -66,11 +66,19 @@ class LiteRT:
             self._paths[model] = path
         return str(self._paths[model])
 
-    def run(self, model: LiteModel, feeds: Mapping[str, Any], xnnpack: bool = False, calls: int = 1) -> Outcome:
+    def run(
+        self, model: LiteModel, feeds: Mapping[str, Any], xnnpack: bool = False, calls: int = 1
+    ) -> Outcome:
         """Runs the model from its first state. With several `calls`, the earlier ones get other inputs."""
         inputs = [np.asarray(feeds[name], order="C") for name in model.view.input_names]
         is_open = any(op.kind == "WHILE" and not part.is_known for op, part in model.view.parts.items())
-        request = _SECONDS_OF_AN_UNKNOWN_LOOP if is_open else _SECONDS, self._path(model), xnnpack, inputs, calls
+        request = (
+            _SECONDS_OF_AN_UNKNOWN_LOOP if is_open else _SECONDS,
+            self._path(model),
+            xnnpack,
+            inputs,
+            calls,
+        )
         if self._child is None:
             command = [sys.executable, str(Path(__file__).with_name("worker.py"))]
             pipe = subprocess.PIPE

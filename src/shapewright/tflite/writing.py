@@ -142,7 +142,9 @@ class _Writer:
             if old is not None and "quantization" in old.fields:
                 fields["quantization"] = -old.fields["quantization"]
             return self._table(layout, fields)
-        for name, stored, numbers in zip(("shape", "signature"), tensor.stored, (tensor.shape, tensor.signature)):
+        for name, stored, numbers in zip(
+            ("shape", "signature"), tensor.stored, (tensor.shape, tensor.signature)
+        ):
             if numbers == stored:
                 continue
             if len(numbers) == len(stored) and self._file.shared.isdisjoint([old.position, old.fields[name]]):

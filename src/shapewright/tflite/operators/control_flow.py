@@ -85,7 +85,10 @@ class _CountedLoop:
         self.op = op
         self.test = _subgraph(file, op.options.condSubgraphIndex)
         self.body = body = _subgraph(file, op.options.bodySubgraphIndex)
-        if len({len(op.inputs), len(op.outputs), len(self.test.inputs), len(body.inputs), len(body.outputs)}) > 1:
+        if (
+            len({len(op.inputs), len(op.outputs), len(self.test.inputs), len(body.inputs), len(body.outputs)})
+            > 1
+        ):
             raise ValueError
         slots = range(len(op.inputs))
         self.steady = [slot for slot in slots if body.outputs[slot] is body.inputs[slot]]
@@ -147,7 +150,11 @@ class _CountedLoop:
 @presents("WHILE")
 def while_(call: Call) -> list[Value]:
     """A counted WHILE is a Loop. Its counters are the Loop's own, and its stacks are scan outputs."""
-    loop, graph, fresh = _CountedLoop(call.view.file, call.operator), Graph("body"), call.view.model.fresh_name
+    loop, graph, fresh = (
+        _CountedLoop(call.view.file, call.operator),
+        Graph("body"),
+        call.view.model.fresh_name,
+    )
     body, inner = loop.body, Call(call.view, call.operator, loop.body, graph, call.depth)
     trip, going = graph.inputs = [Value(fresh("trip")), Value(fresh("going"))]
     given = {body.inputs[slot]: call.input(slot) for slot in loop.steady}

@@ -72,8 +72,10 @@ def squeeze(call: Call) -> Value:
 @updates("EXPAND_DIMS", "SQUEEZE", covers="Unsqueeze Squeeze")
 def update_regrouping(edit: Edit) -> None:
     drops_all_ones = edit.operator.kind == "SQUEEZE" and not getattr(edit.operator.options, "squeezeDims", ())
-    if edit.is_edited() or (drops_all_ones and not numbers(edit.output_shape)) or (
-        drops_all_ones and 1 in edit.output_shape
+    if (
+        edit.is_edited()
+        or (drops_all_ones and not numbers(edit.output_shape))
+        or (drops_all_ones and 1 in edit.output_shape)
     ):
         edit.become("RESHAPE", [edit.operator.input(0), edit.emit.target(edit.output_shape)])
 

@@ -168,7 +168,9 @@ def blocks(call: Call) -> Value:
 def local_response(call: Call) -> Value:
     own, size = call.options, 2 * call.options.radius + 1
     x = _channels_first(call)
-    return _channels_last(call, call.op("LRN", x, size=size, alpha=own.alpha * size, beta=own.beta, bias=own.bias))
+    return _channels_last(
+        call, call.op("LRN", x, size=size, alpha=own.alpha * size, beta=own.beta, bias=own.bias)
+    )
 
 
 def _dilating(call: Call, end: Operator) -> Operator | None:
@@ -193,7 +195,9 @@ def _dilating(call: Call, end: Operator) -> Operator | None:
 def _fillings(call: Call, start: Operator, end: Operator) -> list[Value]:
     """Returns, for each axis, what `start` adds to its end in order to have whole blocks."""
     x, found = call.view.values[start.input(0)], []
-    rows = zip(start.input(1).array().tolist(), start.input(2).array().tolist(), end.input(2).array().tolist())
+    rows = zip(
+        start.input(1).array().tolist(), start.input(2).array().tolist(), end.input(2).array().tolist()
+    )
     for axis, (block, pads, (_, filled)) in enumerate(rows, 1):
         short = call.size_op("Sub", [-(sum(pads) - filled) % block], call.size_of(x, axis))
         found.append(call.size_op("Mod", short, [block]))
@@ -216,7 +220,9 @@ def space_to_batch(call: Call) -> Value:
     ends = [op for op in call.subgraph.operators if op.kind == "BATCH_TO_SPACE_ND"]
     if end := next((op for op in ends if _dilating(call, op) is call.operator), None):
         fixed = (call.operator.input(2).array() - end.input(2).array())[:, 1].tolist()
-        after = [call.size_op("Add", more, [n]) for more, n in zip(_fillings(call, call.operator, end), fixed)]
+        after = [
+            call.size_op("Add", more, [n]) for more, n in zip(_fillings(call, call.operator, end), fixed)
+        ]
     x = call.op("Pad", call.input(0), call.vector([*before, *after]), None, list(range(1, count + 1)))
     batch, *sizes = [call.size_of(x, axis) for axis in range(rank)]
     blocks = [call.size_op("Div", size, [n]) for size, n in zip(sizes, block)]
