@@ -111,3 +111,15 @@ def test_a_result_that_runs_only_at_the_baked_size_is_a_mismatch():
     assert "--sample" in check_runs(result).skipped[0]
     with pytest.raises(Mismatch, match="runs at n=25, but fails at n="):
         check_runs(result, baked={"n": 25})
+
+
+def test_a_size_that_only_the_chosen_branch_rules_out_is_no_fault():
+    result = subject(
+        """(float[1, n] x, int64 sr) => (float[] y) { c = Equal(sr, rate)
+            y = If(c) <then_branch = t () => (float[] u) { u = Gather<axis = 1>(x, ninth) },
+                       else_branch = e () => (float[] v) { v = ReduceSum<keepdims = 0>(x, one) }> }""",
+        rate=16000,
+        ninth=8,
+        one=[1],
+    )
+    assert min(check.sizes["n"] for check in check_runs(result, baked={"n": 20}).checks) > 8

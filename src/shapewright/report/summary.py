@@ -174,7 +174,7 @@ class Report:
         if checked is None:
             return [] if self.command == "infer" else ["not verified"]
         title = f"{'verified' if checked.verified else 'partly checked'} with {checked.runtime}"
-        lines = section(title, table([check] for check in checked.checks), most=30)
+        lines = section(title, table([line] for line in dict.fromkeys(map(str, checked.checks))), most=30)
         return lines + [f"not compared: {printable(gap)}" for gap in checked.not_compared]
 
     def _not_static(self) -> list[str]:

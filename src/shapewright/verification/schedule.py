@@ -92,11 +92,12 @@ class Schedule:
     def _add(
         self, recorder: Recorder, space: ValidSizes, number: int, chosen: list[Sizes], make: MakeTrial
     ) -> bool:
-        style = self._generator.style(number)
-        return any(
-            self._add_tamed(recorder, sizes, style, make)
-            for sizes in self._then_others(space, number, chosen)
-        )
+        style, earlier = self._generator.style(number), recorder.failure
+        for sizes in self._then_others(space, number, chosen):
+            if self._add_tamed(recorder, sizes, style, make):
+                recorder.failure = earlier  # it is no fault to fail at sizes that the branch does not take
+                return True
+        return False
 
     def _then_others(self, space: ValidSizes, number: int, chosen: list[Sizes]) -> Iterator[list[Sizes]]:
         """Yields `chosen`, and then the sizes that one branch or another needs."""

@@ -28,7 +28,7 @@ class ValidSizes:
     """Sets of equations that real inputs meet, though no condition says so. The likeliest is first."""
 
     _branch_conditions: list[list[Condition]] = field(default_factory=list)
-    """What the first branches of the first side need, and what its second branches do."""
+    """Sets of conditions of the first side, each of which only some of its branches need."""
 
     @staticmethod
     def of(*subjects: InferredModel, usual: Mapping[str, int] | None = None) -> ValidSizes:
@@ -118,14 +118,20 @@ def _kinds(subject: InferredModel) -> dict[str, str]:
 
 
 def _branch_conditions(subject: InferredModel) -> list[list[Condition]]:
+    """Returns what the subgraphs of each name, such as "then_branch", need: alone, and with those in them."""
     inference, dims = subject.inference, symbols_of(*[d for s in subject.shapes.values() for d in s or ()])
-    found: dict[str, list[Condition]] = {}
+    found: dict[tuple[str, bool], list[Condition]] = {}
     for node in subject.model.graph.nodes:
         for name, branch in node.graphs.items():
-            if branch in inference.scopes:
-                asked = inference.scopes[branch].facts.conditions.values()
-                found.setdefault(name, []).extend([own for own in asked if own.symbols <= dims])
-    return [asked for asked in found.values() if asked]
+            inner = [graph for held in branch.walk() for graph in held.graphs.values()]
+            for is_deep, graphs in (False, [branch]), (True, [branch, *inner]):
+                scopes = dict.fromkeys(
+                    inference.scopes[graph] for graph in graphs if graph in inference.scopes
+                )
+                asked = [own for scope in scopes for own in scope.facts.conditions.values()]
+                found.setdefault((name, is_deep), []).extend([own for own in asked if own.symbols <= dims])
+    distinct = {tuple(asked): asked for asked in found.values() if asked}
+    return list(distinct.values())
 
 
 def _state_habits(subject: InferredModel) -> list[list[tuple[Dim, Dim]]]:
