@@ -11,7 +11,7 @@ from support import floats, model, subject
 
 import shapewright as sw
 from shapewright.errors import Mismatch
-from shapewright.verification import Runner, check_equal, limits
+from shapewright.verification import Runner, check_equal, limits, sessions
 
 f32 = np.float32
 
@@ -50,9 +50,12 @@ def test_a_result_that_never_ends_is_a_mismatch(impatient):
 
 
 def test_python_code_is_bounded_too():
-    with pytest.raises(limits.OverLimit), limits.bounding_python(0.05):
-        while True:
-            abs(1)
+    def endless(feeds):
+        while feeds["x"].min() < 100:
+            pass
+
+    with pytest.raises(limits.OverLimit):
+        sessions.Session.of_function(endless)({"x": floats(3)}, seconds=0.05)
     assert sys.getprofile() is None
 
 

@@ -117,9 +117,12 @@ class InputGenerator:
             styles += [Style(values="high"), Style(values="low")]
         return styles
 
+    def _is_delicate(self, value: Value) -> bool:
+        return any(value.name in own.delicate for own in self._thresholds)
+
     def _may_be_large(self, value: Value) -> bool:
         is_data = self._roles[value.name].kind in ("data", "image") and value.name not in self._settings
-        is_harmless = not any(value.name in own.delicate or own.ranks_scores for own in self._thresholds)
+        is_harmless = not self._is_delicate(value) and not any(own.ranks_scores for own in self._thresholds)
         return is_data and is_harmless and value.info.dtype in dtypes.FLOATS
 
     @cached_property
@@ -162,7 +165,6 @@ class InputGenerator:
         """Returns the values that are most likely to show a fault, the likeliest first."""
         role, dtype, own = self._roles[value.name], value.info.dtype, self._own(value)
         around = [*own, *[number + step for step in (1, -1) for number in own]]
-        is_delicate = role.kind == "positive" or any(value.name in t.delicate for t in self._thresholds)
         if role.kind in ("flag", "mask", "length", "total", "shape") or value.info.container:
             return []
         if role.kind == "rate":
@@ -171,7 +173,7 @@ class InputGenerator:
             size = limit or 1
             ends = [0, size - 1, -1, -size] if role.kind == "index" else [0, size - 1]
             return [*[number for number in around if 0 <= number < size], *ends]
-        if is_delicate:
+        if role.kind == "positive" or self._is_delicate(value):
             return [number for number in around if 0 < number <= _MAX_SCALE]
         if dtype in dtypes.INTEGERS:
             inner = max(found.largest_integer for found in self._thresholds)
@@ -231,6 +233,8 @@ class InputGenerator:
         elif dtype.kind == "O":
             made = self._random.choice(_WORDS if example is None else example.ravel(), shape)
         elif dtype.kind in "iub":
+            if role.kind == "data" and dtype.itemsize > 1 and self._is_delicate(value):
+                role = role._replace(kind="positive")  # some runtimes end the process on a division by 0
             made = self._integers(role, shape, dtype, limit, style, example)
         elif is_setting or style.values == "near one":
             made = self._random.uniform(0.7, 1.3, shape)

@@ -21,7 +21,7 @@ from ..builder.runtime import onnxruntime_module
 from ..errors import ShapewrightError
 from ..graph import Model, dtypes
 from ..onnx_file import runnable
-from .limits import LONG, RunFailure, bounding_python, run_bounded, time_limit
+from .limits import LONG, RunFailure, bounding_python, machine_memory, run_bounded, time_limit
 from .records import CannotLoad, Feeds, InferredModel, Oracle, Outputs, Progress, tell
 from .stretches import STRETCH_BYTES, Run, Stretches, forget_shapes, weight_bytes
 
@@ -30,6 +30,8 @@ REFERENCE = "onnx's reference evaluator"
 _WHOLE_BYTES = 16 << 20
 """A model with more weights than this is given them as inputs."""
 _EVALUATOR_OPSET = 18
+_EVALUATOR_COPIES = 8
+"""It holds the weights several times over."""
 _MAX_REASON = 400
 _SOURCE_LOCATION = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|\S+\.(?:cc|h|cpp):\d+ (?:.*?\) )?"
@@ -50,8 +52,8 @@ class Session:
 
     @staticmethod
     def of_function(function: Oracle, runtime: str = "") -> Session:
-        def run(feeds: Feeds, _: float) -> Outputs:
-            with _as_run_failure(), _without_warnings():
+        def run(feeds: Feeds, seconds: float) -> Outputs:
+            with _as_run_failure(), _without_warnings(), bounding_python(seconds):
                 return function(feeds)
 
         return Session(run, runtime)
@@ -99,6 +101,8 @@ def open_session(
                 failures.append(failure)
         if runtime or size > STRETCH_BYTES:
             raise failures[0]
+    if size > machine_memory() // _EVALUATOR_COPIES:
+        raise RunFailure(f"only {REFERENCE} could run it, which would not fit in memory")
     try:
         session = Session(_in_evaluator(model, file), REFERENCE, seconds)
     except RunFailure as failure:
