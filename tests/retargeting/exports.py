@@ -1,7 +1,24 @@
 """Small models as a tracing exporter writes them. Each is a function of its sizes, and so its own oracle."""
 
 import numpy as np
-from support import floats, model
+import pytest
+from numpy.testing import assert_allclose
+from support import floats, model, run
+
+SEQ, IMAGE = {"x": [1, "n", 4]}, {"x": [1, 2, "h", "w"]}
+
+
+def assert_equal_to_export(result, export, *sizes):
+    other = export(*sizes)
+    x = floats(*[dim.dim_value for dim in other.graph.input[0].type.tensor_type.shape.dim], seed=3)
+    actual, expected = run(result, x=x)[0], run(other, x=x)[0]
+    assert actual.shape == expected.shape
+    assert_allclose(actual, expected, rtol=1e-4, atol=1e-4)
+
+
+def assert_fails(result, *shape):
+    with pytest.raises(Exception, match="ONNXRuntimeError"):
+        run(result, x=floats(*shape))
 
 
 def export(shape, body, constants, **options):

@@ -4,12 +4,22 @@ import numpy as np
 import onnx
 import pytest
 from numpy.testing import assert_allclose
-from retargeting.exports import ATTEND, TABLE, causal, image, ints, sequence, sinusoid
+from retargeting.exports import (
+    ATTEND,
+    IMAGE,
+    SEQ,
+    TABLE,
+    assert_equal_to_export,
+    assert_fails,
+    causal,
+    image,
+    ints,
+    sequence,
+    sinusoid,
+)
 from support import floats, model, ops, run
 
 import shapewright as sw
-
-SEQ, IMAGE = {"x": [1, "n", 4]}, {"x": [1, 2, "h", "w"]}
 
 
 def grid(h, w):
@@ -128,19 +138,6 @@ FORCED_IMAGES = {
         columns=lambda h, w: np.arange(w, dtype=np.float32),
     ),
 }
-
-
-def assert_equal_to_export(result, export, *sizes):
-    other = export(*sizes)
-    x = floats(*[dim.dim_value for dim in other.graph.input[0].type.tensor_type.shape.dim], seed=3)
-    actual, expected = run(result, x=x)[0], run(other, x=x)[0]
-    assert actual.shape == expected.shape
-    assert_allclose(actual, expected, rtol=1e-4, atol=1e-4)
-
-
-def assert_fails(result, *shape):
-    with pytest.raises(Exception, match="ONNXRuntimeError"):
-        run(result, x=floats(*shape))
 
 
 @pytest.mark.parametrize("name", FORCED_SEQUENCES)

@@ -11,7 +11,7 @@ from ..builder.evaluation import evaluate as evaluate_node
 from ..dims import Condition, Dim, Expr, evaluate, example_sizes, product
 from ..graph import Array, Node, Tensor, Value, dtypes
 from ..inference import Inference, NodeError
-from ..ops import RANDOM, RULES
+from ..ops import RULES, has_trait
 
 _MAX_ELEMENTS = 1 << 26
 _UNKNOWN_SIZE = 3
@@ -86,7 +86,7 @@ class Probe:
         elif (
             node
             and node.op in RULES
-            and node.op not in RANDOM
+            and not has_trait(node, "random")
             and self.size(product(info.shape or ())) <= _MAX_ELEMENTS
         ):
             return False

@@ -117,17 +117,19 @@ class _Axis:
         """Returns the position `literal` after `origin`. Within `near` of an end, it is meant as written."""
         solver, whole, size = self._solver, self.whole, self.size
         position = min(max(solver.baked_value(origin) + literal, 0), size)
-        is_near_end = size - position <= near and (literal < 0 or site.operand == "split")
-        if position == size or (is_near_end and position > near and not solver.differs(site)):
-            return self.end - (size - position)
+        if position == size:
+            return self.end
         if (join := roll_of(self._node)) and position:
             if join not in solver.rolls:
                 dim = solver.rolls[join] = self._equations.unknown(position)
                 place = partial(rolled, solver, site, whole, position, origin)
                 solver.default(Stage.POSITIONS, dim, lambda: self._equations.equate(dim, place()), (whole,))
             return solver.rolls[join]
-        if (is_near_end or 0 <= literal == position <= near) and not solver.differs(site):
-            return self.end - (size - position) if literal < 0 else position
+        if not solver.differs(site):
+            if 0 <= literal == position <= near:
+                return position
+            if size - position <= near and (literal < 0 or site.operand == "split"):
+                return self.end - (size - position)
         if position and (known := anchored(solver, whole, position)) is not None:
             return known
         unknown = self._equations.unknown(size - position if literal < 0 else position)
