@@ -200,7 +200,7 @@ def test_the_same_padding_from_elsewhere_keeps_its_remainder_until_settled(name)
     assert_fails(sw.reshape(export(12, 12), IMAGE), 1, 2, 15, 10)
     assert_equal_to_export(sw.reshape(export(12, 12), IMAGE, assume=True), export, 15, 10)
     assert_equal_to_export(
-        sw.reshape(export(12, 12), IMAGE, reference=[export(17, 19), export(22, 33), export(31, 24)]),
+        sw.reshape(export(12, 12), IMAGE, reference=[export(15, 19), export(20, 33), export(31, 24)]),
         export,
         15,
         10,

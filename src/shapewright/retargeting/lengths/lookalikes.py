@@ -15,7 +15,7 @@ import numpy as np
 from ...dims import Dim, equal, product, symbol
 from ...graph import Node, Tensor, Value, downstream, dtypes
 from ...inference.element_flow import single_number
-from ...ops import attribute_holds, has_trait, input_holds
+from ...ops import attribute_holds, has_trait, input_holds, inputs_holding
 from ...ops.windows import CONVOLUTIONS, windows
 from .choices import Candidate, Site
 from .fit import Formula, fit
@@ -345,7 +345,14 @@ class _Review:
             len(fits) if is_likely else 0, Candidate("keep", f"keeps the {number:.6g}", float(number))
         )
         # JAX has no mean, and spells it as a sum and a division.
-        is_idiom = is_likely and (is_level or (is_mean and solver.baked.model.producer == "jax2onnx"))
+        is_idiom = is_level or (is_mean and solver.baked.model.producer == "jax2onnx")
+        samplers = [other for other in near(node, _FEW) if inputs_holding(other, "coordinates")]
+        for sampler in samplers[:1]:  # its grid is scaled by the sides of the image
+            sides = solver.shape(sampler.input(0))[2:]
+            is_idiom |= dims[0] in [
+                solver.resolve(side) - sampler.attrs.get("align_corners", 0) for side in sides
+            ]
+        is_idiom &= is_likely
         unclear = f"uses the number {number:.6g}, which may be `{signed[0]}` or a constant"
         formula = solver.ask(
             site,

@@ -32,9 +32,8 @@ def roll_of(part: Node) -> Node | None:
 
 
 def cuts_windows(node: Node) -> bool:
-    """Returns whether a Reshape has the rank and the reader of one that cuts a map into windows."""
-    is_transposed = [user.op for user in _readers(node.output)] == ["Transpose"]
-    return is_transposed and len(node.output.info.shape or ()) >= len(_BY_WINDOW) - 1
+    """Returns whether a Reshape is only transposed, as one is that cuts a map into windows or patches."""
+    return [user.op for user in _readers(node.output)] == ["Transpose"]
 
 
 def _readers(value: Value) -> list[Node]:
@@ -71,7 +70,14 @@ class WindowedAttention:
             )
 
     def _block(self, cut: Node, merge: Node) -> _Block:
-        before, first, after = cut.input(0), [cut], merge.output
+        """Returns the block. Most pad before they roll, but in timm's the pad and the crop are innermost."""
+        inner = _Block(cut.input(0), [cut], merge, merge.output)
+        pad, crop = _pad(inner), _crop(inner)
+        before, first, after = (
+            pad.input(0) if pad else inner.before,
+            [cut],
+            crop.output if crop else inner.after,
+        )
         while (join := before.producer) and join.op == "Concat" and (part := join.input(0).producer):
             if roll_of(part) is not join:
                 break
@@ -80,7 +86,7 @@ class WindowedAttention:
         while (readers := _readers(after)) and (join := roll_of(readers[0])):
             self.shifts.add(join)
             after = join.output
-        return _Block(before, first, merge, after)
+        return inner if pad or crop else _Block(before, first, merge, after)
 
     def _lost_steps(self, block: _Block, is_sure: bool) -> list[Insertion]:
         """Returns the idle pad or crop that a block lacks, if it has the other or `is_sure` to pad."""

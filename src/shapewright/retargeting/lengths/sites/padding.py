@@ -95,7 +95,8 @@ def convolution(solver: SizeSolver, op: Op) -> Sequence[Info] | None:
     # Where the maps are padded to whole windows, an idle pad before a downsampling may have been dropped.
     source = node.input(0).producer
     if solver.windows.pads_maps and node.op in CONVOLUTIONS and not (source and source.op == "Pad"):
-        may_be_same |= all(window.kernel == window.stride for window in axes)
+        widens = op.input(0).dims[1] != op.outputs[0].dims[1]  # unlike one that only shortens the keys
+        may_be_same |= widens and all(window.kernel == window.stride for window in axes)
     may_be_same &= op.attr("auto_pad") != "VALID"
     doubted = [
         (index, size, window)

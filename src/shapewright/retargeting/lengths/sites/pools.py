@@ -128,7 +128,9 @@ def _binned(solver: SizeSolver, site: Site, size: Dim, windowed: Dim, kernel: in
         ):
             candidates.reverse()
         unclear = f"pools {solver.baked_value(size)} to {bins}, by a window or in bins that may be fixed"
-        is_idiom = is_window or (is_adaptive and _can_rewrite(node) and (kernel > 1 or is_forced))
+        is_idiom = is_window or (
+            is_adaptive and _can_rewrite(node) and (is_forced or len(_pyramid(node)) > 2)
+        )
         taken.append(solver.ask(site, "pool", unclear, candidates, size, idiom=is_idiom).rule)
         return taken[0]
 

@@ -90,6 +90,10 @@ def _relative_shift(solver: SizeSolver, node: Node, shape: Shape, sizes: list[in
         user.op == "Slice" and solver.baked.call(user).sizes("starts") == (1,) for user in node.output.uses
     ):
         rows, columns = shape[-2:]
+        if columns in solver.padded:
+            solver.equations.equate(
+                columns, solver.padded[columns] + solver.baked_value(columns - solver.padded[columns])
+            )
         if sizes[-2] == 2 * sizes[-1]:  # from -(n - 1) to n - 1
             tie = partial(solver.equations.equate, columns, 2 * rows)
             solver.default(Stage.WHOLE_SLICES, columns, tie, after=(rows,))
@@ -186,12 +190,13 @@ class _Cutter:
         moving = [unit for unit in units if unit != 1]
         if len(units) == count:
             return units
-        if moving and all(map(self._equations.is_outer_part, moving)) and not 0 < count < len(moving):
-            if not count and self._factors:  # counts of single windows lead the next axis
+        if moving and all(map(self._equations.is_outer_part, moving)):  # counts of single windows
+            if not count and self._factors:
                 self._factors.extendleft(moving[::-1])
                 return []
             if count:
-                return [*[1] * (count - len(moving)), *moving]
+                counts = moving if count > len(units) else [self._equations.merged(moving)]
+                return [*[1] * (count - len(counts)), *counts]
         if moving and count and len(moving) != count and (count == 1 or len(moving) == 1):
             return [*[1] * (count - 1), self._equations.merged(moving)]
         if len(moving) == count:
