@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from itertools import combinations
 
 from ..dims import Dim, Expr, substitute, symbol, symbols_of
-from ..graph import Graph, downstream
+from ..graph import Graph, downstream, upstream
 from ..inference import Inference, Shapes, names_in
 
 
@@ -63,19 +63,17 @@ def following_numbers(graph: Graph, current: Shapes, wanted: Shapes, asked: Coll
     changes: dict[int, list[Dim]] = {}
     for key in asked:
         for old, new in zip(current[key] or (), wanted[key] or ()):
-            if isinstance(old, int) and old != new and new not in changes.setdefault(old, []):
-                changes[old].append(new)
+            if isinstance(old, int) and old != new and new not in changes.get(old, []):
+                changes.setdefault(old, []).append(new)
     for (a, new_a), (b, new_b) in combinations(list(changes.items()), 2):
         changes.setdefault(a + b, [new_a[0] + new_b[0]])
     changes.pop(1, None)  # a 1 broadcasts, so it ties nothing
     reached = downstream(graph, [value for value in graph.feeds if value.name in asked])
-    outputs = reached.intersection(graph.outputs)
+    related = upstream(reached.intersection(graph.outputs))
     found: Shapes = {}
     for value in graph.feeds:
         shape = wanted[value.name] or ()
-        if value.name in asked or changes.keys().isdisjoint(shape):
-            continue
-        if not outputs.isdisjoint(downstream(graph, [value])):
+        if value.name not in asked and value in related and not changes.keys().isdisjoint(shape):
             found[value.name] = tuple([_follower(shape, axis, changes) for axis in range(len(shape))])
     return found
 
@@ -101,4 +99,5 @@ def changed_names(current: Shapes, wanted: Shapes) -> dict[str, Dim]:
 def unchanged_names(current: Shapes, wanted: Shapes, asked: Collection[str]) -> list[str]:
     """Returns the file's dims that stay as they are, and that no input asked for has."""
     taken = {*changed_names(current, wanted), *names_in({key: wanted[key] for key in asked})}
-    return [name for name in names_in(current) if name not in taken and name in names_in(wanted)]
+    kept = set(names_in(wanted)) - taken
+    return [name for name in names_in(current) if name in kept]
