@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from ..dims import symbols_of
 from ..inference import Inference, Inputs, asked_shapes, declare, input_shapes, wanted_shapes
 from ..onnx_file import paused_gc
+from . import tflite
 from .result import Result
 from .sources import Source, inferred, opened
 
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
 def infer(model: Source, inputs: Inputs | None = None) -> Result:
     """The model with a shape for every tensor. `inputs` replaces the input shapes that the file states."""
+    if tflite.is_tflite(model):
+        return tflite.infer(model, inputs)
     with paused_gc():
         own = opened(model)
         own.states_symbols = True

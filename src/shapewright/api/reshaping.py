@@ -12,6 +12,7 @@ from ..inference import Dims, Inputs
 from ..onnx_file import paused_gc
 from ..report import Report, ports, signature
 from ..retargeting import Evidence, Freed
+from . import tflite
 from .inferring import unknown_op_notes
 from .result import Result, Results
 from .simplifying import compared, op_counts, simplify_stage
@@ -59,6 +60,8 @@ def reshape(
     `values`, `start`, `end` and `layout` change the inputs and outputs before the sizes change.
     `batch_first`, `static`, `max_rank` and `cache` fit the result to a server or a device.
     """
+    if tflite.is_tflite(model):
+        return tflite.reshape(**locals())
     if batch is None or batch is False:
         # A device needs the batch that the shapes give it, and a server a free one.
         batch = True if batch_first and not static and max_rank is None else None

@@ -10,6 +10,7 @@ from ..dims import Shape
 from ..graph import Model
 from ..inference import Inference, NodeError, explained, infer, separate_shared_names
 from ..onnx_file import load, source_path
+from . import tflite
 from .result import Result
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ Progress: TypeAlias = Callable[[str], None] | None
 
 def opened(source: Source) -> Model:
     """A model of our own, which may be edited."""
+    tflite.refuse(source)
     if not isinstance(source, Result):
         model = load(source)
         separate_shared_names(model)
