@@ -70,6 +70,13 @@ class Routes:
             resized.inference, seen, [route, *[note for own in freed for note in own.notes]], freed
         )
 
+    def can_export(self, sizes: Sizes, dynamic: bool) -> bool:
+        try:
+            self.export(sizes, dynamic)
+        except Refusal:
+            return False
+        return True
+
     def export(self, sizes: Sizes, dynamic: bool) -> Model:
         """Returns a copy of an export, with the source's names on its inputs and outputs."""
         dynamic, runs = dynamic and self.exporter.takes_axes, self._runs

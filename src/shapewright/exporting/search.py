@@ -22,9 +22,15 @@ from .source import Source
 
 _LEAST_UNSEEN = 2
 """At how many sizes that no export had a result must equal the source."""
+_MOST_EXPORTS = 6
+"""How many exports one repair may draw on."""
 _MOST_PARTS = 16
 """How many models may be joined into one."""
 _FAILURES = (Refusal, InvalidModel, TooComplex)
+
+
+_Joined = tuple[Candidate, list[Sizes]]
+"""A model, and the sizes that test each of its parts."""
 
 
 class Exported(NamedTuple):
@@ -43,9 +49,9 @@ class _Passed(NamedTuple):
     guarded: Inference
     verification: Verification
 
-    def missed(self, wanted: Sequence[Sizes]) -> int:
+    def missed(self, wanted: Sequence[Sizes]) -> list[Sizes]:
         conditions = [*self.guarded.conditions(), *range_conditions(self.ranges)]
-        return sum(not meets(conditions, sizes) for sizes in wanted)
+        return [sizes for sizes in wanted if not meets(conditions, sizes)]
 
 
 def export(
@@ -79,7 +85,7 @@ def export(
             details=[f"{route}: {reason}" for route, reason in reasons.items()],
             hint="give a narrower range in `sizes`, or a number in `inputs` for each dim that need not vary",
         )
-    best = min(usable, key=lambda own: own.missed(wanted))
+    best = min(usable, key=lambda own: len(own.missed(wanted)))
     notes = [*best.candidate.notes, *[f"{route} would not do: {reason}" for route, reason in reasons.items()]]
     if unasked := [name for name in limited if name not in (sizes or ())]:
         notes.append(f"`sizes` sets another range for {' and '.join(unasked)}")
@@ -114,7 +120,7 @@ class _Search:
     def _single(self, plan: Plan) -> list[_Passed]:
         """Returns the models of one graph that passed, on all of the ranges or on a part of them."""
         found, differing, wanted = list[_Passed](), list[Candidate](), plan.tests({})
-        for route, make in self._candidates(plan):
+        for index, (route, make) in enumerate(self._candidates(plan, found)):
             candidate = None
             try:
                 candidate = make()
@@ -122,17 +128,44 @@ class _Search:
             except _FAILURES as error:
                 if plan is self._plan:
                     self._failures[route] = error
-                if candidate is not None and isinstance(error, Mismatch):
+                if (
+                    candidate is not None
+                    and isinstance(error, Mismatch)
+                    and self._is_mostly_right(candidate, plan)
+                ):
                     differing.append(candidate)
             if found and not found[-1].missed(wanted):
                 return found
-        for candidate in differing:
-            with suppress(*_FAILURES):
-                return [*found, self._within_branch(candidate, plan)]
-        return found
+            # The second trace may have the more general path. After it, no repair mends a Python branch.
+            if index and (part := self._first_branch(differing, plan)):
+                return [*found, part]
+        part = self._first_branch(differing, plan)
+        return [*found, part] if part else found
 
-    def _candidates(self, plan: Plan) -> Iterator[tuple[str, Callable[[], Candidate]]]:
-        """Yields each route's name, and the function that takes it."""
+    def _is_mostly_right(self, candidate: Candidate, plan: Plan) -> bool:
+        """Returns whether it equals the source at some new size, as it would not with a baked number."""
+        near = (plan.awkward(turn, 1) for turn in (6, 7))
+        return any(sizes and sizes not in candidate.seen and self._agrees(candidate, sizes) for sizes in near)
+
+    def _agrees(self, candidate: Candidate, sizes: Sizes) -> bool:
+        try:
+            return self._runs.check(candidate.inference, [sizes]).complete
+        except Mismatch:
+            return False
+
+    def _first_branch(self, differing: list[Candidate], plan: Plan) -> _Passed | None:
+        """Returns the first of `differing` that is right on one side of a boundary, and uses them up."""
+        while differing:
+            with suppress(*_FAILURES):
+                part = self._within_branch(differing.pop(0), plan)
+                if self._is_branch(part, plan):
+                    return part
+        return None
+
+    def _candidates(
+        self, plan: Plan, passed: Sequence[_Passed]
+    ) -> Iterator[tuple[str, Callable[[], Candidate]]]:
+        """Yields each route's name, and the function that takes it. `passed` grows meanwhile."""
         routes, exporter = self._routes, self._routes.exporter
         name = f"{exporter.name}, with dynamic axes" if exporter.takes_axes else exporter.name
         # An export at a batch of 1 may lose the batch axis in a broadcast.
@@ -142,15 +175,34 @@ class _Search:
             yield name, partial(routes.as_it_is, first)
         if exporter.takes_axes and self._is_faithful(plan, name, dynamic=True):
             yield name, partial(routes.as_it_is, second)
-            for count in 2, 4:
-                yield f"{name}, repaired", partial(self._repaired, plan, count, dynamic=True)
+            yield from ((f"{name}, repaired", make) for make in self._repairs(plan, passed, dynamic=True))
         name = f"{exporter.name}, at fixed sizes"
         if self._is_faithful(plan, name, dynamic=False):
-            for count in 2, 4:
-                yield name, partial(self._repaired, plan, count, dynamic=False)
+            yield from ((name, make) for make in self._repairs(plan, passed, dynamic=False))
 
-    def _repaired(self, plan: Plan, count: int, dynamic: bool) -> Candidate:
-        return self._routes.repaired(self._export_sizes(plan, count, dynamic), dynamic)
+    def _repairs(
+        self, plan: Plan, passed: Sequence[_Passed], dynamic: bool
+    ) -> Iterator[Callable[[], Candidate]]:
+        """Yields repairs from ever more exports. If one leaves sizes out, the next has an export there."""
+        sizes: list[Sizes] = []
+        while len(sizes) < _MOST_EXPORTS:
+            more: list[Sizes] = []
+            if passed and passed[-1].candidate.seen == sizes:
+                batches = {name: size for name, size in sizes[0].items() if self._runs.is_batch(name)}
+                telling = passed[-1].missed(plan.tests({}))[-1] | batches
+                if telling not in sizes and self._routes.can_export(telling, dynamic):
+                    more = [telling]
+            if not more and len(sizes) < 4:
+                with suppress(Refusal):
+                    more = [
+                        own
+                        for own in self._export_sizes(plan, 4 if sizes else 2, dynamic)
+                        if own not in sizes
+                    ]
+            if not more:
+                return
+            sizes = [*sizes, *more]
+            yield partial(self._routes.repaired, sizes, dynamic)
 
     def _export_sizes(self, plan: Plan, count: int, dynamic: bool) -> list[Sizes]:
         """Returns up to `count` sizes at which the exporter works. Raises its error if there are none."""
@@ -212,9 +264,7 @@ class _Search:
             sizes = self._runs.near({**start, name: size}, plan.ranges, conditions) or start
             key = tuple(sizes.values())
             if key not in verdicts:
-                verdicts[key] = False
-                with suppress(Mismatch):
-                    verdicts[key] = self._runs.check(candidate.inference, [sizes]).complete
+                verdicts[key] = self._agrees(candidate, sizes)
             return verdicts[key]
 
         for name, ends in plan.ranges.items():
@@ -229,50 +279,63 @@ class _Search:
             raise Refusal("the export differs from the source at sizes that no boundary divides")
         return self._compared(candidate._replace(notes=notes), Plan(self._runs, ranges, plan.conditions))
 
-    def _in_parts(self, plan: Plan, found: Sequence[_Passed] | None = None) -> tuple[Candidate, list[Sizes]]:
-        """Returns one model for each part of the ranges, joined by Ifs, and sizes that test each part."""
+    def _in_parts(self, plan: Plan, found: Sequence[_Passed] | None = None) -> _Joined:
+        """Returns one model for each part of the ranges, joined by Ifs."""
         few = plan.all_sizes(_MOST_PARTS)
-        if few and len(few) == 1 and self._is_faithful(plan, self._routes.exporter.name, dynamic=False):
-            return self._routes.for_one_length(few[0]), few
-        if few:
-            name = next((name for name in plan.ranges if few[0][name] != few[-1][name]), "")
-            if not name:
-                raise Refusal("no static export equals the source")
-            sizes = sorted({own[name] for own in few})
-            return self._split(plan, name, sizes[(len(sizes) - 1) // 2], [None, None])
-        found = self._single(plan) if found is None else found
-        # Only a part that takes all sizes between its ends can be told from the others by a boundary.
-        whole = [
-            own for own in found if not own.missed(Plan(self._runs, own.ranges, plan.conditions).tests({}))
-        ]
-        if not whole:
+        if found is None:
+            found = [] if few and len(few) <= _LEAST_UNSEEN else self._single(plan)
+        whole = [own for own in found if self._is_branch(own, plan)]
+        if whole:
+            return self._around(plan, min(whole, key=lambda own: len(own.missed(plan.tests({})))))
+        if not few or not self._is_faithful(plan, self._routes.exporter.name, dynamic=False):
             raise Refusal("no export equals the source on a part of the range")
-        return self._around(plan, min(whole, key=lambda own: own.missed(plan.tests({}))))
+        return self._each(few)
 
-    def _around(self, plan: Plan, part: _Passed) -> tuple[Candidate, list[Sizes]]:
+    def _each(self, sizes: Sequence[Sizes]) -> _Joined:
+        """Returns a static export for each of `sizes`, joined by Ifs."""
+        name = next((name for name in sizes[0] if any(own[name] != sizes[0][name] for own in sizes)), None)
+        if name is None:
+            return self._routes.for_one_length(sizes[0]), list(sizes)
+        values = sorted({own[name] for own in sizes})
+        limit = values[(len(values) - 1) // 2]
+        below, above = (
+            [own for own in sizes if own[name] <= limit],
+            [own for own in sizes if own[name] > limit],
+        )
+        return self._joined(name, limit, self._each(below), self._each(above))
+
+    def _is_branch(self, part: _Passed, plan: Plan) -> bool:
+        """Returns whether `part` takes all sizes between its ends, and is more than one step of a stair."""
+        for name, (low, high) in plan.ranges.items():
+            if 4 * (part.ranges[name][1] - part.ranges[name][0]) < high - low:
+                return False
+        return not part.missed(Plan(self._runs, part.ranges, plan.conditions).tests({}))
+
+    def _around(self, plan: Plan, part: _Passed) -> _Joined:
         """Returns `part`, joined with models for whatever lies outside its ranges."""
-        for name, (low, high) in part.ranges.items():
-            if low > plan.ranges[name][0]:
-                return self._split(plan, name, low - 1, [None, part])
-            if high < plan.ranges[name][1]:
-                return self._split(plan, name, high, [part, None])
+        for name, (low, high) in plan.ranges.items():
+            start, end = part.ranges[name]
+            if (start, end) == (low, high):
+                continue
+            limit = start - 1 if start > low else end
+            below, above = [
+                Plan(self._runs, {**plan.ranges, name: ends}, plan.conditions)
+                for ends in ((low, limit), (limit + 1, high))
+            ]
+            if start > low:
+                return self._joined(name, limit, self._in_parts(below), self._around(above, part))
+            return self._joined(name, limit, self._around(below, part), self._in_parts(above))
         return part.candidate, list(part.tests)
 
-    def _split(
-        self, plan: Plan, name: str, limit: int, known: Sequence[_Passed | None]
-    ) -> tuple[Candidate, list[Sizes]]:
+    def _joined(self, name: str, limit: int, first: _Joined, second: _Joined) -> _Joined:
         self._parts += 1
         if self._parts > _MOST_PARTS:
             raise Refusal("the source takes too many paths")
-        (low, high), sides = plan.ranges[name], []
-        for ends, part in zip([(low, limit), (limit + 1, high)], known):
-            half = Plan(self._runs, {**plan.ranges, name: ends}, plan.conditions)
-            sides.append(self._in_parts(half) if part is None else self._around(half, part))
-        (below, first), (above, second) = sides
+        below, above = first[0], second[0]
         inference = joined(name, limit, below.inference.model, above.inference.model, self._runs.shapes)
         notes = [f"an If chooses between two graphs by {name} <= {limit}", *below.notes, *above.notes]
         both = Candidate(inference, (), list(dict.fromkeys(notes)), [*below.freed, *above.freed])
-        return both, first + second
+        return both, first[1] + second[1]
 
 
 def _require_enough(
