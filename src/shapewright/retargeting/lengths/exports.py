@@ -68,7 +68,9 @@ class OtherExports:
         is_table = isinstance(points[0][1], np.ndarray)
         if any(own not in judged for own in left) or (is_table and len(left) > 1):
             return Choice(left[0], tuple(left[1:]), "none")
-        if not is_table and (left or question.any_formula):
+        # A formula that both the structure and differing values back has no rivals among the fits.
+        is_backed = left and (question.idiom or question.agree) and self.differs(solver, site)
+        if not is_table and not is_backed and (left or question.any_formula):
             left += _candidates(aligned.fits(site.node, points, question.dims), points)
         if not left:
             raise _no_formula(site.node, points)
