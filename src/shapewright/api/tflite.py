@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ..errors import Refusal, UsageError
+from ..errors import InvalidModel, Refusal, UsageError
 from .result import Result, Results
 from .variants import asked_variants, paths_for
 
@@ -113,7 +113,7 @@ def _refuse_options(options: Mapping[str, Any]) -> None:
             flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
             raise UsageError(
                 f"{flag} is for ONNX models alone, and this one is TFLite or Circle",
-                hint="leave it out; --batch, --input, --dim, --sample and --assume work on such files",
+                hint="leave it out; --batch, --input, --dim, --sample, --reference and --assume work on such files",
             )
 
 
@@ -131,6 +131,7 @@ def reshape(
     *,
     batch: bool | int | str | None,
     dims: Dims | None,
+    reference: Any,
     sample: Any,
     assume: bool,
     assume_at: str | Sequence[str] | None,
@@ -139,6 +140,7 @@ def reshape(
     progress: Progress,
     **for_onnx: Any,
 ) -> Result:
+    from ..inference import names_in
     from ..retargeting import Policy
     from ..tflite import check_resized, resize
 
@@ -148,11 +150,13 @@ def reshape(
         raise UsageError("no shape is asked for", hint="give --batch, --input NAME:SHAPE or --dim NAME=SIZE")
     original, variants = opened(model), asked_variants(dims, None, "full")
     samples = _samples(sample, original)
+    references = _references(reference)
     nodes = [assume_at] if isinstance(assume_at, str) else assume_at or ()
 
     def policy(request: Request) -> Policy:
-        # A result of one size that gives a sample's outputs at that size needs no other evidence.
+        # A result of one size that gives the right outputs at that size needs no other evidence.
         is_settled = any(own.outputs and _has_shapes(own, request) for own in samples)
+        is_settled |= bool(references) and not names_in(request.wanted)
         return Policy(assume=assume, assume_at=nodes, interpolate=interpolate, tentative=is_settled)
 
     results = []
@@ -161,10 +165,27 @@ def reshape(
             progress("resizing")
         resized, checked = resize(partial(opened, model), inputs, batch, variant.sizes, policy), None
         own = [one for one in samples if len(variants) == 1 or _has_shapes(one, resized.request)]
-        if verify or any(one.outputs for one in own):
-            checked = check_resized(original, resized, own, verify, progress)
+        if verify or references or any(one.outputs for one in own):
+            checked = check_resized(original, resized, own, references, verify, progress)
         results.append(LiteResult(resized.model, partial(_reshape_report, original, resized, checked)))
     return results[0] if len(results) == 1 else LiteResults(results, [variant.named for variant in variants])
+
+
+def _references(reference: Any) -> list[LiteModel]:
+    given = reference if isinstance(reference, list | tuple) else [reference]
+    others = [other for other in given if other is not None]
+    for other in others:
+        _require_tflite(other, "a reference must have the format of the model")
+    return list(map(opened, others))
+
+
+def _require_tflite(source: object, hint: str) -> None:
+    if not is_tflite(source):
+        name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the other model"
+        is_missing = isinstance(source, str | os.PathLike) and not os.path.exists(source)
+        if is_missing:
+            raise InvalidModel(f"{name} does not exist", hint="check the path")
+        raise UsageError(f"{name} is no TFLite or Circle model", hint=hint)
 
 
 def _has_shapes(sample: Sample, request: Request) -> bool:
@@ -244,10 +265,8 @@ def verify(a: Any, b: Any, *, dims: Dims | None, sample: Any, progress: Progress
     from ..tflite import check_pair
 
     _refuse_options(for_onnx)
-    if not (is_tflite(a) and is_tflite(b)):
-        other = b if is_tflite(a) else a
-        name = os.fspath(other) if isinstance(other, str | os.PathLike) else "the other model"
-        raise UsageError(f"{name} is no TFLite or Circle model", hint="verify needs two models of one format")
+    for source in a, b:
+        _require_tflite(source, "verify needs two models of one format")
     first, second = opened(a), opened(b)
     asked = asked_dims(dims, names_in(second.subject.shapes) + names_in(first.subject.shapes))
     sizes = {name: size for name, size in asked.items() if isinstance(size, int)}

@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 
 from ..dims import evaluate, format_shape
-from ..errors import Mismatch, Refusal
+from ..errors import Mismatch, Refusal, UsageError
 from ..graph import Array
 from ..inference import BatchPlace, Rows, names_in, sizes_of
-from ..retargeting import rows_between
 from ..verification import Feeds, FreedDim, Run, Sample, Verification, check_law
 from .model import LiteModel
-from .resizing import Resized
+from .resizing import Resized, rows_of
 from .runtime import LiteRT, Outcome, RunFailed
 
 Progress = Callable[[str], None] | None
@@ -26,6 +25,7 @@ _RUNTIME = "LiteRT"
 _STEPS = {False: 1, True: 3}
 """By how many steps a quantized output may differ, without and with XNNPACK."""
 _CALLS_WITH_STATE = 4
+_SAME_MODEL = "it must be the same model, converted at the new size or with dynamic sizes"
 _OUR_FAULT = "shapewright cannot change this model faithfully; convert it again at the size you need"
 
 
@@ -81,6 +81,27 @@ class _Checker:
             found += self._against_sample(sample)
         return found
 
+    def against_reference(self, reference: LiteModel) -> Verification:
+        """Compares with another conversion of the model. Their inputs and outputs pair up by position."""
+        ours, theirs = self._result.view, reference.view
+        if any(len(a) != len(b) for a, b in [(ours.input_names, theirs.input_names), (ours.output_names, theirs.output_names)]):
+            raise UsageError("the reference has other inputs or outputs than the model", hint=_SAME_MODEL)
+
+        def oracle(feeds: Feeds) -> Mapping[str, Array]:
+            own = {other: feeds[name] for name, other in zip(ours.input_names, theirs.input_names)}
+            return dict(zip(ours.output_names, self._with_any_kernels(reference, own).values()))
+
+        sizes = sizes_of(self._result.subject.shapes, dict(zip(ours.input_names, reference.subject.shapes.values())))
+        return self.law(
+            "equal to the reference",
+            oracle,
+            partial(self._with_any_kernels, self._result),
+            xnnpack=True,
+            sizes=[sizes] if sizes else None,
+            against="the reference",
+            required=True,
+        )
+
     def _against_sample(self, sample: Sample) -> Verification:
         answers = {self._result.view.output_names[index]: array for index, array in sample.outputs.items()}
         run = partial(self._with_any_kernels, self._result)
@@ -119,17 +140,22 @@ class _Checker:
 
 
 def check_resized(
-    original: LiteModel, resized: Resized, samples: Sequence[Sample], verify: bool, progress: Progress
+    original: LiteModel,
+    resized: Resized,
+    samples: Sequence[Sample],
+    references: Sequence[LiteModel],
+    verify: bool,
+    progress: Progress,
 ) -> Verification:
-    """Raises Mismatch unless the result passes. Without `verify`, it meets only the samples' outputs."""
+    """Raises Mismatch unless the result passes. Without `verify`, it meets only samples and references."""
     request, freed = resized.request, resized.freed
     pins = sizes_of(request.freed, request.wanted)
     lengths = {name: size for name, size in request.hints.items() if name not in request.batches}
     batches = {name: pins[name] for name in request.batches if name in pins}
     with LiteRT() as runtime:
         checker = _Checker(runtime, resized.model, samples, progress)
+        found = _at(sum(map(checker.against_reference, references), checker.against_samples()), pins)
         try:
-            found = _at(checker.against_samples(), pins)
             if verify and freed and freed.rows:
                 oracle = resized.at_baked_batch() if lengths else original
                 kind = f"each row equals {'the result for one row' if lengths else 'the original'}"
@@ -140,7 +166,7 @@ def check_resized(
             if verify and lengths:
                 found += _at(checker.runs(original), pins)
         except Mismatch as error:
-            error.hint = error.hint if "sample" in error.message else _OUR_FAULT
+            error.hint = _OUR_FAULT
             raise
     if checker.false_shape:
         raise Mismatch(f"the result stores a false shape: {checker.false_shape}", hint=_OUR_FAULT)
@@ -179,21 +205,14 @@ def check_pair(
 
 def _rows_between(first: LiteModel, second: LiteModel) -> list[Rows]:
     """Returns where the rows lie, if `second` differs from `first` in its batch alone."""
-    from ..dims import symbol
-
-    shapes, changed = {}, set()
-    for name, old in first.input_shapes.items():
-        pairs = list(zip(old or (), second.input_shapes.get(name) or ()))
-        changed |= {(a, b) for a, b in pairs if isinstance(a, int) and a != b}
-        shapes[name] = tuple([symbol("batch") if isinstance(a, int) and a != b else a for a, b in pairs])
-    if len({old for old, _ in changed}) != 1:
-        return []
-    baked = first.infer(first.view.model.copy(), first.input_shapes)
-    model = second.view.model.copy()
-    second.infer(model, second.input_shapes)
-    for value in model.graph.inputs:
-        value.info = value.info._replace(shape=shapes.get(value.name))
-    return rows_between(baked, type(baked)(model))
+    changed = {
+        (name, axis)
+        for name in first.view.input_names
+        for axis, (old, new) in enumerate(zip(first.input_shapes[name] or (), second.input_shapes[name] or ()))
+        if isinstance(old, int) and old != new
+    }
+    batches = rows_of(first) if changed else []
+    return batches if changed <= {place for rows in batches for place in rows.inputs.items()} else []
 
 
 def _at(

@@ -228,7 +228,7 @@ class Edit:
         if tensor.data is not None or 0 in tensor.shape:
             return tuple(tensor.array().ravel().tolist())
         value = self.solved.value(tensor)
-        return value and value.info.data
+        return value.info.data if value else None
 
     def set_input(self, slot: int, tensor: Tensor) -> None:
         self.operator.inputs[slot : slot + 1] = [tensor]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -138,6 +138,12 @@ class Subgraph:
         return [op for op in self.operators if tensor in op.inputs]
 
 
+class Signature(NamedTuple):
+    key: str
+    subgraph: Subgraph
+    inputs: dict[str, Tensor]
+
+
 @dataclass(eq=False)
 class LiteFile:
     content: Span
@@ -145,8 +151,7 @@ class LiteFile:
     subgraphs: list[Subgraph]
     metadata: dict[str, Blob]
     """A new value is bytes."""
-    signatures: dict[str, int]
-    """The subgraph that each signature runs."""
+    signatures: list[Signature]
     root: Table
     codes: list[tuple[str, Table]]
     buffers: list[Table]

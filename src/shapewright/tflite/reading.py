@@ -16,7 +16,7 @@ from ..errors import InvalidModel, Refusal, TooComplex
 from ..graph import dtypes
 from ..graph.spans import SourceBytes, SourceFile, Span, unreadable
 from . import schema
-from .file import LiteFile, Operator, Subgraph, Tensor
+from .file import LiteFile, Operator, Signature, Subgraph, Tensor
 from .flatbuffer import Damaged, Reader, Table
 
 _Item = TypeVar("_Item")
@@ -76,7 +76,7 @@ class _FileReader:
         entries = reader.tables(root, "metadata", schema.METADATA)
         indices = {reader.text(entry, "name"): entry.get("buffer") for entry in entries}
         metadata = {name: _item(self._data, index, "buffer") or b"" for name, index in indices.items()}
-        signatures = self._signatures(subgraphs)
+        signatures = [self._signature(own, subgraphs) for own in reader.tables(root, "signatures", schema.SIGNATURE)]
         reader.extent(root, "description")
         reader.extent(root, "metadata_buffer", 4)
         self._find_zip()
@@ -181,16 +181,16 @@ class _FileReader:
                 setattr(options, key, value.tolist())
         return options
 
-    def _signatures(self, subgraphs: list[Subgraph]) -> dict[str, int]:
-        reader, found = self._reader, {}
-        for table in reader.tables(self._root, "signatures", schema.SIGNATURE):
-            found[reader.text(table, "key")] = index = table.get("subgraph")
-            tensors = _item(subgraphs, index, "subgraph").tensors
-            for side in "inputs", "outputs":
-                for port in reader.tables(table, side, schema.SIGNATURE_PORT):
-                    reader.extent(port, "name")
-                    _item(tensors, port.get("tensor"), "tensor")
-        return found
+    def _signature(self, table: Table, subgraphs: list[Subgraph]) -> Signature:
+        reader, subgraph = self._reader, _item(subgraphs, table.get("subgraph"), "subgraph")
+        inputs, _ = (
+            {
+                reader.text(port, "name"): _item(subgraph.tensors, port.get("tensor"), "tensor")
+                for port in reader.tables(table, side, schema.SIGNATURE_PORT)
+            }
+            for side in ("inputs", "outputs")
+        )
+        return Signature(reader.text(table, "key"), subgraph, inputs)
 
     def _find_zip(self) -> None:
         """Notes the offsets of an appended zip, if they count from the start of the model."""

@@ -16,6 +16,7 @@ from ..inference import (
     Inference,
     Inputs,
     NodeError,
+    Rows,
     Shapes,
     asked_shapes,
     explained,
@@ -69,7 +70,7 @@ def resize(
     notes = [*request.notes, *(freed.notes if freed else ()), *_metadata_notes(model, old_shapes)]
     if followers := [name for name in request.followers if name in model.view.input_names]:
         notes.append(f'the graph ties "{followers[0]}" to the shapes asked for, so that follows')
-    if others := [key for key, index in model.file.signatures.items() if index]:
+    if others := [own.key for own in model.file.signatures if own.subgraph is not model.file.main]:
         notes.append(f"only the first graph was resized, and not that of the signature {', '.join(others)}")
 
     def at_baked_batch() -> LiteModel:
@@ -95,14 +96,31 @@ def require_writable(model: LiteModel, request: Request, freed: Freed) -> None:
         _written(model, request, freed, substituted(request.freed, sizes))
 
 
+def rows_of(model: LiteModel) -> list[Rows]:
+    """Returns where the rows of a batch would lie in the model's inputs and outputs, if it can take one."""
+    with suppress(Refusal, UsageError):
+        _, freed = _solved(model, None, True, {}, lambda _: Policy())
+        return freed.rows if freed else []
+    return []
+
+
 def _named(model: LiteModel, inputs: Inputs | None) -> Inputs | None:
-    """Returns `inputs` by name, since a bare shape or a glob must not meet the view's states."""
-    if not inputs or not model.view.variables:
-        return inputs
-    asked = asked_shapes(inputs, {name: model.input_shapes[name] for name in model.view.input_names})
-    return {
-        name: ",".join(["?" if dim is None else str(dim) for dim in dims]) for name, dims in asked.items()
-    }
+    """Returns `inputs` under the view's names.
+
+    An input also answers to its name in a signature, and a bare shape or a glob must not meet a state.
+    """
+    if not inputs:
+        return None
+    own = dict(zip(model.file.main.inputs, model.view.input_names))
+    namings = [{name: name for name in own.values()}]
+    namings += [{key: own[x] for key, x in one.inputs.items() if x in own} for one in model.file.signatures]
+    for names in namings:
+        with suppress(UsageError):
+            asked = asked_shapes(inputs, {key: model.input_shapes[name] for key, name in names.items()})
+            if names is namings[0] and not model.view.variables:
+                break
+            return {names[key]: ["?" if dim is None else dim for dim in dims] for key, dims in asked.items()}
+    return inputs
 
 
 def _solved(
@@ -220,7 +238,9 @@ def _metadata_notes(model: LiteModel, old_shapes: list[tuple[int, ...]]) -> Iter
     """Names the metadata that may state a size which has changed."""
     pairs = [pair for old, x in zip(old_shapes, model.file.main.inputs) for pair in zip(old, x.stated)]
     changed = {old for old, new in pairs if old != new and old > 1}
-    for name, content in model.file.metadata.items() if changed else ():
+    if not changed:
+        return
+    for name, content in model.file.metadata.items():
         if name == "TFLITE_METADATA":
             yield f"{name} is unchanged; any image size or anchors in it are those of the old input"
         elif name != _RUNTIME_VERSION and len(content) <= _MAX_TEXT and bytes(content).isascii():

@@ -91,7 +91,7 @@ class View:
         for variable in self.variables.values():
             name = self.model.fresh_name(f"{variable.last.name}/next")
             graph.add_output(self._port_node("Identity", [variable.last], name, f'state "{name}"'), name)
-            graph.ports[-1].declared = variable.first and variable.first.declared
+            graph.ports[-1].declared = variable.first.declared if variable.first else None
 
     def _input(self, tensor: Tensor, name: str) -> Value:
         value = Value(name)
@@ -154,7 +154,15 @@ class View:
         op, counts = call.operator, (len(call.graph.nodes), len(self.returned))
         try:
             found = PRESENTERS.get(op.kind, _unknown)(call)
-        except Unsupported:
+        except (Unsupported, *_SLIPS) as error:
+            # Old converters leave out shapes, and so ranks.
+            lacks_ranks = any(x and x.data is None and not x.shape for x in op.inputs)
+            if not isinstance(error, Unsupported) and not lacks_ranks:
+                raise InvalidModel(
+                    f"the model is not valid: {op} has inputs or options that its op does not take",
+                    node=str(op),
+                    hint="download or convert it again",
+                ) from error
             for node in call.graph.nodes[counts[0] :]:
                 node.unlink()
             del call.graph.nodes[counts[0] :]
@@ -162,12 +170,6 @@ class View:
                 del self.returned[subgraph]
             call.part = Part()
             found = _unknown(call)
-        except _SLIPS as slip:
-            raise InvalidModel(
-                f"the model is not valid: {op} has inputs or options that its op does not take",
-                node=str(op),
-                hint="download or convert it again",
-            ) from slip
         self.parts[op] = call.part
         for tensor, value in zip(op.outputs, [found] if isinstance(found, Value) else found):
             if value.producer in call.part.nodes and tensor.name not in self.model.names:

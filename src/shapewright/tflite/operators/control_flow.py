@@ -186,8 +186,8 @@ def update_while(edit: Edit) -> None:
     solved, op = edit.solved, edit.operator
     loop = _CountedLoop(solved.view.file, op)
     (trips,) = edit.fixed(edit.call("Loop").input(0).data or (), "a number of trips")  # type: ignore[arg-type]
-    for less, start, limit in loop.limits if trips != loop.trips else ():
-        if limit - start == loop.trips:
+    for less, start, limit in loop.limits:
+        if limit - start == loop.trips != trips:
             number = Emitter(solved, loop.test, op).constant(less.input(0), np.array(start + trips))
             less.inputs[1], less.is_edited, op.is_edited = number, True, True
         elif limit - start < trips:

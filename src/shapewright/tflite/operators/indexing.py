@@ -71,7 +71,7 @@ def strided_slice(call: Call) -> Value:
     entries = list(zip(call.entries(1), call.entries(2), call.ints(3), strict=True))
     listed = sum(not has("newAxis", i) and not has("ellipsis", i) for i in range(len(entries)))
     rows: list[tuple[Entry, Entry, int, Entry]] = []
-    axis, dropped, added = 0, [], list[int]()
+    axis, dropped, added = 0, list[int](), list[int]()
     for index, (start, end, step) in enumerate(entries):
         if has("ellipsis", index):
             axis += len(call.shape(0)) - listed

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...dims import Dim
+from ...dims import Dim, divide_exactly
 from ...graph import Value, dtypes
 from ...ops.slicing import TO_THE_END
 from ..edit import Edit, numbers, updates
@@ -71,13 +71,11 @@ def squeeze(call: Call) -> Value:
 
 @updates("EXPAND_DIMS", "SQUEEZE", covers="Unsqueeze Squeeze")
 def update_regrouping(edit: Edit) -> None:
-    drops_all_ones = edit.operator.kind == "SQUEEZE" and not getattr(edit.operator.options, "squeezeDims", ())
-    if (
-        edit.is_edited()
-        or (drops_all_ones and not numbers(edit.output_shape))
-        or (drops_all_ones and 1 in edit.output_shape)
-    ):
-        edit.become("RESHAPE", [edit.operator.input(0), edit.emit.target(edit.output_shape)])
+    op, dims = edit.operator, edit.output_shape
+    drops_all_ones = op.kind == "SQUEEZE" and not getattr(op.options, "squeezeDims", ())
+    may_drop_more = drops_all_ones and any(dim == 1 or not isinstance(dim, int) for dim in dims)
+    if edit.is_edited() or may_drop_more:
+        edit.become("RESHAPE", [op.input(0), edit.emit.target(dims)])
 
 
 @presents("TRANSPOSE")
@@ -177,7 +175,7 @@ def tile(call: Call) -> Value:
 @updates("TILE", covers="Tile")
 def update_tile(edit: Edit) -> None:
     if edit.is_edited():
-        edit.set_sizes(1, edit.call("Tile").input(1).data or [None])
+        edit.set_sizes(1, [divide_exactly(new, old) for new, old in zip(edit.output_shape, edit.input_shape())])
 
 
 @presents("BROADCAST_TO")

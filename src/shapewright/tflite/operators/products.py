@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from ...dims import product
 from ...graph import Value
 from ..edit import Edit, updates
 from ..view import Call, Unsupported, presents
@@ -17,17 +18,15 @@ def fully_connected(call: Call) -> Value:
     if not call.option("keepNumDims") and (len(shape) != 2 or shape[-1] not in (depth, -1)):
         # With -1 for the rows, a larger map would pass for several rows.
         x = call.op("Reshape", x, [-1 if -1 in shape else math.prod(shape) // depth, depth])
-    product = call.op("MatMul", x, call.op("Transpose", call.input(1), perm=(1, 0)))
-    return call.activated(call.op("Add", product, call.input(2)) if call.has(2) else product)
+    result = call.op("MatMul", x, call.op("Transpose", call.input(1), perm=(1, 0)))
+    return call.activated(call.op("Add", result, call.input(2)) if call.has(2) else result)
 
 
 @updates("FULLY_CONNECTED", covers="Reshape")
 def update_fully_connected(edit: Edit) -> None:
-    rows = edit.call("MatMul").input(0).dims
-    if getattr(edit.operator.options, "keepNumDims", False):
-        return
-    count = math.prod(rows[:-1])  # type: ignore[arg-type]
-    edit.gives((count, edit.output_shape[-1]))
+    if not getattr(edit.operator.options, "keepNumDims", False):
+        rows = edit.call("MatMul").input(0).dims[:-1]
+        edit.gives((product(rows), edit.output_shape[-1]))
 
 
 @presents("BATCH_MATMUL")

@@ -57,17 +57,19 @@ def convolution(call: Call) -> Value:
     return call.activated(_channels_last(call, result, rank))
 
 
-def _transposed(call: Call, slots: Sequence[int], is_same: bool, strides: tuple[int, ...]) -> Value:
+def _transposed(
+    call: Call, slots: Sequence[int], is_same: bool, strides: tuple[int, ...], wanted: Sequence[int] = ()
+) -> Value:
     """Adds a transposed convolution. `slots` are those of the data, the weights and the bias."""
     (data, weights, bias), rank = slots, len(strides) + 2
     order = (3, 0, 1, 2) if rank == 4 else (4, 3, 0, 1, 2)
     kernel = [call.shape(weights)[axis] for axis in order[2:]]
-    extra = tuple([0 if is_same else max(stride - size, 0) for stride, size in zip(strides, kernel)])
+    extra = tuple([max(stride - size, 0) for stride, size in zip(strides, kernel)])
     attrs = {"auto_pad": "SAME_UPPER"} if is_same else {"output_padding": extra}
-    sizes, made = call.shape(data)[1:-1], call.operator.output.stated[1:-1]
-    usual = [n * s + (0 if is_same else max(k - s, 0)) for n, s, k in zip(sizes, strides, kernel)]
-    if data and call.is_constant(0) and (made := tuple(call.ints(0)[1:-1])) != tuple(usual):
-        attrs = {"output_shape": made}  # it was taken from somewhere that the file does not show
+    rows = zip(call.shape(data)[1:-1], strides, kernel)
+    usual = [size * stride + (0 if is_same else max(reach - stride, 0)) for size, stride, reach in rows]
+    if wanted and list(wanted) != usual:  # they were taken from somewhere that the file does not show
+        attrs = {"output_shape": tuple(wanted)}
     result = call.op(
         "ConvTranspose",
         _channels_first(call, data, rank),
@@ -79,13 +81,25 @@ def _transposed(call: Call, slots: Sequence[int], is_same: bool, strides: tuple[
     return _channels_last(call, result, rank)
 
 
+def _wanted_sizes(call: Call) -> list[int]:
+    """Returns the sizes of a transposed convolution's map if they are constants, be the batch one or not."""
+    if call.is_constant(0):
+        return call.ints(0)[1:-1]
+    pack = call.subgraph.producer(call.operator.input(0))
+    if pack is None or pack.kind != "PACK":
+        return []
+    sizes = [pack.input(slot) for slot in range(1, len(pack.inputs) - 1)]
+    return [int(size.array().item()) for size in sizes] if all(size.data for size in sizes) else []
+
+
 @presents("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE")
 def transposed_convolution(call: Call) -> Value:
-    rank = len(call.shape(1))
+    rank, wanted = len(call.shape(1)), _wanted_sizes(call)
     if set(_per_axis(call, "dilation{}Factor", rank)) != {1}:
         raise Unsupported
-    result = _transposed(call, (2, 1, 3), call.options.padding == _SAME, _per_axis(call, "stride{}", rank))
-    if not call.is_constant(0):  # the Resize only gives the result the sizes that were computed
+    is_same, strides = call.options.padding == _SAME, _per_axis(call, "stride{}", rank)
+    result = _transposed(call, (2, 1, 3), is_same, strides, wanted)
+    if not wanted:  # the Resize only gives the result the sizes that were computed
         sizes = call.vector(call.entries(0)[1:-1])
         result = call.op("Resize", result, None, None, sizes, axes=tuple(range(1, rank - 1)))
     return call.activated(result)
