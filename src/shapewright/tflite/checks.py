@@ -84,14 +84,19 @@ class _Checker:
     def against_reference(self, reference: LiteModel) -> Verification:
         """Compares with another conversion of the model. Their inputs and outputs pair up by position."""
         ours, theirs = self._result.view, reference.view
-        if any(len(a) != len(b) for a, b in [(ours.input_names, theirs.input_names), (ours.output_names, theirs.output_names)]):
+        if any(
+            len(a) != len(b)
+            for a, b in [(ours.input_names, theirs.input_names), (ours.output_names, theirs.output_names)]
+        ):
             raise UsageError("the reference has other inputs or outputs than the model", hint=_SAME_MODEL)
 
         def oracle(feeds: Feeds) -> Mapping[str, Array]:
             own = {other: feeds[name] for name, other in zip(ours.input_names, theirs.input_names)}
             return dict(zip(ours.output_names, self._with_any_kernels(reference, own).values()))
 
-        sizes = sizes_of(self._result.subject.shapes, dict(zip(ours.input_names, reference.subject.shapes.values())))
+        sizes = sizes_of(
+            self._result.subject.shapes, dict(zip(ours.input_names, reference.subject.shapes.values()))
+        )
         return self.law(
             "equal to the reference",
             oracle,
@@ -208,7 +213,9 @@ def _rows_between(first: LiteModel, second: LiteModel) -> list[Rows]:
     changed = {
         (name, axis)
         for name in first.view.input_names
-        for axis, (old, new) in enumerate(zip(first.input_shapes[name] or (), second.input_shapes[name] or ()))
+        for axis, (old, new) in enumerate(
+            zip(first.input_shapes[name] or (), second.input_shapes[name] or ())
+        )
         if isinstance(old, int) and old != new
     }
     batches = rows_of(first) if changed else []

@@ -76,7 +76,9 @@ class _FileReader:
         entries = reader.tables(root, "metadata", schema.METADATA)
         indices = {reader.text(entry, "name"): entry.get("buffer") for entry in entries}
         metadata = {name: _item(self._data, index, "buffer") or b"" for name, index in indices.items()}
-        signatures = [self._signature(own, subgraphs) for own in reader.tables(root, "signatures", schema.SIGNATURE)]
+        signatures = [
+            self._signature(own, subgraphs) for own in reader.tables(root, "signatures", schema.SIGNATURE)
+        ]
         reader.extent(root, "description")
         reader.extent(root, "metadata_buffer", 4)
         self._find_zip()

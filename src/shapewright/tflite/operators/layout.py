@@ -175,7 +175,9 @@ def tile(call: Call) -> Value:
 @updates("TILE", covers="Tile")
 def update_tile(edit: Edit) -> None:
     if edit.is_edited():
-        edit.set_sizes(1, [divide_exactly(new, old) for new, old in zip(edit.output_shape, edit.input_shape())])
+        edit.set_sizes(
+            1, [divide_exactly(new, old) for new, old in zip(edit.output_shape, edit.input_shape())]
+        )
 
 
 @presents("BROADCAST_TO")

@@ -68,8 +68,10 @@ def _transposed(
     attrs = {"auto_pad": "SAME_UPPER"} if is_same else {"output_padding": extra}
     rows = zip(call.shape(data)[1:-1], strides, kernel)
     usual = [size * stride + (0 if is_same else max(reach - stride, 0)) for size, stride, reach in rows]
-    if wanted and list(wanted) != usual:  # they were taken from somewhere that the file does not show
-        attrs = {"output_shape": tuple(wanted)}
+    if any(size not in (own, -1) for size, own in zip(wanted, usual)):
+        if -1 in wanted:
+            raise Unsupported
+        attrs = {"output_shape": tuple(wanted)}  # they were taken from somewhere that the file does not show
     result = call.op(
         "ConvTranspose",
         _channels_first(call, data, rank),
@@ -81,27 +83,19 @@ def _transposed(
     return _channels_last(call, result, rank)
 
 
-def _wanted_sizes(call: Call) -> list[int]:
-    """Returns the sizes of a transposed convolution's map if they are constants, be the batch one or not."""
-    if call.is_constant(0):
-        return call.ints(0)[1:-1]
-    pack = call.subgraph.producer(call.operator.input(0))
-    if pack is None or pack.kind != "PACK":
-        return []
-    sizes = [pack.input(slot) for slot in range(1, len(pack.inputs) - 1)]
-    return [int(size.array().item()) for size in sizes] if all(size.data for size in sizes) else []
-
-
 @presents("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE")
 def transposed_convolution(call: Call) -> Value:
-    rank, wanted = len(call.shape(1)), _wanted_sizes(call)
-    if set(_per_axis(call, "dilation{}Factor", rank)) != {1}:
+    rank = len(call.shape(1))
+    wanted = (call.ints(0) if call.is_constant(0) else call.operator.output.stated)[1:-1]
+    if set(_per_axis(call, "dilation{}Factor", rank)) != {1} or len(wanted) != rank - 2:
         raise Unsupported
     is_same, strides = call.options.padding == _SAME, _per_axis(call, "stride{}", rank)
     result = _transposed(call, (2, 1, 3), is_same, strides, wanted)
-    if not wanted:  # the Resize only gives the result the sizes that were computed
-        sizes = call.vector(call.entries(0)[1:-1])
-        result = call.op("Resize", result, None, None, sizes, axes=tuple(range(1, rank - 1)))
+    if free := tuple([axis for axis, size in enumerate(wanted, 1) if size == -1]):
+        entries = call.entries(0)  # the Resize only gives the result the sizes that were computed
+        result = call.op(
+            "Resize", result, None, None, call.vector([entries[axis] for axis in free]), axes=free
+        )
     return call.activated(result)
 
 
