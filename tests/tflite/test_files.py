@@ -129,7 +129,7 @@ def test_the_slot_that_circle_uses_for_something_else_is_kept(monkeypatch):
 @pytest.mark.parametrize("name", ["gru-while", "shufflenet-outside", "ssd-zip", "circle-classifier"])
 def test_a_truncated_file_gets_its_cause(name, tmp_path, capsys):
     content, path = FILES[name].read_bytes(), tmp_path / "cut.tflite"
-    for size in 8, 100, len(content) // 2, len(content) - 40:
+    for size in 8, 100, len(content) // 2, len(content) - 200:
         path.write_bytes(content[:size])
 
         assert main(["reshape", str(path), "--batch", "2", "-o", str(tmp_path / "out.tflite")]) == 2

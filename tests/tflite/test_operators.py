@@ -106,7 +106,7 @@ CASES = {
         "EXPAND_DIMS", strided([0], [1], [1], shrinkAxisMask=1)(g, x, h, w), [0]
     ),
     "slice of whole axes": lambda g, x, h, w: g.op("SLICE", x, [0, 0, 0, 1], [1, h, w, 2]),
-    "strided slice of whole axes": lambda g, x, h, w: strided([0, 0, 1, 0], [1, h, w, 2], [1, 2, 1, 1])(
+    "strided slice of whole axes": lambda g, x, h, w: strided([0, 0, 0, 1], [1, h, w, 4], [1, 1, 1, 2])(
         g, x, h, w
     ),
     "ellipsis": strided([0, 0, 1], [0, 0, 3], [1, 1, 1], ellipsisMask=1, newAxisMask=2),
@@ -173,12 +173,12 @@ def test_an_op_takes_a_batch(case, batch):
 
 def test_a_shared_constant_is_copied_before_it_is_edited():
     graph = Graph()
-    x, target = graph.input(1, 6, 4), graph.constant([1, 24])
-    original = graph.measured(graph.op("RESHAPE", x, target), graph.op("RESHAPE", weights(24), target))
+    x, other, target = graph.input(1, 6, 4), graph.input(1, 8, 3), graph.constant([1, 24])
+    original = graph.measured(graph.op("RESHAPE", x, target), graph.op("RESHAPE", other, target))
 
-    content = sw.reshape(original, "1,9,4", verify=False).to_bytes()
+    content = sw.reshape(original, {"t0_0": [1, 9, 4]}, verify=False).to_bytes()
 
-    assert [y.shape for y in run(content, weights(1, 9, 4))] == [(1, 36), (1, 24)]
+    assert [y.shape for y in run(content, weights(1, 9, 4), weights(1, 8, 3))] == [(1, 36), (1, 24)]
 
 
 def test_a_dense_layer_over_a_flattened_map_does_not_turn_a_larger_map_into_rows():

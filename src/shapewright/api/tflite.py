@@ -55,12 +55,16 @@ class LiteResult(Result):
 
     def run(self, feeds: Mapping[str, Any] | None = None, /, **named: Any) -> list[Any]:
         """The outputs of one call in LiteRT, from the model's first state."""
-        from ..tflite import LiteRT
+        from ..tflite import LiteRT, RunFailed
         from ..verification import load_sample
 
         inputs = load_sample({**(feeds or {}), **named}, self._model).inputs
-        with LiteRT() as runtime:
-            return list(runtime.run(self._lite, inputs, xnnpack=True).outputs.values())
+        try:
+            with LiteRT() as runtime:
+                return list(runtime.run(self._lite, inputs, xnnpack=True).outputs.values())
+        except RunFailed as failure:
+            hint = "check the inputs against the shapes that the model takes"
+            raise Refusal("LiteRT cannot run the model", details=[str(failure)], hint=hint) from None
 
     def __reduce__(self) -> tuple[Any, ...]:
         known = {"conditions": self.conditions, "shapes": self.shapes, "report": self.report}

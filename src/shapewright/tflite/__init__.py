@@ -8,12 +8,13 @@ from . import operators  # noqa: F401 (it fills the table)
 from .checks import check_pair, check_resized
 from .model import LiteModel
 from .resizing import Resized, require_writable, resize, restate
-from .runtime import LiteRT
+from .runtime import LiteRT, RunFailed
 
 __all__ = [
     "LiteModel",
     "LiteRT",
     "Resized",
+    "RunFailed",
     "check_pair",
     "check_resized",
     "require_writable",

@@ -190,7 +190,8 @@ def check_pair(
     ports = [(model.view.input_names, model.view.output_names) for model in (first, second)]
     if [sorted(names) for names in ports[0]] != [sorted(names) for names in ports[1]]:
         details = [f"{', '.join(inputs)} -> {', '.join(outputs)}" for inputs, outputs in ports]
-        raise Mismatch("the models have different inputs or outputs", details=details)
+        hint = "only models with the same inputs and outputs can be compared; `explain` lists them"
+        raise Mismatch("the models have different inputs or outputs", details=details, hint=hint)
     rows = _rows_between(first, second)
     with LiteRT() as runtime:
         checker = _Checker(runtime, second, samples, progress)

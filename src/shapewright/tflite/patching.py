@@ -122,6 +122,9 @@ class _Patcher:
             self._stale += [op] if is_resized else []
             subgraph.operators.append(op)
             return
+        shapes = {x.stated: solved.dims[x] for x in op.outputs if x in solved.dims}
+        # An output that nothing reads is gone from the solver's model, and is like its siblings.
+        solved.dims |= {x: shapes[x.stated] for x in op.outputs if x not in solved.dims and x.stated in shapes}
         edited = self._rewire(op, part)
         edit = Edit(solved, subgraph, op, edited)
         if op.kind in UPDATERS and (edited or is_resized or any(map(solved.has_changed, op.outputs))):
@@ -139,6 +142,8 @@ class _Patcher:
         edited = []
         for old in part.nodes:
             new = self._solved.node(old)
+            if new is None and any(old.output is values.get(tensor) for tensor in op.outputs):
+                continue
             if new is None or old in part.sizing:
                 edited += [old] if new is None or self._differs(old, new, ()) else []
                 continue

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import Refusal
 from ..graph import Array, wire
 from ..onnx_file import reporting_failures
 from .model import LiteModel
@@ -24,7 +23,7 @@ _SECONDS_OF_AN_UNKNOWN_LOOP = 10
 """A WHILE that we do not understand may never end on made-up inputs."""
 
 
-class RunFailed(Refusal):
+class RunFailed(Exception):
     """LiteRT could not load or run a model."""
 
 

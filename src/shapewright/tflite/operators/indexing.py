@@ -10,17 +10,41 @@ from ...dims import Dim
 from ...graph import Value, dtypes
 from ...ops.slicing import ENDLESS, TO_THE_END, cuts
 from ..edit import Edit, updates
+from ..file import Operator
 from ..view import Call, Unsupported, presents, real_type
 
 Entry = int | Value
+Row = tuple[Entry, Entry, int, Entry]
+"""The start, the end, the axis and the step of a slice."""
 
 
-def _sliced(call: Call, rows: list[tuple[Entry, Entry, int, Entry]]) -> Value:
-    """Adds a Slice by the start, the end, the axis and the step of each row."""
+def _sliced(call: Call, rows: list[Row]) -> Value:
     rows = [row for row in rows if (row[0], row[1], row[3]) != (0, TO_THE_END, 1)]
+    if _spells_out_sizes(call.operator):
+        rows = _without_whole_axes(rows, call.shape(0))
     if not rows:
         return call.op("Identity", call.input(0))
     return call.op("Slice", call.input(0), *[call.vector(column) for column in zip(*rows)])
+
+
+def _spells_out_sizes(op: Operator) -> bool:
+    """Returns whether a slice has a number for every axis, and so also for those that it leaves alone."""
+    has_masks = any(getattr(op.options, f"{name}Mask", 0) for name in ("end", "ellipsis", "newAxis"))
+    return not has_masks and all(op.input(slot).data is not None for slot in (1, 2))
+
+
+def _without_whole_axes(rows: list[Row], shape: tuple[int, ...]) -> list[Row]:
+    """Leaves out the axes that are listed only because another is cut.
+
+    A slice that cuts nothing, or only one side of a map, may be a crop that cuts more at other sizes.
+    """
+    whole = {axis for start, end, axis, step in rows if (start, end, step) == (0, shape[axis], 1)}
+    cut = {row[2] for row in rows} - whole
+    if not cut:
+        return rows
+    if len(shape) == 4 and not cut.isdisjoint((1, 2)):
+        whole -= {1, 2}
+    return [row for row in rows if row[2] not in whole]
 
 
 def _end(call: Call, start: Entry, size: Entry, open_if: Entry) -> Entry:
@@ -35,6 +59,10 @@ def _end(call: Call, start: Entry, size: Entry, open_if: Entry) -> Entry:
     return call.size_op("Where", call.size_op("Equal", open_if, [-1]), [TO_THE_END], end)
 
 
+def _cuts_any(edit: Edit) -> bool:
+    return any(node.op == "Slice" for node in edit.solved.view.parts[edit.operator].nodes)
+
+
 @presents("SLICE")
 def slice_(call: Call) -> Value:
     pairs = enumerate(zip(call.entries(1), call.entries(2), strict=True))
@@ -44,10 +72,10 @@ def slice_(call: Call) -> Value:
 @updates("SLICE", covers="Slice")
 def update_slice(edit: Edit) -> None:
     dims = edit.input_shape()
-    if not edit.is_edited() and len(dims) == edit.input_shape(1)[0]:
+    if not edit.is_edited() and not _spells_out_sizes(edit.operator):
         return
     taken = {}
-    if dims != edit.output_shape:
+    if _cuts_any(edit):
         solved = edit.call("Slice")
         taken = cuts(solved, solved.input(0))
     starts: list[Dim | None] = []
@@ -55,8 +83,8 @@ def update_slice(edit: Edit) -> None:
     for axis, size in enumerate(edit.output_shape):
         first = getattr(taken[axis], "first", None) if axis in taken else 0
         starts.append(first)
-        is_open = first is not None and not isinstance(size, int) and first + size == dims[axis]
-        sizes.append(-1 if is_open else size)
+        may_be_open = not isinstance(size, int) or (edit.entries(2) or ())[axis : axis + 1] == (-1,)
+        sizes.append(-1 if may_be_open and first is not None and first + size == dims[axis] else size)
     edit.set_sizes(1, starts)
     edit.set_sizes(2, sizes)
 
@@ -70,7 +98,7 @@ def strided_slice(call: Call) -> Value:
         raise Unsupported
     entries = list(zip(call.entries(1), call.entries(2), call.ints(3), strict=True))
     listed = sum(not has("newAxis", i) and not has("ellipsis", i) for i in range(len(entries)))
-    rows: list[tuple[Entry, Entry, int, Entry]] = []
+    rows: list[Row] = []
     axis, dropped, added = 0, list[int](), list[int]()
     for index, (start, end, step) in enumerate(entries):
         if has("ellipsis", index):
@@ -95,11 +123,11 @@ def strided_slice(call: Call) -> Value:
 @updates("STRIDED_SLICE", covers="Slice Squeeze Unsqueeze")
 def update_strided_slice(edit: Edit) -> None:
     own, dims = edit.operator.options, edit.input_shape()
-    if not edit.is_edited():
+    if not edit.is_edited() and not _spells_out_sizes(edit.operator):
         return
     rows: dict[int, tuple[Any, Any, Any]] = {}
     made = dims
-    if any(node.op == "Slice" for node in edit.solved.view.parts[edit.operator].nodes):
+    if _cuts_any(edit):
         solved = edit.call("Slice")
         starts, made = solved.sizes("starts"), solved.outputs[0].dims
         steps = solved.ints("steps", (1,) * len(starts))
