@@ -151,7 +151,7 @@ def test_an_input_answers_to_its_name_in_a_signature():
 
 
 def test_a_batch_is_verified_with_both_sets_of_kernels():
-    checked = sw.reshape(FILES["circle-detector"], batch=3).report.verification
+    checked = sw.reshape(FILES["circle-detector"], batch=10).report.verification
 
     assert checked.verified and checked.runtime == "LiteRT"
     assert {"XNNPACK" in check.kind for check in checked.checks} == {False, True}

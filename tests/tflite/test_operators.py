@@ -130,6 +130,18 @@ CASES = {
     "reshape to a computed shape": lambda g, x, h, w: g.op(
         "RESHAPE", positive(g, x), g.op("SHAPE", x, dtype="int32", options="Shape", outType=2)
     ),
+    "update of a channel": lambda g, x, h, w: g.op(
+        "DYNAMIC_UPDATE_SLICE", x, g.op("SUM", x, [3], options="Reducer", keepDims=True), [0, 0, 0, 2]
+    ),
+    "sizes by segments": lambda g, x, h, w: g.op(
+        "RESHAPE",
+        x,
+        g.op(
+            "UNSORTED_SEGMENT_PROD",
+            *(g.op("SHAPE", x, dtype="int32", options="Shape", outType=2), [0, 1, 1, 2], scalar(3)),
+            **{"dtype": "int32", "out": [(3,)]},
+        ),
+    ),
     "gather": lambda g, x, h, w: g.op("GATHER", x, [3, 0], options="Gather", axis=3),
     "one hot": lambda g, x, h, w: g.op(
         "ONE_HOT",

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from ..dims import evaluate, format_shape
-from ..errors import Mismatch, Refusal, UsageError
+from ..errors import Mismatch, UsageError
 from ..graph import Array
-from ..inference import BatchPlace, Rows, names_in, sizes_of
+from ..inference import BatchPlace, Rows, Shapes, names_in, sizes_of
 from ..verification import Feeds, FreedDim, Run, Sample, Verification, check_law
 from .model import LiteModel
 from .resizing import Resized, rows_of
@@ -24,7 +24,10 @@ Progress = Callable[[str], None] | None
 _RUNTIME = "LiteRT"
 _STEPS = {False: 1, True: 3}
 """By how many steps a quantized output may differ, without and with XNNPACK."""
+_WITH_XNNPACK = ", with XNNPACK"
 _CALLS_WITH_STATE = 4
+_MOST_RUNS = 7
+"""A larger batch repeats its rows, since the original has to be run once for each."""
 _SAME_MODEL = "it must be the same model, converted at the new size or with dynamic sizes"
 _OUR_FAULT = "shapewright cannot change this model faithfully; convert it again at the size you need"
 
@@ -58,22 +61,30 @@ class _Checker:
         options = {"inputs_of": model.subject, "slack": slack, **options}
         return check_law(kind, oracle, result, runtime=_RUNTIME, progress=self._progress, **options)
 
-    def with_both_kernels(
-        self, kind: str, oracle: LiteModel, expected: Any = None, **options: Any
-    ) -> Verification:
+    def with_both_kernels(self, kind: str, oracle: LiteModel, **options: Any) -> Verification:
         """Compares the result with `oracle` under each set of kernels that runs the oracle."""
         found = []
-        if expected is not None:
-            options["expected"] = expected
         for xnnpack in False, True:
             runs = self.runner(oracle, xnnpack), self.runner(self._result, xnnpack)
-            own = f"{kind}, with XNNPACK" if xnnpack else kind
+            own = kind + _WITH_XNNPACK if xnnpack else kind
             found.append(self.law(own, *runs, xnnpack, sample=self._samples, **options))
         ran = [verification for verification in found if verification.checks]
         if len(ran) == 1:
             other = "XNNPACK" if ran[0] is found[0] else "LiteRT's own kernels"
             ran.append(Verification(notes=(f"the original does not run with {other}",)))
         return sum(ran, Verification()) if ran else found[0]
+
+    def by_rows(
+        self, kind: str, oracle: LiteModel, batches: Sequence[Rows], shapes: Shapes, **options: Any
+    ) -> Verification:
+        """Compares each row with `oracle` on that row. `shapes` names the dims that `batches` refer to."""
+        return self.with_both_kernels(
+            kind,
+            oracle,
+            expected=partial(_by_rows, batches, shapes),
+            actual=lambda run, feeds, _: run(_with_few_rows(batches, feeds)),
+            **options,
+        )
 
     def against_samples(self) -> Verification:
         found = Verification()
@@ -139,8 +150,9 @@ class _Checker:
             run(feeds)
             return wanted
 
-        found = self.with_both_kernels("runs", original, expected, actual=actual)
-        checks = {(c.kind, str(c.sizes)): c._replace(difference=None) for c in found.checks}
+        found = self.with_both_kernels("runs", original, expected=expected, actual=actual)
+        plain = [check for check in found.checks if check.kind.removesuffix(_WITH_XNNPACK) == "runs"]
+        checks = {(c.kind, str(c.sizes)): c._replace(difference=None) for c in plain}
         return replace(found, checks=tuple(checks.values()))
 
 
@@ -164,10 +176,13 @@ def check_resized(
             if verify and freed and freed.rows:
                 oracle = resized.at_baked_batch() if lengths else original
                 kind = f"each row equals {'the result for one row' if lengths else 'the original'}"
-                rows = checker.with_both_kernels(kind, oracle, partial(_by_rows, freed.rows))
+                rows = checker.by_rows(kind, oracle, freed.rows, request.freed)
                 found += _at(rows, batches, without=lengths)
             elif verify and not lengths:
                 found += _at(checker.with_both_kernels("equal to the original", original), pins)
+            elif verify and pins.keys().isdisjoint(lengths):
+                sizes = [lengths]
+                found += checker.with_both_kernels("equal to the original", original, sizes=sizes)
             if verify and lengths:
                 found += _at(checker.runs(original), pins)
         except Mismatch as error:
@@ -197,8 +212,8 @@ def check_pair(
         checker = _Checker(runtime, second, samples, progress)
         if rows:
             options = {"sizes": [sizes]} if sizes else {}
-            found = checker.with_both_kernels(
-                "each row equals the original", first, partial(_by_rows, rows), **options
+            found = checker.by_rows(
+                "each row equals the original", first, rows, first.input_shapes, **options
             )
         else:
             narrower = min(second, first, key=lambda model: len(names_in(model.subject.shapes)))
@@ -258,7 +273,16 @@ def _false_shape(model: LiteModel, outcome: Outcome) -> str:
     return ""
 
 
-def _by_rows(batches: Sequence[Rows], run: Run, feeds: Feeds) -> Mapping[str, Array]:
+def _with_few_rows(batches: Sequence[Rows], feeds: Feeds) -> Feeds:
+    few = dict(feeds)
+    for rows in batches:
+        for name in few.keys() & rows.inputs.keys():
+            count = few[name].shape[rows.inputs[name]]
+            few[name] = few[name].take(np.arange(count) % (_MOST_RUNS * rows.baked), rows.inputs[name])
+    return few
+
+
+def _by_rows(batches: Sequence[Rows], shapes: Shapes, run: Run, feeds: Feeds) -> Mapping[str, Array]:
     """Returns the outputs for `feeds`, made of runs that each take as many rows as were baked."""
     if not batches:
         return run(feeds)
@@ -266,22 +290,23 @@ def _by_rows(batches: Sequence[Rows], run: Run, feeds: Feeds) -> Mapping[str, Ar
     axes = {name: axis for name, axis in rows.inputs.items() if name in feeds}
     count = next(feeds[name].shape[axis] for name, axis in axes.items())
     parts = []
-    for first in range(0, count, rows.baked):
+    starts = range(0, count, rows.baked)
+    for first in starts[:_MOST_RUNS]:
         taken = np.arange(first, first + rows.baked) % count
         own = {name: feeds[name].take(taken, axis) for name, axis in axes.items()}
-        parts.append(_by_rows(others, run, feeds | own))
+        parts.append(_by_rows(others, shapes, run, feeds | own))
+    parts = [parts[index % _MOST_RUNS] for index in range(len(starts))]
+    sizes = sizes_of(shapes, {name: array.shape for name, array in feeds.items()})
     return {
-        name: _joined([part[name] for part in parts], rows.outputs[name], rows.baked, count)
+        name: _joined([part[name] for part in parts], rows.outputs[name], rows.baked, count, sizes)
         if name in rows.outputs
         else array
         for name, array in parts[0].items()
     }
 
 
-def _joined(parts: list[Array], place: BatchPlace, baked: int, count: int) -> Array:
+def _joined(parts: list[Array], place: BatchPlace, baked: int, count: int, sizes: Mapping[str, int]) -> Array:
     shape, axis = (1,) * max(-place.axis, 0) + parts[0].shape, max(place.axis, 0)
-    if not isinstance(place.outer, int):
-        raise Refusal("the rows of an output lie between its other entries")
-    outer = math.prod(shape[:axis]) * evaluate(place.outer, {})
+    outer = math.prod(shape[:axis]) * evaluate(place.outer, sizes)
     whole = np.concatenate([part.reshape(outer, baked, -1) for part in parts], 1)[:, :count]
     return whole.reshape(*shape[:axis], -1, *shape[axis + 1 :])

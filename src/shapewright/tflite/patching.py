@@ -124,7 +124,9 @@ class _Patcher:
             return
         shapes = {x.stated: solved.dims[x] for x in op.outputs if x in solved.dims}
         # An output that nothing reads is gone from the solver's model, and is like its siblings.
-        solved.dims |= {x: shapes[x.stated] for x in op.outputs if x not in solved.dims and x.stated in shapes}
+        solved.dims |= {
+            x: shapes[x.stated] for x in op.outputs if x not in solved.dims and x.stated in shapes
+        }
         edited = self._rewire(op, part)
         edit = Edit(solved, subgraph, op, edited)
         if op.kind in UPDATERS and (edited or is_resized or any(map(solved.has_changed, op.outputs))):
@@ -199,11 +201,13 @@ class _Patcher:
         array = self._probe.array(value) if self._is_constant(value) else None
         if array is not None:
             return emit.constant(like, array)
+        if node is not None and has_trait(node, "identity", "quantizes"):
+            return self._tensor(node.input(0), like, reason)
         if node is None or dims is None:
             raise Inexpressible(reason, _NO_COUNTERPART)
         if value.info.known and len(dims) <= 1 and value.info.dtype in dtypes.INTEGERS:
             return emit.reshape(emit.vector(value.info.data, like), dims)  # type: ignore[arg-type]
-        if has_trait(node, "regroups", "identity", "quantizes"):
+        if has_trait(node, "regroups"):
             made = emit.reshape(self._tensor(node.input(0), like, reason), dims)
         elif node.op == "Transpose":
             x = self._tensor(node.input(0), like, reason)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...graph import Value, dtypes
 from ..edit import Edit, updates
-from ..view import Call, presents, real_type
+from ..view import Call, Unsupported, presents, real_type
 
 _SAME_OP = {
     "ABS": "Abs",
@@ -45,6 +45,11 @@ _SAME_OP = {
     "SIGN": "Sign",
     "SIN": "Sin",
     "SQRT": "Sqrt",
+    "STABLEHLO_ADD": "Add",
+    "STABLEHLO_AND": "And",
+    "STABLEHLO_MAXIMUM": "Max",
+    "STABLEHLO_MINIMUM": "Min",
+    "STABLEHLO_MULTIPLY": "Mul",
     "SUB": "Sub",
     "TANH": "Tanh",
 }
@@ -58,6 +63,13 @@ _REDUCTIONS = {
     "REDUCE_PROD": "ReduceProd",
     "SUM": "ReduceSum",
 }
+_SEGMENTS = {
+    "UNSORTED_SEGMENT_MAX": "ReduceMax",
+    "UNSORTED_SEGMENT_MIN": "ReduceMin",
+    "UNSORTED_SEGMENT_PROD": "ReduceProd",
+    "UNSORTED_SEGMENT_SUM": "ReduceSum",
+}
+_MOST_SEGMENTS = 32
 _EXTREMES = {"ARG_MAX": "ArgMax", "ARG_MIN": "ArgMin"}
 
 
@@ -66,10 +78,18 @@ def same_op(call: Call) -> Value:
     return call.activated(call.op(_SAME_OP[call.operator.kind], *call.inputs()))
 
 
-@presents("CAST", "DENSIFY", "DEQUANTIZE", "QUANTIZE", "REAL", "IMAG", "COMPLEX_ABS")
+@presents("CAST", "DENSIFY", "DEQUANTIZE", "QUANTIZE", "REAL", "IMAG", "COMPLEX_ABS", "BUCKETIZE")
 def cast(call: Call) -> Value:
-    """For the parts of a complex number, this has only the shape right."""
+    """For buckets and the parts of a complex number, this has only the shape right."""
     return call.op("Cast", call.input(0), to=real_type(call.operator.output))
+
+
+@presents("BITCAST")
+def bitcast(call: Call) -> Value:
+    """This has only the shape right."""
+    if len(call.shape(0)) != len(call.operator.output.shape):
+        raise Unsupported
+    return cast(call)
 
 
 @presents(*_LIMITS)
@@ -159,6 +179,16 @@ def reduce(call: Call) -> Value:
 def update_reduce(edit: Edit) -> None:
     if edit.is_edited():
         edit.set_sizes(1, edit.call(_REDUCTIONS[edit.operator.kind]).ints("axes"))
+
+
+@presents(*_SEGMENTS)
+def segments(call: Call) -> Value:
+    """The converter multiplies the sizes of an einsum so, by constant segments."""
+    owners, (count,) = np.array(call.ints(1)), call.ints(2)
+    if len(call.shape(1)) != 1 or not 0 < count <= _MOST_SEGMENTS:
+        raise Unsupported
+    parts = [call.op("Gather", call.input(0), np.flatnonzero(owners == index)) for index in range(count)]
+    return call.op("Concat", *[call.op(_SEGMENTS[call.operator.kind], part, [0]) for part in parts], axis=0)
 
 
 @presents(*_EXTREMES)

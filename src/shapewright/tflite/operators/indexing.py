@@ -189,6 +189,26 @@ def update_scatter_nd(edit: Edit) -> None:
         edit.set_sizes(2, edit.output_shape)
 
 
+@presents("DYNAMIC_UPDATE_SLICE")
+def dynamic_update_slice(call: Call) -> Value:
+    """An update along one axis is what lies before it, the update, and what lies after it."""
+    x, update = call.input(0), call.input(1)
+    axes = [axis for axis, sizes in enumerate(zip(call.shape(0), call.shape(1))) if len(set(sizes)) > 1]
+    if len(axes) != 1:
+        raise Unsupported
+    start = call.vector([call.entries(2)[axes[0]]])
+    end = call.size_op("Add", start, call.size_of(update, axes[0]))
+    before, after = call.op("Slice", x, [0], start, axes), call.op("Slice", x, end, [TO_THE_END], axes)
+    return call.op(
+        "Reshape", call.op("Concat", before, update, after, axis=axes[0]), call.size_op("Shape", x)
+    )
+
+
+@updates("DYNAMIC_UPDATE_SLICE", covers="Reshape")
+def update_dynamic_update_slice(edit: Edit) -> None:
+    edit.gives(edit.input_shape())
+
+
 @presents("ONE_HOT")
 def one_hot(call: Call) -> Value:
     values = call.op("Concat", *[call.op("Reshape", call.input(slot), [1]) for slot in (3, 2)], axis=0)
