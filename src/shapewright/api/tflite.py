@@ -117,7 +117,7 @@ def _refuse_options(options: Mapping[str, Any]) -> None:
             flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
             raise UsageError(
                 f"{flag} is for ONNX models alone, and this one is TFLite or Circle",
-                hint="leave it out; --batch, --input, --dim, --sample, --reference and --assume work on such files",
+                hint="leave it out; such files take the options for sizes and for evidence",
             )
 
 
