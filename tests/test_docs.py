@@ -17,10 +17,11 @@ PAGES = [ROOT / "README.md", ROOT / "docs" / "interface.md", *sorted((ROOT / "do
 def test_the_page_runs(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    if "import torch" in page.read_text(encoding="utf-8"):
-        pytest.importorskip("torch")
     blocks = re.findall(r"```(sh|python)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
     assert blocks
+    for sign, package in ("import torch", "torch"), (".tflite", "ai_edge_litert"):
+        if any(sign in text for _, text in blocks):
+            pytest.importorskip(package)
     names = {}
     for language, text in blocks:
         if language == "python":

@@ -31,7 +31,6 @@ _LOOKALIKES = [
     (rb'.{4}\0{4}\{\s*"', "is a safetensors file, which holds weights but no graph", _EXPORT),
     (rb"GGUF", "is a GGUF file, not an ONNX model", _EXPORT),
     (rb"\x89HDF", "is an HDF5 file, such as a Keras model, not an ONNX model", "convert it with tf2onnx"),
-    (rb".{4}TFL3", "is a TensorFlow Lite model, not an ONNX model", "convert it with tf2onnx"),
     (rb".{4}ORTM", "is in onnxruntime's own format", "use the .onnx file that it was made from"),
     (rb"\x1f\x8b|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd", "is compressed", "unpack it first"),
     (
