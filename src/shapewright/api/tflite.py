@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ..errors import InvalidModel, Refusal, UsageError
+from ..errors import InvalidModel, Mismatch, Refusal, UsageError
 from .result import Result, Results
 from .variants import asked_variants, paths_for
 
@@ -154,24 +154,30 @@ def reshape(
         raise UsageError("no shape is asked for", hint="give --batch, --input NAME:SHAPE or --dim NAME=SIZE")
     original, variants = opened(model), asked_variants(dims, None, "full")
     samples = _samples(sample, original)
+    complete = [own for own in samples if len(own.outputs) == len(original.view.output_names)]
     references = _references(reference)
     nodes = [assume_at] if isinstance(assume_at, str) else assume_at or ()
 
     def policy(request: Request) -> Policy:
         # A result of one size that gives the right outputs at that size needs no other evidence.
-        is_settled = any(own.outputs and _has_shapes(own, request) for own in samples)
+        is_settled = any(_has_shapes(own, request) for own in complete)
         is_settled |= bool(references) and not names_in(request.wanted)
         return Policy(assume=assume, assume_at=nodes, interpolate=interpolate, tentative=is_settled)
 
-    results = []
+    results, unused = [], {id(own) for own in samples if own.outputs}
     for variant in variants:
         if progress:
             progress("resizing")
         resized, checked = resize(partial(opened, model), inputs, batch, variant.sizes, policy), None
         own = [one for one in samples if len(variants) == 1 or _has_shapes(one, resized.request)]
+        unused -= set(map(id, own))
         if verify or references or any(one.outputs for one in own):
             checked = check_resized(original, resized, own, references, verify, progress)
         results.append(LiteResult(resized.model, partial(_reshape_report, original, resized, checked)))
+    if unused:
+        raise Refusal(
+            "a sample has the shapes of none of the results", hint="leave it out, or ask for its sizes"
+        )
     return results[0] if len(results) == 1 else LiteResults(results, [variant.named for variant in variants])
 
 
@@ -267,6 +273,7 @@ def verify(a: Any, b: Any, *, dims: Dims | None, sample: Any, progress: Progress
     from ..inference.specs import asked_dims
     from ..report import Report, ports, signature
     from ..tflite import check_pair
+    from ..verification import OUR_FAULT
 
     _refuse_options(for_onnx)
     for source in a, b:
@@ -276,7 +283,12 @@ def verify(a: Any, b: Any, *, dims: Dims | None, sample: Any, progress: Progress
     sizes = {name: size for name, size in asked.items() if isinstance(size, int)}
     if len(sizes) < len(asked):
         raise UsageError("verify needs a number for each dim", hint="write it as batch=4")
-    checked, rows = check_pair(first, second, sizes, _samples(sample, second), progress)
+    try:
+        checked, rows = check_pair(first, second, sizes, _samples(sample, second), progress)
+    except Mismatch as error:
+        if error.hint == OUR_FAULT:  # here the second model is not of our making
+            error.hint = "check that both come from one model, with the same weights and quantization"
+        raise
     if checked.difference is None:
         raise Refusal(
             "the models could not be compared",

@@ -95,10 +95,8 @@ class _Checker:
     def against_reference(self, reference: LiteModel) -> Verification:
         """Compares with another conversion of the model. Their inputs and outputs pair up by position."""
         ours, theirs = self._result.view, reference.view
-        if any(
-            len(a) != len(b)
-            for a, b in [(ours.input_names, theirs.input_names), (ours.output_names, theirs.output_names)]
-        ):
+        counts = {(len(view.input_names), len(view.output_names)) for view in (ours, theirs)}
+        if len(counts) > 1:
             raise UsageError("the reference has other inputs or outputs than the model", hint=_SAME_MODEL)
 
         def oracle(feeds: Feeds) -> Mapping[str, Array]:
