@@ -14,6 +14,14 @@ FILES = {path.stem: path for path in sorted(MODELS.iterdir()) if path.suffix in 
 OP_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 
 
+def table(kind, /, **fields):
+    made = getattr(schema, f"{kind}T")()
+    for name, value in fields.items():
+        assert hasattr(made, name), name
+        setattr(made, name, value)
+    return made
+
+
 def parse(content):
     return schema.ModelT.InitFromPackedBuf(content, 0)
 
@@ -99,20 +107,23 @@ class Graph:
     """Builds a model op by op. A tensor is its index, and an array or a list becomes a constant."""
 
     def __init__(self, parent=None):
-        self.model = parent.model if parent else schema.ModelT(3, [], [], "", [schema.BufferT()])
-        self.graph, self.index = schema.SubGraphT([], [], [], []), len(self.model.subgraphs)
+        self.model = table("Model", version=3, operatorCodes=[], subgraphs=[], buffers=[table("Buffer")])
+        if parent:
+            self.model = parent.model
+        self.graph = table("SubGraph", tensors=[], inputs=[], outputs=[], operators=[])
+        self.index = len(self.model.subgraphs)
         self.model.subgraphs.append(self.graph)
 
     def tensor(self, shape=(), dtype="float32", data=None, scale=None):
-        tensor = schema.TensorT(list(shape), getattr(schema.TensorType, dtype.upper()))
+        tensor = table("Tensor", shape=list(shape), type=getattr(schema.TensorType, dtype.upper()))
         tensor.name = f"t{self.index}_{len(self.graph.tensors)}"
         if -1 in shape:
             tensor.shape, tensor.shapeSignature = [abs(size) for size in shape], list(shape)
         if data is not None:
             tensor.buffer = len(self.model.buffers)
-            self.model.buffers.append(schema.BufferT(np.frombuffer(data.tobytes(), "u1")))
+            self.model.buffers.append(table("Buffer", data=np.frombuffer(data.tobytes(), "u1")))
         if scale:
-            tensor.quantization = schema.QuantizationParametersT(scale=[scale], zeroPoint=[3])
+            tensor.quantization = table("QuantizationParameters", scale=[scale], zeroPoint=[3])
         self.graph.tensors.append(tensor)
         return len(self.graph.tensors) - 1
 
@@ -129,12 +140,13 @@ class Graph:
         code = getattr(schema.BuiltinOperator, kind, schema.BuiltinOperator.CUSTOM)
         version = 2 if kind == "BROADCAST_TO" else 1
         custom = kind if code == schema.BuiltinOperator.CUSTOM else None
-        self.model.operatorCodes.append(schema.OperatorCodeT(min(code, 127), custom, version, code))
-        op = schema.OperatorT(len(self.model.operatorCodes) - 1)
+        codes = {"deprecatedBuiltinCode": min(code, 127), "builtinCode": code, "customCode": custom}
+        self.model.operatorCodes.append(table("OperatorCode", version=version, **codes))
+        op = table("Operator", opcodeIndex=len(self.model.operatorCodes) - 1)
         op.inputs = [x if isinstance(x, int) else self.constant(x) for x in inputs]
         op.outputs = [self.tensor(shape, dtype, scale=scale) for shape in out]
         if options:
-            op.builtinOptions = getattr(schema, f"{options}OptionsT")(**fields)
+            op.builtinOptions = table(f"{options}Options", **fields)
             op.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options}Options")
         self.graph.operators.append(op)
         return op.outputs[0] if len(out) == 1 else op.outputs

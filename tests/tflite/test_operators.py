@@ -15,6 +15,7 @@ from lite_models import (
     run,
     schema,
     started,
+    table,
 )
 
 import shapewright as sw
@@ -286,7 +287,12 @@ def test_the_decomposition_of_a_composite_is_resized():
     body.finish(body.op("RESHAPE", body.input(1, 6, 4), [1, 6, 2, 2], out=[(1, 6, 2, 2)]))
     y = graph.op("STABLEHLO_COMPOSITE", graph.input(1, 6, 4), out=[(1, 6, 2, 2)])
     op = graph.graph.operators[0]
-    op.builtinOptions2 = schema.StableHLOCompositeOptionsT("heads", body.index, [0])
+    op.builtinOptions2 = table(
+        "StableHLOCompositeOptions",
+        name="heads",
+        decompositionSubgraphIndex=body.index,
+        compositeAttributes=[0],
+    )
     op.builtinOptions2Type = schema.BuiltinOptions2.StableHLOCompositeOptions
     x = weights(2, 9, 4)
 
@@ -322,8 +328,8 @@ def with_metadata(content, **entries):
     model = parse(content)
     model.metadata = []
     for name, text in entries.items():
-        model.metadata.append(schema.MetadataT(name, len(model.buffers)))
-        model.buffers.append(schema.BufferT(np.frombuffer(text, "u1")))
+        model.metadata.append(table("Metadata", name=name, buffer=len(model.buffers)))
+        model.buffers.append(table("Buffer", data=np.frombuffer(text, "u1")))
     return pack(model)
 
 

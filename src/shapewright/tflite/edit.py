@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,6 +18,9 @@ from .schema import generated
 from .view import View
 
 _Write = TypeVar("_Write", bound=Callable[["Edit"], None])
+
+_MAX_ELEMENTS = 1 << 26
+"""A larger constant is repeated at run time."""
 
 
 class Updater(NamedTuple):
@@ -182,7 +186,8 @@ class Emitter:
         return x if self._solved.shape(x) == dims else self.op("RESHAPE", [x, self.target(dims)], x, dims)
 
     def broadcast(self, x: Tensor, dims: Shape) -> Tensor:
-        if x.data is not None and (fixed := numbers(dims)) is not None:
+        fixed = numbers(dims)
+        if x.data is not None and fixed is not None and math.prod(fixed) <= _MAX_ELEMENTS:
             return self.constant(x, np.broadcast_to(x.array(), fixed))
         return self.op("BROADCAST_TO", [x, self.vector(dims)], x, dims)
 
