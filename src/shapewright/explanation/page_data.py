@@ -19,6 +19,7 @@ from .size_checks import Check, Fork, SizeChecks, Step
 from .suggestions import IF_CONFIRMED, Suggestion, pin_of, quoted, reshape_arguments
 from .symbolic_model import SymbolicModel
 from .text import cache_words, notes_of, outlook, route
+from .valid_sizes import is_cap
 from .words import dim_text, in_words, rules
 
 
@@ -184,7 +185,7 @@ class _Version:
             "steps": self._plain_steps(self._checks.steps),
             "rules": found,
             "required": list(map(self._tables.condition, self._order.inference.conditions())),
-            "conditions": list(map(self._tables.condition, self._conditions)),
+            "conditions": [self._tables.condition(c) | {"isCap": is_cap(c)} for c in self._conditions],
             "positive": [self._tables.condition(Condition((at_most(1, symbol(n)),))) for n in self._names],
             "domains": list(map(self._domain, self._names)),
         }

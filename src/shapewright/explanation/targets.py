@@ -17,7 +17,7 @@ from ..report.text import printable
 from .findings import Findings
 from .suggestions import quoted, reshape_arguments
 from .symbolic_model import SymbolicModel
-from .valid_sizes import all_hold, closest
+from .valid_sizes import all_hold, closest, is_cap
 from .words import Rule, assignments, first_few, rules
 
 _LARGEST_BATCH = 8
@@ -106,7 +106,7 @@ class _Ranges:
         if name in self.given:
             return self.given[name]
         others = {other: low for other, low in self.lows.items() if other != name}
-        capping = [c.substituted(others) for c in self.conditions if name in c.symbols and _is_cap(c)]
+        capping = [c.substituted(others) for c in self.conditions if name in c.symbols and is_cap(c)]
         highs = [domain.high for domain in (self._domains[name], Domain.of(name, capping)) if domain]
         return min([high for high in highs if high is not None], default=None)
 
@@ -151,11 +151,6 @@ class _Ranges:
         lines = [f"#   {first_few(rule.dims, 4)}: {rule.words}" for rule in found]
         lines += [f"#   {name}: only {size}, which is baked inside" for name, size in self.baked.items()]
         return [f"# {title}", *lines] if lines else []
-
-
-def _is_cap(condition: Condition) -> bool:
-    """Returns whether the condition is an upper limit, which any dim can only come closer to by growing."""
-    return all(sign == "<=" and is_rising(left - right) for left, sign, right in condition.options)
 
 
 def _triton(ranges: _Ranges) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..dims import Condition, Relation, at_most, nearest_sizes, symbol
+from ..dims.facts import is_rising
 from ..graph import Graph, Node
 from ..inference import Inference, NodeError
 from ..inference.branching import forget_scopes, negated, only_dim, truth_of
@@ -119,6 +120,11 @@ def with_no_empty_dim(conditions: Sequence[Condition], sizes: Mapping[str, int])
         *conditions,
         *[Condition((at_most(1, symbol(name)),)) for name, size in sizes.items() if not size],
     ]
+
+
+def is_cap(condition: Condition) -> bool:
+    """Returns whether the condition is an upper limit, which any dim can only come closer to by growing."""
+    return all(sign == "<=" and is_rising(left - right) for left, sign, right in condition.options)
 
 
 def all_hold(conditions: Sequence[Condition], sizes: Mapping[str, int]) -> bool:

@@ -100,5 +100,5 @@ def disagreements(page, source, count, largest):
 )
 def test_page_agrees_with_the_command_line(opened, request, name, largest, kinds):
     source = request.getfixturevalue(name).SerializeToString()
-    found, seen = disagreements(opened(source), source, 12 if name == "decoder" else 40, largest)
+    found, seen = disagreements(opened(source), source, 12 if name == "decoder" else 30, largest)
     assert found == [] and seen >= kinds

@@ -1,6 +1,7 @@
 // Finds valid sizes near others. It mirrors dims/solving.py and valid_sizes.py, and a test compares them.
 
-const MAX_SEARCH = 65536n;
+const LARGEST_SIZE = 2n ** 63n - 1n;
+const MAX_SEARCH = 4096n;
 const MAX_HALVINGS = 64;
 
 class SizeSearch {
@@ -78,19 +79,28 @@ function neighboursIn(domain, size) {
 
 function searched(conditions, sizes, name) {
   const [size, at] = [sizes.get(name), new Evaluator(sizes)];
-  // A bound may be far from the size, so each number in a condition is a place to start from too.
+  // A valid size may be far away, so each number in a condition is a place to start from too.
   const sides = conditions.flatMap((condition) => condition.options.flatMap(([left, , right]) => [left, right]));
   const edges = [...new Set(sides.map((side) => at.dim(side)))].filter((edge) => edge !== null);
-  const fits = (candidate) => {
+  const meets = (asked, candidate) => {
     at.set(name, candidate);
-    return !conditions.some((condition) => at.breaks(condition));
+    return !asked.some((condition) => at.breaks(condition));
   };
-  const search = (step) => {
-    const beyond = edges.filter((edge) => (edge - size) * step > MAX_SEARCH).sort((a, b) => Number((a - b) * step));
-    for (const start of [size + step, ...beyond]) {
-      for (let n = start; n > 0n && (n - start) * step <= MAX_SEARCH; n += step) if (fits(n)) return [n];
+  // The upper limits hold below `beyond`, and nowhere else.
+  const caps = conditions.filter((condition) => condition.isCap);
+  let [within, beyond] = [0n, LARGEST_SIZE + 1n];
+  while (beyond - within > 1n) {
+    const middle = (within + beyond) / 2n;
+    [within, beyond] = meets(caps, middle) ? [middle, beyond] : [within, middle];
+  }
+  const search = (first, step) => {
+    const far = edges.filter((edge) => (edge - first) * step > MAX_SEARCH).sort((a, b) => Number((a - b) * step));
+    for (const start of [first, ...far]) {
+      for (let n = start; n > 0n && n < beyond && (n - start) * step <= MAX_SEARCH; n += step) {
+        if (meets(conditions, n)) return [n];
+      }
     }
     return [];
   };
-  return [...search(-1n), ...search(1n)];
+  return [...search(least([size - 1n, within]), -1n), ...search(size + 1n, 1n)];
 }

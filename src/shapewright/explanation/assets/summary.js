@@ -1,7 +1,6 @@
 // The left column: the fields, the verdict, the costs and the rest of the summary.
 
 const MOST_PORTS = 12;
-const LARGEST_SIZE = 2n ** 63n - 1n;
 const inputs = new Map();
 
 function typedSizes() {
