@@ -15,7 +15,7 @@ from ..retargeting.batch.named import folding_node
 from ..retargeting.freeing import HeldSize
 from ..retargeting.traced import traced_sizes
 from .run_order import RunOrder
-from .valid_sizes import all_hold, closest
+from .valid_sizes import all_hold, closest, safe_conditions
 from .words import rules
 
 Status = Literal["free", "bounded", "confirmable", "unclear", "blocked", "untried"]
@@ -103,12 +103,16 @@ class FixedDimTrials:
 
         roles = names.roles
         batches = [name for name, role in roles.items() if role == "batch"]
+        lengths = [name for name in self._sizes if roles.get(name) in LENGTHS]
         if any(self._sizes.get(name) == 0 for name in batches):  # no row shows how rows are treated
             self.dims |= {name: self._bare(name, "untried") for name in batches if name in self._sizes}
-        elif not self.is_large or self._sizes.keys() & batches or folding_node(names.inference.model):
+        elif self.is_large:
+            self._try_once([*[name for name in batches if name in self._sizes], *lengths], batches)
+        else:
             self._try(batches, needed=True)
+        if self.dims.keys().isdisjoint(lengths):
+            self._try(lengths, needed=not self.is_large or not set(lengths).isdisjoint(asked))
         rest = [name for name in self._sizes if roles.get(name) != "batch"]
-        self._try([name for name in rest if roles.get(name) in LENGTHS], needed=True)
         for name in sorted(rest, key=lambda name: name not in asked):
             if name not in self.dims:
                 self._try([name], needed=name in asked)
@@ -135,7 +139,7 @@ class FixedDimTrials:
             return False
         return freed is None or all(d.self_check or not d.is_open for d in freed.decisions)
 
-    def _try(self, names: list[str], needed: bool = False) -> None:
+    def _try(self, names: list[str], needed: bool = False, or_apart: bool = True) -> None:
         if not names:
             return
         if len(self._trials) >= self._most and not needed:
@@ -149,7 +153,7 @@ class FixedDimTrials:
             found = [self._refused(name, trial) for name in names if name in self._sizes]
         else:
             return
-        apart = self._names.roles.get(names[0]) != "batch" and len(names) > 1
+        apart = or_apart and self._names.roles.get(names[0]) != "batch" and len(names) > 1
         if apart and any(dim.status not in LIKELY for dim in found):
             for name in names:
                 self._try([name], needed=name in self._asked)
@@ -163,6 +167,15 @@ class FixedDimTrials:
         if isinstance(trial, Trial) and marked:
             for output in trial.freed.edited:
                 self.edited.setdefault(output, []).extend(marked)
+
+    def _try_once(self, usual: list[str], batches: list[str]) -> None:
+        """Frees a large model's batch and lengths in one trial, and the batch alone only if that fails."""
+        self._try(usual, needed=True, or_apart=False)
+        if any(self.dims[name].status not in LIKELY for name in usual if name in self.dims):
+            self.dims, self.edited = {}, {}
+        baked_inside = self._sizes.keys() & batches or folding_node(self._names.inference.model)
+        if baked_inside and self.dims.keys().isdisjoint(batches):
+            self._try(batches, needed=True)
 
     def _is_offered(self, dim: FixedDim) -> bool:
         return dim.named or self._is_usual(dim.name)
@@ -215,7 +228,8 @@ class FixedDimTrials:
             shapes[key] = shape and tuple([dim if isinstance(dim, int) else ours for dim, ours in pairs])
         shapes = substituted(shapes, {n: size for n, size in self._names.baked.items() if n not in baked})
         inference = freed.inference if shapes == request.freed else infer(freed.inference.model, shapes)
-        return Trial(options, freed, inference, shapes, inference.conditions(), baked)
+        typical = {name: self._names.typical(name) for name in names_in(shapes)}
+        return Trial(options, freed, inference, shapes, safe_conditions(inference, typical | baked), baked)
 
     def _bare(self, name: str, status: Status) -> FixedDim:
         names = self._names

@@ -98,6 +98,7 @@ def pin_of(names: DimNames, shapes: Shapes) -> Pin:
 class Adviser:
     def __init__(self, path: str, names: DimNames, trials: FixedDimTrials, model: SymbolicModel) -> None:
         self._path, self._names, self._trials, self._model = path, names, trials, model
+        self._example_sizes = model.sizes
 
     def suggestions(self, general: list[Suggestion], verdict: Verdict | None) -> list[Suggestion]:
         """Returns the command for the sizes asked about, or else the `general` ones and a pin."""
@@ -129,6 +130,7 @@ class Adviser:
             purpose = f"make it static, with a cache of {slots} tokens"
             purpose += f", for {chunk} new tokens and for 1" if steps else ""
             purpose += f"; set {listed([*others])} to yours" if others else ""
+            self._example_sizes = sizes | {seq: names.baked.get(seq, 1)}  # one step, within every table
             return [Suggestion(purpose, reshape_arguments(self._path, words, label))]
         return []
 
@@ -146,9 +148,9 @@ class Adviser:
         ]
 
     def _example(self) -> list[Suggestion]:
-        model = self._model
-        free = {name: model.sizes[name] for name in names_in(model.own_shapes) if name in model.sizes}
-        if not free or not all_hold(model.conditions, model.sizes):
+        model, sizes = self._model, self._example_sizes
+        free = {name: sizes[name] for name in names_in(model.own_shapes) if name in sizes}
+        if not free or not all_hold(model.conditions, sizes):
             return []
         if not self._trials.is_large and not self._can_pin(free):
             return []

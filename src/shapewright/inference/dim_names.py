@@ -16,8 +16,9 @@ from ..ops import has_trait
 from .element_flow import ElementFlow, keeps_places
 from .engine import Inference
 from .input_roles import InputRole, input_roles, is_batch_name
+from .mapping import map_dims
 from .requests import Shapes, names_in, substituted
-from .run import infer
+from .run import infer, start
 from .signature import input_shapes, unnamed_dim
 from .specs import Asked, asked_dims
 
@@ -33,6 +34,7 @@ LENGTHS = SEQUENCES | {"depth", "height", "width"}
 _MADE_UP = re.compile(r"(unk_*|s|u|d|.*(dim|dimension|axes|axis)[_.]*)\d+", re.IGNORECASE)
 _TURNS = {"tokens": 0, "mask": 2, "state": 2}
 """Tokens have the first claim to `seq`. Masks and states take their sizes from the other inputs."""
+_MANY_UNNAMED = 8
 _MOST_COLOURS = 4
 _NEAR_USES = 40
 _TYPICAL = {"batch": 1, "samples": 16000, "height": 224, "width": 224, "depth": 16, "channels": 3}
@@ -56,13 +58,6 @@ class DimNames:
         """What each named dim seems to be, such as "batch" or "height"."""
         self.batches_alike = True
         """False if a batch is fixed in one input and free in another."""
-        self.inference = infer(model, self.in_file)
-        """At the shapes of `own`."""
-        self.inputs = input_roles(graph)
-
-        self._taken = set(names_in(self.in_file))
-        self._conditions = _all_conditions(self.inference)
-        self._groups = _broadcast_groups(self._conditions, names_in(self.in_file))
         self._unnamed = {
             dim.name
             for key, shape in self.in_file.items()
@@ -70,6 +65,14 @@ class DimNames:
             if isinstance(dim, Expr)
             and (dim == unnamed_dim(key, axis, set()) or _MADE_UP.fullmatch(dim.name))
         }
+        is_rough = len(self._unnamed) > _MANY_UNNAMED
+        self.inference = _without_broadcasts(model) if is_rough else infer(model)
+        """At the shapes of `own`."""
+        self.inputs = input_roles(graph)
+
+        self._taken = set(names_in(self.in_file))
+        self._conditions = _all_conditions(self.inference)
+        self._groups = _broadcast_groups(self._conditions, names_in(self.in_file))
         meant = [name for name in self._groups if name not in self._unnamed and name.isidentifier()]
         self._leaders: dict[str, Dim] = {self._groups[name]: symbol(name) for name in reversed(meant)}
         self._fixed: dict[Axis, Dim] = {}
@@ -87,7 +90,7 @@ class DimNames:
         for key in self.feeds:
             for axis, dim in enumerate(self.named[key] or ()):
                 self._axes.setdefault(dim, []).append((key, axis))
-        if self.own != self.in_file:
+        if is_rough or self.own != self.in_file:
             self.inference = infer(model, self.own)
 
     def in_our_names(self, shapes: Shapes) -> Shapes:
@@ -237,6 +240,18 @@ def in_file_names(
                 shapes[key] = (*shape[:axis], substitute(named, names.baked | ours), *shape[axis + 1 :])
     left = set(names_in({**names.in_file, **shapes}))
     return shapes, {name: size for name, size in sizes.items() if name in left}
+
+
+def _without_broadcasts(model: Model) -> Inference:
+    """Infers the model with one dim standing for all that broadcast with it, so that no formula grows."""
+    inference = start(model)
+    for value in model.graph.initializers:
+        inference.constant(value)
+    for node in model.graph.nodes:
+        inference.node(node)
+        for value in node.outputs:
+            value.info = map_dims(value.info, lambda dim: flattened("broadcast", [dim])[0])
+    return inference
 
 
 def _all_conditions(inference: Inference) -> list[Condition]:
