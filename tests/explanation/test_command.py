@@ -42,7 +42,7 @@ def test_wrong_call_says_why_and_writes_nothing(
     assert os.listdir() == ["model.onnx"]
 
 
-@pytest.mark.parametrize("target", ["model.bin", "weights", "link.html", "other.onnx"])
+@pytest.mark.parametrize("target", ["model.bin", "weights", "link.html", "other.onnx", "other.tflite"])
 def test_page_never_replaces_a_model(pyramid, tmp_path, monkeypatch, target):
     monkeypatch.chdir(tmp_path)
     onnx.save(pyramid, "other.onnx")

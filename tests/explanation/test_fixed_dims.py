@@ -255,3 +255,42 @@ def test_channels_last_image_is_named_so():
         ("width", 6),
         ("channels", 3),
     ]
+
+
+def test_language_model_is_offered_a_fixed_cache_that_fits_its_positions(saved, tmp_path):
+    language = model(
+        """(int64[batch, seq] input_ids, int64[batch, seq] position_ids, float[batch, 1, past, 4] past_key)
+            => (float[batch, seq, 30] logits, float[batch, 1, ?, 4] present_key) {
+            embedded = Gather (words, input_ids)
+            placed = Gather (places, position_ids)
+            h = Add (embedded, placed)
+            q = Unsqueeze (h, one)
+            present_key = Concat <axis = 2> (past_key, q)
+            turned = Transpose <perm = [0, 1, 3, 2]> (present_key)
+            scores = MatMul (q, turned)
+            sizes = Shape <start = 2> (scores)
+            lows = Expand (low, sizes)
+            old = Shape <start = 2, end = 3> (past_key)
+            first = Add (old, one)
+            future = Trilu (lows, first)
+            masked = Add (scores, future)
+            shares = Softmax (masked)
+            mixed = MatMul (shares, present_key)
+            flat = Squeeze (mixed, one)
+            logits = MatMul (flat, back)
+        }""",
+        words=floats(30, 4),
+        places=floats(100, 4, seed=1),
+        back=floats(4, 30),
+        low=np.float32(-1e9),
+        one=np.int64([1]),
+    )
+    cached, pinned = sw.explain(saved(language)).to_dict()["next"]
+    carried_out(cached)
+
+    assert cached["arguments"][3:-2] == ["--batch", "1", "--cache", "64", "--dim", "seq=16,1"]
+    for seq in 16, 1:
+        shapes = sw.infer(tmp_path / f"model.static-{seq}.onnx").shapes
+        assert (shapes["past_key"], shapes["logits"]) == ((1, 1, 64, 4), (1, seq, 30))
+    assert sw.infer(carried_out(pinned)).shapes["present_key"] == (1, 1, 65, 4)
+    assert "static-{seq}-2" in str(sw.explain(saved(language)))

@@ -66,6 +66,7 @@ def test_triton_reshapes_a_port_that_is_the_batch_alone():
         ("(float[n, 4] x) => (float[4, n] y) { y = Transpose (x) }", '"y" does not have'),
         ("(float[n, 4] x, float s) => (float[n, 4] y) { y = Mul (x, s) }", '"s" does not have'),
         ("(float[batch, 2, 2] x) => (float[?, ?] y) { y = Reshape (x, flat) }", "baked at 1"),
+        ("(float[n, 4] x) => (float[n, 4] y) { [mix] y = Softmax <axis = 0> (x) }", 'Softmax "mix" lets'),
     ],
 )
 def test_triton_does_not_batch_what_cannot_be_stacked(text, cause):
@@ -99,6 +100,11 @@ def test_profile_reaches_the_limits_of_the_model_or_the_sizes_given(embedder, de
     assert profile(renamed(pyramid, {"x": "x:0"}), batch=2, height=640, width=480)["max"] == {
         "x:0": (2, 3, 640, 480)
     }
+
+
+def test_bounds_of_two_lengths_follow_from_their_sum(decoder):
+    text = str(sw.explain(decoder, target="openvino"))
+    assert '"[1..,1..48]"' in text and '"[1..,2,0..47,4]"' in text
 
 
 def test_static_model_needs_no_profile(attention):

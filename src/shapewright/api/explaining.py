@@ -16,6 +16,7 @@ from ..onnx_file import inline_functions, paused_gc
 from ..retargeting import Evidence, Freed, Policy, Request
 from ..retargeting.batch import batch_axes
 from ..retargeting.model_source import ModelSource
+from . import tflite
 from .inferring import unknown_op_notes
 from .sources import Progress, Source, opened, subject
 
@@ -39,30 +40,53 @@ def explain(
     if target is not None:
         check_target(target)
     with paused_gc():
-        own = opened(model)
+        reopen = (
+            partial(tflite.as_onnx, model, target=target)
+            if tflite.is_tflite(model)
+            else partial(opened, model)
+        )
+        own = reopen()
         inline_functions(own)
         try:
             names = DimNames(own, batch_axes(own, input_shapes(own)))
         except NodeError as error:
-            raise explained(error, opened(model), None) from None
+            raise explained(error, reopen(), None) from None
         path = os.fspath(model) if isinstance(model, str | os.PathLike) else _UNSAVED
-        attempts = partial(_attempt, names, progress), partial(_cache_attempt, model, own, progress)
-        return explain_model(path, names, inputs, dims, target, *attempts, unknown_op_notes(names.inference))
+        attempts = partial(_attempt, model, names, progress), partial(_cache_attempt, model, own, progress)
+        return explain_model(path, names, inputs, dims, target, *attempts, _notes(model, names))
 
 
-def _attempt(names: DimNames, progress: Progress, options: Options) -> tuple[Request, Freed | None]:
+def _notes(source: Source, names: DimNames) -> list[str]:
+    if not tflite.is_tflite(source):
+        return unknown_op_notes(names.inference)
+    lite = tflite.opened(source)
+    notes = tflite.unknown_op_notes(lite)
+    if any(x and x.is_quantized for operator in lite.file.main.operators for x in operator.inputs):
+        notes.append("the costs and the page count each quantized tensor as float32")
+    return notes
+
+
+def _attempt(
+    source: Source, names: DimNames, progress: Progress, options: Options
+) -> tuple[Request, Freed | None]:
     """Does what `reshape` does, up to its first run."""
     if progress:
         progress("trying " + " ".join(options.words()))
     work = ModelSource(names.merged_copy(), names.merged_copy, options.inputs)
     request = work.request(options.batch, options.dims, thorough=False)
-    return request, work.free(request, Policy(assume=options.assume)) if request.hints else None
+    if not request.hints:
+        return request, None
+    freed = work.free(request, Policy(assume=options.assume))
+    tflite.require_writable(source, request, freed)
+    return request, freed
 
 
 def _cache_attempt(
     source: Source, model: Model, progress: Progress, slots: int, dims: Mapping[str, int]
 ) -> Shapes | None:
     """Does what `reshape --batch 1 --cache` does before it pins, and returns the shapes of the inputs."""
+    if tflite.is_tflite(source):
+        return None
     from ..decoders import fix_cache
 
     evidence = Evidence(partial(subject, source), (), (), assume=False, verify=False, progress=progress)

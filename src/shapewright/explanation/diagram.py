@@ -10,6 +10,7 @@ from ..graph import Graph, Node, Value
 from ..ops import MULTIPLY_ADDS
 from .run_order import RunOrder
 from .valid_sizes import branches_of
+from .words import op_name
 
 _MOST_MERGED = 8
 
@@ -50,6 +51,7 @@ class Diagram:
         self.box_of: dict[Value, Box] = {}
         """For a hidden value, the first box that it leads to."""
         self._order, self._edited, self._checked = order, edited, checked
+        self._last: tuple[str, Box | None] = "", None
         self._feeds = set(order.graph.feeds)
         self._ports: dict[Value, list[str]] = {}
         for port, value in zip(order.graph.ports, order.graph.outputs):
@@ -76,7 +78,6 @@ class Diagram:
             if not node.outputs or not self._is_shown(node):
                 continue
             box = self._add_fork(node, frame) if node.graphs else self._box_for(node, frame)
-            box.ops.append(node.op_type)
             for value in node.outputs:
                 self.box_of[value] = box
                 self._add_outputs(value)
@@ -92,15 +93,25 @@ class Diagram:
 
     def _box_for(self, node: Node, frame: int | None) -> Box:
         sources, name = self._sources(node.inputs), node.output.name
+        label, last = self._last
+        if last is not None and node.label and node.label == label:
+            # One operator of another format, which is presented as several nodes.
+            last.sources = list(dict.fromkeys([*last.sources, *[box for box in sources if box is not last]]))
+            last.value = _first_named(node) if last.name == label else last.value
+            return last
         is_alone = name in self._checked or name in self._edited or node.op in MULTIPLY_ADDS
         if not is_alone and len(sources) == 1 and sources[0].frame == frame and _continues(sources[0], node):
-            return sources[0]
-        self.boxes.append(Box("op", str(node), _first_named(node), sources, frame=frame))
-        return self.boxes[-1]
+            box = sources[0]
+        else:
+            box = Box("op", str(node), _first_named(node), sources, frame=frame)
+            self.boxes.append(box)
+        box.ops.append(op_name(node))
+        self._last = node.label, box
+        return box
 
     def _add_fork(self, node: Node, frame: int | None) -> Box:
         """Adds the subgraphs between a fork and a join, and returns the join."""
-        fork = Box("fork", str(node), _first_named(node), self._sources(node.inputs), [node.op_type], frame)
+        fork = Box("fork", str(node), _first_named(node), self._sources(node.inputs), [op_name(node)], frame)
         self.boxes.append(fork)
         ends: list[Box] = []
         for branch in branches_of(self._order.inference, node):
@@ -116,7 +127,7 @@ class Diagram:
             results = self._sources(branch.graph.outputs)
             ends += results if inside.keys() & results else [*results, next(reversed(inside), fork)]
         self.boxes.append(
-            Box("join", str(node), fork.value, list(dict.fromkeys(ends)) or [fork], frame=frame)
+            Box("join", str(node), fork.value, list(dict.fromkeys(ends)) or [fork], fork.ops, frame)
         )
         return self.boxes[-1]
 
@@ -135,7 +146,7 @@ def _depth_first(boxes: list[Box]) -> list[Box]:
     """Puts each side path just before the box that joins it, so that a slice of the list hangs together."""
     depths: dict[Box, int] = {}
     for box in boxes:
-        depths[box] = 1 + max([depths[source] for source in box.sources], default=0)
+        depths[box] = 1 + max([depths.get(source, 0) for source in box.sources], default=0)
     used = {source for box in boxes for source in box.sources}
     pending = [(box, False) for box in reversed(boxes) if box not in used]
     ordered: dict[Box, None] = {}

@@ -60,7 +60,7 @@ class Explanation:
         """Writes the page. The file is replaced whole or not at all, and a model never is."""
         from .page import write_page
 
-        write_page(self.to_html(), path, self._model.own.inference.model)
+        write_page(self.to_html(), path, self._model.own.inference.model, self._findings.path)
 
     def __repr__(self) -> str:
         return self._findings.target or "\n".join(lines_of(self._findings))
@@ -81,7 +81,8 @@ def explain_model(
 ) -> Explanation:
     """Gathers all that is said of the model of `names`, which must have no calls of local functions."""
     own = names.inference
-    graph, nodes = own.model.graph, sum(1 for _ in own.model.graph.walk())
+    graph = own.model.graph
+    nodes = len({node.label or node for node in graph.walk()})  # those of one operator share a label
     verdict = judge(names, read_question(names, inputs, dims)) if inputs or dims else None
     question = verdict.question if verdict else None
     trials = FixedDimTrials(names, attempt, nodes, question.changed(names, names.baked) if question else ())
@@ -103,7 +104,7 @@ def explain_model(
     findings = Findings(
         path,
         nodes,
-        own.model.opset,
+        None if own.model.producer == "tflite" else own.model.opset,
         [_port(value.name, value) for value in graph.feeds],
         outputs,
         {str(ours): theirs for theirs, ours in names.aliases.items()},

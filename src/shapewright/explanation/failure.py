@@ -12,7 +12,7 @@ from ..graph import Info, Node, Scaled, Value
 from ..inference import NodeError
 from .size_checks import SizeChecks
 from .valid_sizes import all_hold
-from .words import in_words
+from .words import in_words, op_name
 
 _MAX_OPERANDS = 16
 _MAX_ELEMENTS = 8
@@ -118,4 +118,4 @@ def _hop(node: Node | None, value: Value, dim: Dim, info: Info, sizes: Mapping[s
     size = dim
     with suppress(ShapeError):
         size = substitute(dim, sizes)
-    return Hop(node.op_type if node else "", str(node or ""), value.name, axis, size, dim)
+    return Hop(op_name(node) if node else "", str(node or ""), value.name, axis, size, dim)

@@ -31,7 +31,8 @@ class KeyValueCache(NamedTuple):
 class Findings(NamedTuple):
     path: str
     nodes: int
-    opset: int
+    opset: int | None
+    """None for a file that is not ONNX."""
     inputs: list[Port]
     outputs: list[Port]
     aliases: dict[str, str]

@@ -11,7 +11,7 @@ from ..inference import Inference, Shapes, infer, names_in, substituted
 from ..inference.dim_names import LENGTHS, SEQUENCES, Axis, DimNames
 from ..inference.input_roles import is_batch_name
 from ..retargeting import Freed, Request, Unclear
-from ..retargeting.batch.named import folding_node
+from ..retargeting.batch import folding_node
 from ..retargeting.freeing import HeldSize
 from ..retargeting.traced import traced_sizes
 from .run_order import RunOrder

@@ -19,6 +19,7 @@ from ..onnx_file.atomic import draft, publish, reporting_failures
 from ..report.text import printable
 
 _SCRIPTS = ("dagre.min", "dims", "sizes", "state", "elements", "summary", "diagram", "tensors", "main")
+_MODEL_SUFFIXES = {".onnx", ".tflite", ".circle"}
 _NAME_IT = "give the page a name that ends in .html"
 
 
@@ -36,13 +37,18 @@ def page_of(path: str, data: object) -> str:
     )
 
 
-def write_page(page: str, path: str | os.PathLike[str], model: Model) -> None:
+def write_page(page: str, path: str | os.PathLike[str], model: Model, source: str) -> None:
+    """Writes the page, unless `path` is a model: the one at `source`, its data or any other."""
     named, origin = Path(path), model.origin
     with reporting_failures(named):
         target = Path(os.path.realpath(named))
         own = [origin.file, *origin.data_files] if origin else []
         is_own = any(file and file.path.resolve() == target for file in own) or readers_of(target)
-        if is_own or ".onnx" in (named.suffix.lower(), target.suffix.lower()):
+        if (
+            is_own
+            or Path(os.path.realpath(source)) == target
+            or _MODEL_SUFFIXES & {named.suffix.lower(), target.suffix.lower()}
+        ):
             raise UsageError(f"the page must not replace the model file {named}", hint=_NAME_IT)
         if named.exists() and not named.is_file():
             raise UsageError(f"{named} is not a regular file", hint=_NAME_IT)

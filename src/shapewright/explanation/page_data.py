@@ -20,7 +20,7 @@ from .suggestions import IF_CONFIRMED, Suggestion, pin_of, quoted, reshape_argum
 from .symbolic_model import SymbolicModel
 from .text import cache_words, notes_of, outlook, route
 from .valid_sizes import is_cap
-from .words import dim_text, in_words, rules
+from .words import dim_text, in_words, op_name, plain_condition, rules
 
 
 def page_data(
@@ -92,7 +92,7 @@ def _described(value: Value, order: RunOrder) -> list[object]:
     source = "input" if value.const is None and value.default is None else "constant"
     return [
         value.name,
-        node.op_type if node else source,
+        op_name(node) if node else source,
         str(node or ""),
         dtypes.name_of(info.dtype),
         0 if info.container else dtypes.BITS.get(info.dtype, 0),
@@ -185,7 +185,9 @@ class _Version:
             "steps": self._plain_steps(self._checks.steps),
             "rules": found,
             "required": list(map(self._tables.condition, self._order.inference.conditions())),
-            "conditions": [self._tables.condition(c) | {"isCap": is_cap(c)} for c in self._conditions],
+            "conditions": [
+                self._tables.condition(c) | {"isCap": is_cap(plain_condition(c))} for c in self._conditions
+            ],
             "positive": [self._tables.condition(Condition((at_most(1, symbol(n)),))) for n in self._names],
             "domains": list(map(self._domain, self._names)),
         }

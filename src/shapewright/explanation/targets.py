@@ -7,20 +7,24 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ..dims import Condition, Dim, Domain, Expr, Shape, substitute, symbol, symbols_of
+from ..builder import NeedsOpset
+from ..dims import Dim, Domain, Expr, Shape, substitute, symbol, symbols_of
 from ..dims.facts import is_rising
 from ..errors import Refusal, UsageError
-from ..graph import Value, dtypes
+from ..graph import Node, Value, dtypes
 from ..inference import NodeError, infer, names_in, substituted
 from ..inference.dim_names import DimNames
 from ..report.text import printable
+from ..retargeting.batch import CannotBatch, free_batch
+from ..retargeting.batch.size_uses import ScaledByBatch
 from .findings import Findings
 from .suggestions import quoted, reshape_arguments
 from .symbolic_model import SymbolicModel
 from .valid_sizes import all_hold, closest, is_cap
-from .words import Rule, assignments, first_few, rules
+from .words import Rule, assignments, first_few, plain_condition, rules
 
 _LARGEST_BATCH = 8
+_PROBE_ROWS = 3
 _GROWTH = 4
 """Where nothing limits a length, the largest size is this many times the typical one."""
 _FAR = 16
@@ -63,7 +67,7 @@ class _Ranges:
     """The smallest, the usual and the largest size of each free dim."""
 
     def __init__(self, findings: Findings, names: DimNames, model: SymbolicModel) -> None:
-        self.path, self.names, self._model = findings.path, names, model
+        self.path, self.names, self.model = findings.path, names, model.own.inference.model
         self.graph = model.own.graph
         self.shapes: dict[str, Shape] = {key: model.own_shapes[key] or () for key in names.feeds}
         self.baked = {dim.name: dim.size for dim in findings.fixed if dim.named}
@@ -75,7 +79,7 @@ class _Ranges:
                     f"the file names {name}, but bakes it at {size} inside",
                     hint="free it with `shapewright reshape` first",
                 )
-        self.conditions = model.own_conditions
+        self.conditions = list(map(plain_condition, model.own_conditions))
         self.free = names_in(self.shapes)
         typical = {name: self.given.get(name, names.typical(name)) for name in self.free}
         self.usual = closest(self.conditions, typical, self.given)
@@ -95,9 +99,7 @@ class _Ranges:
             return self.baked[name]
         if self.names.roles.get(name) == "past":
             with suppress(NodeError):
-                infer(
-                    self._model.own.inference.model.copy(), substituted(self.shapes, self.usual | {name: 0})
-                )
+                infer(self.model.copy(), substituted(self.shapes, self.usual | {name: 0}))
                 return 0
         return min(self._domains[name].low, self.usual[name])
 
@@ -193,7 +195,22 @@ def _triton_batch(ranges: _Ranges, ports: Sequence[tuple[str, Value]]) -> tuple[
     domain, most = Domain.of(batch, [c for c in own if c.symbols]), ranges.given.get(batch, _LARGEST_BATCH)
     if domain is None or domain.low > 1 or domain.period > 1 or domain.extras:
         return 0, f"the model does not take every {batch} from 1 up"
+    if domain.high != 1 and (
+        node := _mixing_node(ranges, batch, min(_PROBE_ROWS, domain.high or _PROBE_ROWS))
+    ):
+        return 0, f"{node} lets the rows of one request reach those of another"
     return min(most, domain.high or most), ""
+
+
+def _mixing_node(ranges: _Ranges, batch: str, rows: int) -> Node | None:
+    """Returns a node at which the rows of a batch are not kept apart."""
+    shapes = substituted(ranges.shapes, ranges.usual | {batch: rows})
+    try:
+        with suppress(NeedsOpset, ScaledByBatch):
+            free_batch(infer(ranges.model.copy(), shapes), batch, rows, dict.fromkeys(shapes, 0))
+    except (CannotBatch, NodeError) as error:
+        return error.at
+    return None
 
 
 def _as_declared(port: Value, value: Value) -> bool:

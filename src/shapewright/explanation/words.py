@@ -12,6 +12,7 @@ from ..dims import Atom, Condition, Dim, Domain, Expr, Facts, Relation, at_most,
 from ..dims.expr import combine, flattened
 from ..dims.substitution import map_atoms
 from ..errors import TooComplex
+from ..graph import Node
 from .valid_sizes import all_hold, closest
 
 _MAX_LISTED = 6
@@ -70,7 +71,7 @@ def _without_implied(conditions: Sequence[Condition]) -> list[Condition]:
         facts.narrow(symbol(name), low=1)
     for condition in sorted(joint, key=lambda condition: (len(condition.options), len(str(condition)))):
         with suppress(TooComplex):
-            options = list(map(_plain_relation, condition.options))
+            options = plain_condition(condition).options
             if any(map(facts.decide, options)):
                 implied.add(condition)
             elif len(options) == 1:
@@ -96,7 +97,7 @@ def _by_example(names: Sequence[str], conditions: Sequence[Condition]) -> str:
 
 def in_words(condition: Condition) -> str:
     """Returns the condition as a clause, or nothing if it has no form that a person would read."""
-    options = list(dict.fromkeys(map(_plain_relation, condition.options)))
+    options = plain_condition(condition).options
     sides = {options[0].left, options[0].right} if options else set()
     ones = [option.left for option in options[1:] if option.sign == "==" and option.right == 1]
     if len(options) == 3 and options[0].sign == "==" and set(ones) == sides:
@@ -105,6 +106,11 @@ def in_words(condition: Condition) -> str:
         words = ", or ".join(map(_relation_words, options))
     is_readable = len(words) <= _LONGEST_CONDITION and words.count("min(") + words.count("max(") < 2
     return words if is_readable else ""
+
+
+def plain_condition(condition: Condition) -> Condition:
+    """Returns the same condition, for sizes from 1 up, with limits written as limits."""
+    return condition._replace(options=tuple(dict.fromkeys(map(_plain_relation, condition.options))))
 
 
 def _plain_relation(relation: Relation) -> Relation:
@@ -196,6 +202,11 @@ def _numbers(numbers: Iterable[int]) -> str:
             runs.append([number])
     parts = [[f"{run[0]} to {run[-1]}"] if len(run) > 2 else list(map(str, run)) for run in runs]
     return listed([text for part in parts for text in part], "or")
+
+
+def op_name(node: Node) -> str:
+    """Returns the op as its own file calls it, which is how `str(node)` begins."""
+    return str(node).partition(' "')[0]
 
 
 def listed(words: Sequence[str], joiner: str = "and") -> str:

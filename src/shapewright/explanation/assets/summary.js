@@ -36,7 +36,7 @@ function field({ name, value }) {
 
 function showSummary() {
   const { facts } = data;
-  byId("about").textContent = `${counted(facts.nodes, "node", "nodes")}, opset ${facts.opset}`;
+  byId("about").textContent = counted(facts.nodes, "node", "nodes") + (facts.opset === null ? "" : `, opset ${facts.opset}`);
   byId("fields").replaceChildren(...data.fields.map(field));
   fill("fixed", facts.fixed.map((dim, index) => {
     const [verdict, reason] = data.outlooks[index];
