@@ -223,7 +223,8 @@ class FixedDimTrials:
             pairs = list(zip(shape or (), self._names.named[key] or ()))
             for theirs, ours in pairs:
                 size = substitute(theirs, request.hints)
-                if isinstance(theirs, Expr) and isinstance(size, int) and getattr(ours, "name", ""):
+                is_freed = isinstance(theirs, Expr) and isinstance(ours, Expr) and ours.name
+                if is_freed and isinstance(size, int):
                     baked[str(ours)] = size
             shapes[key] = shape and tuple([dim if isinstance(dim, int) else ours for dim, ours in pairs])
         shapes = substituted(shapes, {n: size for n, size in self._names.baked.items() if n not in baked})

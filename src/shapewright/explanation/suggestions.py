@@ -194,7 +194,7 @@ class Adviser:
         pin = pin_of(names, shapes)
         if pin.dims:
             return pin.options({name: dim for name, dim in named.items() if name not in sizes} | moved)
-        return pin.options(named | sizes)
+        return pin.options({**named, **sizes})
 
     def _pin(self, lead: str, shapes: Shapes, sizes: Mapping[str, int]) -> Suggestion:
         label = "dynamic" if names_in(substituted(shapes, sizes)) else "pinned"

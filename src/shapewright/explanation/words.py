@@ -155,7 +155,7 @@ def plain(dim: Dim) -> Dim:
 def dim_text(dim: Dim) -> str:
     """Returns the dim's formula, or "?" if that is too long to read."""
     text = str(plain(dim))
-    return text if len(text) <= _LONGEST_DIM or getattr(dim, "name", "") else "?"
+    return text if len(text) <= _LONGEST_DIM or (isinstance(dim, Expr) and dim.name) else "?"
 
 
 def shape_text(shape: Iterable[Dim] | None) -> str:

@@ -128,10 +128,10 @@ class DimNames:
 
     def _name_all(self, model: Model, batches: BatchAxes) -> None:
         for number, group in enumerate(batches):
-            dims = {key: (self.in_file[key] or ())[axis] for key, axis in group.items()}
-            mixed = len({type(dim) for dim in dims.values()}) > 1
+            sizes = {key: (self.in_file[key] or ())[axis] for key, axis in group.items()}
+            mixed = len({type(dim) for dim in sizes.values()}) > 1
             self.batches_alike &= not mixed
-            for key, dim in dims.items():
+            for key, dim in sizes.items():
                 if mixed and isinstance(dim, int):
                     self._name(key, group[key], "")
                 else:

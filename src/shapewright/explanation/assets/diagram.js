@@ -27,7 +27,7 @@ function titleOf({ kind, name, ops }) {
 // An edge from far away is left out, which keeps the diagram narrow, unless the path would break without it.
 function isDrawn(source, target) {
   if (partOf(source.index) !== partOf(target.index) || target.sources.lastIndexOf(source.index) < target.sources.length - MOST_SOURCES) return false;
-  const isOnlyPath = target.sources.length === 1 || users[source.index].length === 1;
+  const isOnlyPath = target.sources.length === 1 && users[source.index].length === 1;
   const reach = users[source.index].length < MANY_USERS ? FAR : FAR / 2;
   const beginsSide = target.sources.some((index) => boxes[index].kind === "fork");
   return isOnlyPath || beginsSide || target.kind === "join" || target.index - source.index <= reach;
@@ -42,7 +42,7 @@ function label(arrow, ends) {
 
 function graphOf(part) {
   const graph = new dagre.graphlib.Graph({ compound: true });
-  graph.setGraph({ nodesep: 14, edgesep: 12, ranksep: 26, marginx: MARGIN, marginy: MARGIN });
+  graph.setGraph({ nodesep: 14, edgesep: 10, ranksep: 26, marginx: MARGIN, marginy: MARGIN });
   const add = (key, element, frame) => {
     graph.setNode(key, { element });
     if (frame === null) return;

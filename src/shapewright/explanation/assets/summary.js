@@ -1,6 +1,7 @@
 // The left column: the fields, the verdict, the costs and the rest of the summary.
 
 const MOST_PORTS = 12;
+const LONG_NAME = 12;
 const inputs = new Map();
 
 function typedSizes() {
@@ -37,6 +38,7 @@ function field({ name, value }) {
 function showSummary() {
   const { facts } = data;
   byId("about").textContent = counted(facts.nodes, "node", "nodes") + (facts.opset === null ? "" : `, opset ${facts.opset}`);
+  byId("fields").classList.toggle("stacked", data.fields.some(({ name }) => name.length > LONG_NAME));
   byId("fields").replaceChildren(...data.fields.map(field));
   fill("fixed", facts.fixed.map((dim, index) => {
     const [verdict, reason] = data.outlooks[index];
