@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from decoders.toy_decoders import POSITIONS, ROWS, assert_decodes, decoder, grouped
 from support import floats, model, ops
@@ -9,6 +10,10 @@ from support import floats, model, ops
 import shapewright as sw
 
 SLOTS = 8
+NEWER_ATTENTION = pytest.mark.skipif(
+    tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 23),
+    reason="needs the attention ops of onnxruntime 1.23",
+)
 
 
 def fixed(source, mode="full", **options):
@@ -47,6 +52,7 @@ def test_each_kind_of_mask_hides_the_unused_slots(options):
     assert_decodes(fixed(source, batch=2), source, SLOTS)
 
 
+@NEWER_ATTENTION
 @pytest.mark.parametrize("mask", ["int64", None])
 def test_a_fused_attention_gets_the_mask_that_it_lacks(mask):
     attention = "o = Attention<scale=1.0>(q, present@, present@, bias)"
@@ -80,6 +86,7 @@ def test_the_pinned_models_are_static_and_have_the_ports_of_the_contract():
         assert not {"Shape", "Range"} & set(ops(result))
 
 
+@NEWER_ATTENTION
 @pytest.mark.parametrize("batch", [1, 2])
 @pytest.mark.parametrize(
     "options",

@@ -1,6 +1,7 @@
 """Batches in the forms that real exports have: states, detections, shared sizes and row numbers."""
 
 import numpy as np
+import onnxruntime
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support import floats, ops, run
@@ -73,6 +74,9 @@ def test_setting_the_batch_sets_that_of_a_state_with_unnamed_dims():
     assert (result.shapes["state"], result.shapes["y"]) == ((2, 1, 8), (1, 8))
 
 
+@pytest.mark.skipif(
+    tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 23), reason="needs onnxruntime 1.23"
+)
 def test_each_row_of_a_first_prompt_keeps_its_own_positions():
     source = model(
         """(float[1,4,32] q, float[1,4,16] k, float[1,4,16] v, int32[1] last, int64[1,4] positions)
