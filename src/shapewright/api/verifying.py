@@ -11,6 +11,7 @@ from ..inference.specs import asked_dims
 from ..report import Report, ports, signature
 from ..retargeting import rows_between
 from ..verification import OUR_FAULT, Verification, check_equal, check_rows, check_sample
+from . import tflite
 from .sources import Progress, SampleSource, Source, read_samples, subject
 
 
@@ -23,6 +24,8 @@ def verify(
     progress: Progress = None,
 ) -> Report:
     """Raises Mismatch unless `b` gives the results of `a`. A batch that `b` frees is checked by row."""
+    if tflite.is_tflite(a) or tflite.is_tflite(b):
+        return tflite.verify(a, b, dims=dims, sample=sample, progress=progress)
     first, second = subject(a), subject(b)
     samples = read_samples(sample, first.model)
     asked = asked_dims(dims, dict.fromkeys(names_in(first.shapes) + names_in(second.shapes)))
