@@ -23,7 +23,7 @@ def insert(baked: Inference, insertions: Sequence[Insertion]) -> None:
     """Makes each insertion in the main graph, just before the first of its users."""
     if not insertions:
         return
-    graph, waiting, done = baked.model.graph, defaultdict(list), set()
+    graph, waiting, done = baked.model.graph, defaultdict(list), set[int]()
     for index, insertion in enumerate(insertions):
         for user in insertion.users:
             waiting[user].append(index)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 
-from ...dims import Dim, product
+from ...dims import Dim, Shape, product
 from ...graph import Node, Value, dtypes, upstream
+from ...inference.element_flow import single_number
 from ...ops import has_trait, inputs_holding
+from .patterns import is_uniform
 from .solver import SizeSolver
 
 _REACH = 3
@@ -15,7 +18,7 @@ _REACH = 3
 _MOST_NEIGHBOURS = 8
 
 
-def near(node: Node, reach: int) -> list[Node]:
+def _near(node: Node, reach: int) -> list[Node]:
     """Returns the nodes up to `reach` steps later, or earlier if it is negative, by way of simple ones."""
     found, frontier = [], [node]
     for _ in range(abs(reach)):
@@ -30,19 +33,7 @@ def near(node: Node, reach: int) -> list[Node]:
     return found
 
 
-def around(node: Node) -> list[Node]:
-    return [node, *near(node, -_REACH), *near(node, _REACH)]
-
-
-def source_of(node: Node) -> Node | None:
-    """Returns the node that computed the elements of the first input."""
-    source = node.input(0).producer
-    while source and has_trait(source, "regroups", "repeats", "casts", "identity"):
-        source = source.input(0).producer
-    return source
-
-
-def added_up(solver: SizeSolver, node: Node | None) -> list[Dim]:
+def _added_up(solver: SizeSolver, node: Node | None) -> list[Dim]:
     """Returns the sizes of the axes that `node` adds up over."""
     if node is None or not has_trait(node, "sums", "averages", "attends"):
         return []
@@ -59,18 +50,89 @@ def added_up(solver: SizeSolver, node: Node | None) -> list[Dim]:
     return before
 
 
-def summed_nearby(solver: SizeSolver, node: Node) -> list[Dim]:
-    """Returns what this node and those close to it add up over: each count, and each of its axes."""
-    # A scale before a Softmax is a temperature.
-    later = [other for other in near(node, _REACH) if not has_trait(other, "softmax")]
-    groups = [added_up(solver, other) for other in (node, *near(node, -_REACH), *later)]
-    return [dim for group in groups if group for dim in (product(group), *group)]
+class Neighbourhood:
+    """What is near one node. All dims are resolved."""
 
+    def __init__(self, solver: SizeSolver, node: Node, coordinates: Mapping[Value, tuple[Dim, ...]]) -> None:
+        self._solver, self.node, self._coordinates = solver, node, coordinates
 
-def head_sizes(solver: SizeSolver, node: Node) -> list[Dim]:
-    """Returns what the products after `node` contract. A query may be scaled before its heads split."""
-    products = [other for other in near(node, 2 * _REACH) if has_trait(other, "multiplies_matrices")]
-    return [dim for other in products for dim in added_up(solver, other)]
+    @cached_property
+    def shape(self) -> Shape:
+        return tuple(map(self._solver.resolve, self._solver.shape(self.node.output)))
+
+    @cached_property
+    def source(self) -> Node | None:
+        """The node that computed the elements of the first input."""
+        source = self.node.input(0).producer
+        while source and has_trait(source, "regroups", "repeats", "casts", "identity"):
+            source = source.input(0).producer
+        return source
+
+    @cached_property
+    def count(self) -> Dim:
+        """How many numbers were added up to make each element of the first input."""
+        return product(_added_up(self._solver, self.source))
+
+    @cached_property
+    def sums(self) -> list[Dim]:
+        """What the node and those close to it add up over: each count, and each of its axes."""
+        # A scale before a Softmax is a temperature.
+        later = [other for other in _near(self.node, _REACH) if not has_trait(other, "softmax")]
+        groups = [_added_up(self._solver, other) for other in (self.node, *_near(self.node, -_REACH), *later)]
+        return [dim for group in groups if group for dim in (product(group), *group)]
+
+    @property
+    def head_sizes(self) -> list[Dim]:
+        """What later products contract. A query may be scaled before it is split into heads."""
+        later = [other for other in _near(self.node, 2 * _REACH) if has_trait(other, "multiplies_matrices")]
+        return [dim for other in later for dim in _added_up(self._solver, other)]
+
+    @property
+    def limits(self) -> list[object]:
+        """The numbers that the node and those close to it clip at."""
+        close = (self.node, *_near(self.node, -_REACH), *_near(self.node, _REACH))
+        clips = [other for other in close if has_trait(other, "selects")]
+        return [n for clip in clips for n in (clip.attrs.get("max"), *map(single_number, clip.inputs))]
+
+    @property
+    def meets_a_logarithm(self) -> bool:
+        starts = (self.node, *_near(self.node, -1))
+        return any(
+            other.op == "Log" for own in starts for other in (*_near(own, -_REACH), *_near(own, _REACH))
+        )
+
+    @property
+    def is_centred(self) -> bool:
+        """Whether its result is shifted by 1, to lie between -1 and 1."""
+        return any(single_number(x) in (1, -1) for user in _near(self.node, 1) for x in user.inputs)
+
+    @property
+    def sampled_sides(self) -> list[Dim]:
+        """The sizes that scale the grid of a sampler soon after it."""
+        solver, later = self._solver, _near(self.node, 3 * _REACH)
+        return [
+            solver.resolve(side) - sampler.attrs.get("align_corners", 0)
+            for sampler in later
+            if inputs_holding(sampler, "coordinates")
+            for side in solver.shape(sampler.input(0))[2:]
+        ]
+
+    @cached_property
+    def axes(self) -> list[Dim]:
+        """The sizes of the axes along which its numbers are positions."""
+        solver, node = self._solver, self.node
+        value = next((x for x in (node.output, *node.inputs) if x in self._coordinates), None)
+        if value is None:
+            return []
+        axes = self._coordinates[value]
+        array = solver.probe.array(value) if len(axes) > 1 and value not in solver.roles.data else None
+        if array is None:
+            return list(axes)
+        # One side of a grid runs along one of its axes only.
+        flat = [
+            solver.resolve(dim) for axis, dim in enumerate(solver.shape(value)) if is_uniform(array, axis)
+        ]
+        return [dim for dim in axes if dim not in flat]
 
 
 def coordinates(solver: SizeSolver) -> dict[Value, tuple[Dim, ...]]:

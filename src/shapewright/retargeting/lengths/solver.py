@@ -299,6 +299,9 @@ class SizeSolver:
         shapes = {info.shape or () for info in self.infos.values()}
         return {size for shape in shapes for size in map(self.resolve, shape) if isinstance(size, int)}
 
+    def is_from(self, exporter: str) -> bool:
+        return self.baked.model.producer == exporter
+
     def differs(self, site: Site) -> bool:
         """Returns whether another export holds another number at `site`."""
         return self.policy.exports is not None and self.policy.exports.differs(self, site)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...graph import Graph, Model, Node, Value, clone_node
-from ...ops import has_trait, is_random
+from ...ops import has_trait
 
 _MAX_COPIED = 32
 """The most nodes that are copied for one consumer."""
@@ -19,7 +19,7 @@ def unshare(model: Model) -> set[Node]:
         if (
             (is_light or has_trait(node, "repeats", "creates"))
             and len(node.outputs) == 1
-            and not is_random(node)
+            and not has_trait(node, "random")
         ):
             nodes = list({other: None for value in made for other in cones.get(value, ())})
             if len(nodes) < _MAX_COPIED:

@@ -92,7 +92,7 @@ class WindowedAttention:
         """Returns the idle pad or crop that a block lacks, if it has the other or `is_sure` to pad."""
         pad, crop = _pad(block), _crop(block)
         is_busy = any(node and node.input(0).info.shape != node.output.info.shape for node in (pad, crop))
-        if is_busy or not (pad or crop or is_sure):
+        if is_busy or not (pad or crop or is_sure) or block.before.info.shape is None:
             return []
         shape, steps = (block.before if pad else block.after).info.dims, []
         if not pad:
@@ -104,7 +104,7 @@ class WindowedAttention:
         return steps
 
     def _idle(self, op: str, shape: Shape, build: Builder, x: Value) -> Value:
-        axes = [axis for axis, size in enumerate(shape) if size != 1]
+        axes = [axis for axis, size in enumerate(shape) if isinstance(size, int) and size > 1]
         whole = {"starts": [0] * len(axes), "ends": [shape[axis] for axis in axes], "axes": axes}
         result = build.op(
             op, build.reshape(x, shape), **(whole if op == "Slice" else {"pads": (0, 0) * len(shape)})
@@ -143,18 +143,18 @@ class WindowedAttention:
 
     def _cut(self, order: tuple[int, ...], build: Builder, x: Value) -> Value:
         x = build.transpose(x, order)
-        batch, height, width, channels = shape = x.info.dims
+        _, height, width, channels = shape = x.info.dims
         cut = build.op(
-            "Reshape", self._idle("Pad", shape, build, x), shape=(batch, 1, height, 1, width, channels)
+            "Reshape", self._idle("Pad", shape, build, x), shape=(-1, 1, height, 1, width, channels)
         )
-        windows = build.op("Reshape", build.transpose(cut, _BY_WINDOW), shape=shape)
+        windows = build.op("Reshape", build.transpose(cut, _BY_WINDOW), shape=(-1, *shape[1:]))
         return build.transpose(windows, [order.index(axis) for axis in range(4)])
 
     def _merge(self, order: tuple[int, ...], build: Builder, x: Value) -> Value:
         x = build.transpose(x, order)
-        batch, *window = shape = x.info.dims
-        rows = build.transpose(build.op("Reshape", x, shape=(batch, 1, 1, *window)), _BY_WINDOW)
-        cropped = self._idle("Slice", shape, build, build.op("Reshape", rows, shape=shape))
+        _, *window = shape = x.info.dims
+        rows = build.transpose(build.op("Reshape", x, shape=(-1, 1, 1, *window)), _BY_WINDOW)
+        cropped = self._idle("Slice", shape, build, build.op("Reshape", rows, shape=(-1, *window)))
         return build.transpose(cropped, [order.index(axis) for axis in range(4)])
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 from ....builder import Builder
@@ -57,25 +58,12 @@ def _baked_remainder(solver: SizeSolver, size: Dim, stride: int) -> list[Relatio
     return [equal(size % stride, solver.baked_value(size) % stride)]
 
 
-def _is_from_tensorflow(solver: SizeSolver) -> bool:
-    return solver.baked.model.producer == "tf2onnx"
-
-
 def _computes_pads(solver: SizeSolver) -> bool:
-    """Returns whether the file still works out the padding of some window from its map's size."""
+    """Returns whether the file still works out the padding of some convolution from its map's size."""
     graph = solver.baked.model.graph
-    pads = [
-        node
-        for node in graph.nodes
-        if node.op == "Pad" and any(u.op in CONVOLUTIONS for u in node.output.uses)
-    ]
-    return bool(pads) and not downstream(graph, solver.inputs).isdisjoint(
-        node.optional_input(1) for node in pads
-    )
-
-
-def _is_channels_last(solver: SizeSolver) -> bool:
-    return any(user.attrs.get("perm") == (0, 3, 1, 2) for x in solver.inputs for user in x.uses)
+    sources = [node.input(0).producer for node in graph.nodes if node.op in CONVOLUTIONS]
+    amounts = [source.optional_input(1) for source in sources if source and source.op == "Pad"]
+    return bool(amounts) and not downstream(graph, solver.inputs).isdisjoint(amounts)
 
 
 def _is_ported(solver: SizeSolver) -> bool:
@@ -86,46 +74,44 @@ def _is_ported(solver: SizeSolver) -> bool:
     return pads[: len(pads) // 2] != pads[len(pads) // 2 :] or (source is not None and source.op == "Pad")
 
 
+def _may_be_same(solver: SizeSolver, op: Op) -> bool:
+    """Returns whether a window's even padding may be "same" padding that happened to come out even."""
+    if solver.is_from("tf2onnx"):
+        return op.has("pads")  # it writes none at all for "valid"
+    source = op.node.input(0).producer
+    if op.attr("auto_pad") == "VALID" or (source and source.op == "Pad"):
+        return False
+    # Where maps are padded to whole windows, an idle pad before a downsampling may have been dropped.
+    if solver.windows.pads_maps and op.input(0).dims[1] != op.outputs[0].dims[1]:
+        return all(window.kernel == window.stride for window in windows(op))
+    return any(user.attrs.get("perm") == (0, 3, 1, 2) for x in solver.inputs for user in x.uses)
+
+
 @handles(*CONVOLUTIONS)
 def convolution(solver: SizeSolver, op: Op) -> Sequence[Info] | None:
     """Has a strided window work out its own padding, where the file spells "same" padding out."""
     node, sizes, axes = op.node, spatial(op), windows(op)
-    # tf2onnx writes no pads at all for "valid".
-    may_be_same = op.has("pads") if _is_from_tensorflow(solver) else _is_channels_last(solver)
-    # Where the maps are padded to whole windows, an idle pad before a downsampling may have been dropped.
-    source = node.input(0).producer
-    if solver.windows.pads_maps and node.op in CONVOLUTIONS and not (source and source.op == "Pad"):
-        widens = op.input(0).dims[1] != op.outputs[0].dims[1]  # unlike one that only shortens the keys
-        may_be_same |= widens and all(window.kernel == window.stride for window in axes)
-    may_be_same &= op.attr("auto_pad") != "VALID"
-    doubted = [
-        (index, size, window)
-        for index, (size, window) in enumerate(zip(sizes, axes))
-        if window.stride > 1 and not window.same and not isinstance(size, int)
-        if window.before != window.after
-        or _differs(solver, node, index, len(axes))
-        or (may_be_same and _same(solver, size, window, window.before, window.after))
-    ]
+    doubted, can_be_same = [], True
+    for index, (size, window) in enumerate(zip(sizes, axes)):
+        same = _same(solver, size, window, window.before, window.after) if window.stride > 1 else None
+        can_be_same &= window.dilation == 1 and (same is not None or _is_half(solver, window))
+        if window.stride > 1 and not window.same and not isinstance(size, int):
+            sites = Site(node, "pads", index), Site(node, "pads", index + len(axes))
+            if (
+                window.before != window.after
+                or any(map(solver.differs, sites))
+                or (same and _may_be_same(solver, op))
+            ):
+                doubted.append((sites, size, window))
     if not doubted:
         return None
-    strided = all(
-        _same(solver, size, w, w.before, w.after) or _is_half(solver, w) for size, w in zip(sizes, axes)
-    )
-    if (
-        not strided
-        or any(w.dilation > 1 for w in axes)
-        or any(map(solver.equations.is_open, sizes))
-        or not solver.varies(*sizes)
-    ):
+    if not can_be_same or any(map(solver.equations.is_open, sizes)) or not solver.varies(*sizes):
         solver.review(partial(_keep_remainders, solver, node, [(size, w.stride) for _, size, w in doubted]))
         return None
-    rules = set()
-    for index, size, window in doubted:
-        pair = Site(node, "pads", index), Site(node, "pads", index + len(axes))
-        rules.add(
-            _Padding(solver, pair, size, window.before, window.after).for_window(window, named=True).rule
-        )
-    if "same" not in rules:
+    ways = [
+        _Padding(solver, sites, size, w.before, w.after).for_window(w, True) for sites, size, w in doubted
+    ]
+    if all(way.rule != "same" for way in ways):
         return None
     solver.edits[node].append(lambda build: build.set(node, auto_pad="SAME_UPPER", pads=None))
     spread = [(size + window.stride - 1) // window.stride for size, window in zip(sizes, axes)]
@@ -133,10 +119,6 @@ def convolution(solver: SizeSolver, op: Op) -> Sequence[Info] | None:
     batch, *rest = results[0].dims
     shape = (batch, *spread, rest[-1]) if is_channels_last(op) else (batch, rest[0], *spread)
     return [info.with_shape(*shape) for info in results]
-
-
-def _differs(solver: SizeSolver, node: Node, index: int, count: int) -> bool:
-    return solver.differs(Site(node, "pads", index)) or solver.differs(Site(node, "pads", index + count))
 
 
 def _is_half(solver: SizeSolver, window: Window) -> bool:
@@ -227,22 +209,21 @@ class _Padding:
             self._solver.declare(site, dim)
         return self._size + amounts.before + amounts.after
 
-    def _ask(self, ways: list[_Amounts], named: bool = False, **options: Any) -> _Amounts:
+    def _ask(self, ways: list[_Amounts], named: bool = False, **fields: Any) -> _Amounts:
         """Asks about each side that the ways differ on. With `named`, nothing but one of `ways` will do."""
         solver, chosen = self._solver, ways[0]
         unclear = f"pads by {self._before} and {self._after}, which may be fixed or follow the size"
+        sides = [[way.before for way in ways], [way.after for way in ways]]
         asked = [
-            len({solver.resolve(way[side]) for way in ways}) > 1 or solver.differs(site)
-            for side, site in enumerate(self._sites, 2)
+            len({*map(solver.resolve, dims)}) > 1 or solver.differs(site)
+            for dims, site in zip(sides, self._sites)
         ]
-        for side, site in enumerate(self._sites):
-            if asked[side] or (side and not any(asked)):
-                candidates = [Candidate(way.rule, way.what, way[2 + side]) for way in ways]
-                taken = solver.ask(
-                    site, "pad", unclear, candidates, self._size, any_formula=not named, **options
-                )
-                amounts: dict[str, Any] = {_Amounts._fields[2 + side]: taken.formula}
-                chosen = chosen._replace(rule=taken.rule, **amounts)
+        asked[1] |= not asked[0]
+        for name, dims, site in compress(zip(("before", "after"), sides, self._sites), asked):
+            options = [Candidate(way.rule, way.what, dim) for way, dim in zip(ways, dims)]
+            taken = solver.ask(site, "pad", unclear, options, self._size, any_formula=not named, **fields)
+            amount: dict[str, Any] = {name: taken.formula}
+            chosen = chosen._replace(rule=taken.rule, **amount)
         return chosen
 
     def _filling(self, rule: str, what: str, total: Dim) -> list[_Amounts]:
@@ -274,7 +255,9 @@ class _Padding:
         if same is None:
             return self._ask([self._keep], named, agree=agree)
         # Keras pads evenly by hand too, as before the first convolution of a ResNet.
-        is_idiom = (_is_from_tensorflow(solver) or _computes_pads(solver)) and not (is_even and total)
+        is_idiom = (
+            not (is_even and total) if solver.is_from("tf2onnx") else not is_even and _computes_pads(solver)
+        )
         is_likely = is_idiom or _is_ported(solver) or (solver.windows.pads_maps and window.stride == 2)
         ways = [same, self._keep] if is_likely else [self._keep, same]
         return self._ask(ways, named, idiom=is_idiom, agree=agree)

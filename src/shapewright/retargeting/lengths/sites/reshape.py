@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 
 from ....builder import Builder
 from ....dialects import resolve_onnx
-from ....dims import Dim, Expr, Facts, Shape, at_most, divide_exactly, equal, multiple, product
+from ....dims import Dim, Expr, Facts, Shape, divide_exactly, product
 from ....dims.factors import take_axis
 from ....errors import ShapeError
 from ....graph import Info, Node
@@ -17,6 +17,7 @@ from ..choices import Candidate, Site
 from ..literals import write
 from ..solver import SizeSolver, Stage, handles
 from ..windows import cuts_windows
+from .splits import AxisSplit
 
 
 @lru_cache(maxsize=1024)
@@ -38,9 +39,8 @@ def reshape(solver: SizeSolver, op: Op) -> Info | None:
     if 0 in sizes:
         return None
     baked = list(map(equations.baked_value, sizes))
-    dims = _relative_shift(solver, op.node, x.shape, baked) or _Cutter(solver, op.node, x.shape, pattern).cut(
-        baked
-    )
+    dims = _relative_shift(solver, op.node, x.shape, baked)
+    dims = dims or _Cutter(solver, op.node, x.shape, pattern).cut(baked)
     literals: dict[int, Dim] = {}
     for axis, (dim, entry) in enumerate(zip(dims, pattern)):
         if _divides_by_baked(solver, dims[axis : axis + 2], pattern[axis : axis + 2]):
@@ -79,45 +79,19 @@ def _relative_shift(solver: SizeSolver, node: Node, shape: Shape, sizes: list[in
     The idiom pads `[n, m]` by a column, views it as `[m + 1, n]`, drops a row, and views it as `[n, m]`.
     """
     source, swapped = node.input(0).producer, (*shape[:-2], *shape[:-3:-1])
-    if (
-        source is None
-        or len(shape) < 2
-        or list(map(solver.baked_value, swapped)) != sizes
-        or sizes[-1] == sizes[-2]
-    ):
+    if source is None or list(map(solver.baked_value, swapped)) != sizes or len({*sizes[-2:]}) < 2:
         return None
-    if any(
-        user.op == "Slice" and solver.baked.call(user).sizes("starts") == (1,) for user in node.output.uses
-    ):
+    cuts = [solver.baked.call(user) for user in node.output.uses if user.op == "Slice"]
+    if any(cut.sizes("starts") == (1,) for cut in cuts):
         rows, columns = shape[-2:]
-        if columns in solver.padded:
-            solver.equations.equate(
-                columns, solver.padded[columns] + solver.baked_value(columns - solver.padded[columns])
-            )
+        unpadded = solver.padded.get(columns, columns)
+        solver.equations.equate(columns, unpadded + solver.baked_value(columns - unpadded))
         if sizes[-2] == 2 * sizes[-1]:  # from -(n - 1) to n - 1
             tie = partial(solver.equations.equate, columns, 2 * rows)
             solver.default(Stage.WHOLE_SLICES, columns, tie, after=(rows,))
         solver.skewed.add(node.output)
         return swapped
     return swapped if source.op == "Slice" and source.input(0) in solver.skewed else None
-
-
-def _require_whole_parts(solver: SizeSolver, node: Node, whole: Dim, parts: tuple[Dim, Dim]) -> None:
-    """Guards each split axis, since a Reshape checks only the product of all its axes."""
-    for part in map(solver.resolve, parts):
-        if isinstance(part, int):
-            solver.decisions.guard(node, multiple(whole, part))
-
-
-def _bound_windows(solver: SizeSolver, node: Node, count: Dim, window: Dim) -> None:
-    """Keeps a map on its baked side of the usual window. Some models shrink the window to a smaller map."""
-    usual = max((size for size, counts in solver.window_counts.items() if counts - {1}), default=0)
-    shrinks = any(size < usual and counts == {1} for size, counts in solver.window_counts.items())
-    is_sure = solver.policy.exports or (solver.decisions.may_assume(node) and not shrinks)
-    if solver.varies(window) and solver.baked_value(count) == 1 and solver.baked_value(window) <= usual:
-        solver.decisions.guard(node, at_most(window, usual))
-    elif solver.windows.shifts and solver.baked_value(count) > 1 and not is_sure:
-        solver.decisions.guard(node, at_most(2, count))
 
 
 def _fix_beside(solver: SizeSolver, dim: Dim, free: Dim) -> None:
@@ -145,7 +119,7 @@ def _retarget(solver: SizeSolver, node: Node, written: Sequence[int], literals: 
             rest = divide_exactly(product(shape), product(size for size in pattern if size != -1))
             if rest == 1 or (rest is not None and -1 in pattern):
                 return build.set_target(node, [rest if size == -1 else size for size in pattern])
-        return write(build, node, "shape", {**entries})
+        return write(build, node, "shape", dict(entries.items()))
 
     solver.edits[node].append(edit)
 
@@ -170,8 +144,9 @@ class _Cutter:
 
     def _single_window(self, factor: Dim) -> Dim | None:
         """Returns the axis that the last factor, a count of one window, makes with its window `factor`."""
-        last = [own for own in list(self._factors)[-2:] if isinstance(own, Expr) and self._baked(own) == 1]
-        return self._equations.whole_of(last[0], factor) if last == [*self._factors][-1:] != [] else None
+        *_, earlier, last = 1, 1, *self._factors
+        is_count = [isinstance(own, Expr) and self._baked(own) == 1 for own in (earlier, last)]
+        return self._equations.whole_of(last, factor) if is_count == [False, True] else None
 
     def cut(self, sizes: list[int]) -> Shape:
         dims: list[Dim] = []
@@ -232,54 +207,15 @@ class _Cutter:
 
     def _open_split(self, whole: Dim, outer: Dim, inner: Dim, axis: int, lead: Dim) -> None:
         """Adds the defaults of a split. The output's `axis` is `lead` times `outer`."""
-        solver, node, equations = self._solver, self._node, self._equations
         if isinstance(whole, int):
             return
-        count, window = self._baked(outer), self._baked(inner)
-        if isinstance(self._pattern[axis], Expr) and self._pattern[axis + 1] == window:
-            equations.fix(inner)  # the file computes the count, and would have computed a window that varies
-        # An inner -1 proves nothing: `view(b, t // 3, -1)` computes the outer part.
-        if self._pattern[axis] == -1:
-            solver.default(Stage.MINUS_ONE, inner, partial(equations.fix, inner), after=(whole,))
-        if cuts_windows(node):
-            self._windows.add(window)
-            solver.window_counts[window].add(count)
-        asked: list[Candidate] = []
-
-        def ask() -> None:
-            candidates = [
-                Candidate("inner", f"keeps the {window} fixed", lead * (whole // window)),
-                Candidate("outer", f"keeps the {count} fixed", lead * count),
-            ]
-            unclear = f"splits an axis into {count} by {window}, of which either may be fixed"
-            # The same window cuts the other levels of a pyramid. But where those shift their windows, a
-            # map of one window has lost its shift.
-            is_tabled = not equations.is_open(inner) and len(solver.window_counts) > 1
-            is_unshifted = count == 1 and bool(solver.windows.shifts)
-            is_idiom = (
-                cuts_windows(node)
-                and (len(solver.window_counts[window]) > 1 or is_tabled)
-                and not is_unshifted
-            )
-            agree = [equal(whole, window)] if count == 1 else []
-            left = candidates if equations.is_open(inner) else candidates[:1]
-            options = {"idiom": is_idiom, "agree": agree, "assumable": not is_unshifted}
-            asked.append(solver.ask(Site(node, "shape", axis), "split", unclear, left, whole, **options))
-
-        def settle() -> None:
-            if solver.varies(whole):
-                ask()
-            equations.fix(outer if asked and asked[0].rule == "outer" else inner)
-
-        def check() -> None:
-            _require_whole_parts(solver, node, whole, (outer, inner))
-            if count == 1 and not asked and solver.varies(outer):
-                ask()
-            if cuts_windows(node):
-                _bound_windows(solver, node, outer, inner)
-
-        solver.default(Stage.SPLITS, inner, settle, after=(whole,))
-        solver.review(check)
+        fix_window = partial(self._equations.fix, inner)
+        self._windows.add(self._baked(inner))
+        if isinstance(self._pattern[axis], Expr) and self._pattern[axis + 1] == self._baked(inner):
+            fix_window()  # the file computes the count, and would have computed a window that varies
+        elif self._pattern[axis] == -1:  # an inner -1 proves nothing, as in `view(b, t // 3, -1)`
+            self._solver.default(Stage.MINUS_ONE, inner, fix_window, after=(whole,))
+        AxisSplit(self._solver, Site(self._node, "shape", axis), lead, whole, outer, inner)
 
     def _regroup(self, axis: int, sizes: list[int], factors: list[Dim]) -> list[Dim]:
         """Returns axes whose sizes share no cut with the factors that they come from."""

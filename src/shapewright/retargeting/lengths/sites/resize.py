@@ -98,47 +98,31 @@ def _settle_size(solver: SizeSolver, site: Site, target: Dim) -> None:
 
 
 def _asked_size(solver: SizeSolver, site: Site, source: Dim, target: Dim) -> Dim:
-    old, new, names = (
-        solver.baked_value(source),
-        solver.baked_value(target),
-        solver.decisions.lengths_in(source),
-    )
-    ratio = Fraction(new, old)
+    old, new = solver.baked_value(source), solver.baked_value(target)
+    ratio, names = Fraction(new, old), solver.decisions.lengths_in(source)
     scaled = source * ratio.numerator // ratio.denominator
-    alike = [dim for dim in solver.lookalikes.get(new, ()) if solver.decisions.lengths_in(dim) == names][:1]
-    # As in `size=(height//4, width//4)`.
-    share = [
-        symbol(name) // (solver.lengths[name] // new) for name in names if solver.lengths[name] % new == 0
-    ]
-    keep, factor = (
-        Candidate("keep", f"resizes to {new}", new),
-        Candidate("factor", f"resizes to `{scaled}`", scaled),
-    )
-    maps = [Candidate("map", f"resizes to `{dim}`", dim) for dim in alike or share[:1]]
+    keep = Candidate("keep", f"resizes to {new}", new)
+    factor = Candidate("factor", f"resizes to `{scaled}`", scaled)
     unclear = f"resizes {old} to {new}, which may be a fixed size, a factor or the size of another map"
     ask = partial(solver.ask_size, site, "resize", unclear)
-    inner = solver.equations.factors(target)[1:]
-    if (
-        inner
-        and len(solver.window_counts[solver.baked_value(inner[-1])]) > 1
-        and (window := whole_windows(solver, source, target))
-    ):
+    patch = solver.baked_value(solver.equations.factors(target)[-1])
+    if len(solver.window_counts.get(patch, ())) > 1 and (window := whole_windows(solver, source, target)):
         filled = Candidate("multiple", f"resizes to a multiple of {window}", source + -source % window)
         return ask([filled, factor, keep], source, idiom=True)
+    alike = [dim for dim in solver.lookalikes.get(new, ()) if solver.decisions.lengths_in(dim) == names][:1]
     if any(source in solver.shape(value) for value in solver.inputs) and not (alike and new > old):
         return ask([keep, factor] if old != new else [factor, keep], source)
-    if new <= old or not (alike or (ratio.denominator == 1 and (share or ratio == 2))):
+    # As in `size=(height//4, width//4)`.
+    parts = [symbol(name) // (size // new) for name in names if (size := solver.lengths[name]) % new == 0]
+    others = alike or parts[:1]
+    maps = [Candidate("map", f"resizes to `{dim}`", dim) for dim in others]
+    if new <= old or not (alike or (ratio.denominator == 1 and (others or ratio == 2))):
         return ask([*maps[: len(alike)], factor, keep], source)
-    if not maps:
+    if not others:
         return ask([factor, keep], source, idiom=True)
     # PyTorch writes a factor as scales, and a head that enlarges its map so much goes back to the input.
-    is_head = (
-        solver.baked.model.producer == "pytorch" and ratio > 2 and [str(dim) for dim in alike] == list(names)
-    )
-    is_idiom = (
-        is_head
-        or divide_exactly(source * ratio.numerator, ratio.denominator) is None
-        or scaled in (alike or share)
-    )
-    candidates = [*maps, factor, keep] if alike else [factor, *maps, keep]
-    return ask(candidates, source, idiom=is_idiom, agree=[equal(scaled, (alike or share)[0])])
+    is_head = solver.is_from("pytorch") and ratio > 2 and alike == [*map(symbol, names)]
+    is_factor = divide_exactly(source * ratio.numerator, ratio.denominator) is not None
+    options = [*maps, factor, keep] if alike else [factor, *maps, keep]
+    is_idiom = is_head or not is_factor or scaled in others
+    return ask(options, source, idiom=is_idiom, agree=[equal(scaled, others[0])])

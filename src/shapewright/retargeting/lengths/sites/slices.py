@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from functools import partial
 from itertools import pairwise
+from typing import NamedTuple
 
-from ....dims import Dim, Expr, at_most, symbols_of
+from ....dims import Dim, Expr, at_most, symbol, symbols_of
 from ....graph import Info, Node
 from ....ops import Op
 from ....ops.slicing import ENDLESS, TO_THE_END, cut
@@ -33,34 +34,42 @@ def anchored(solver: SizeSolver, whole: Dim, position: int) -> Dim | None:
     return None
 
 
-def _ask_position(
+class _Place(NamedTuple):
+    """One thing that a position may mean. It counts from the start."""
+
+    rule: str
+    what: str
+    position: Dim
+
+
+def _ask(
     solver: SizeSolver,
     site: Site,
-    kind: str,
     unclear: str,
-    places: list[Candidate],
+    places: list[_Place],
     origin: Dim,
     *dims: Dim,
     idiom: bool = False,
 ) -> Dim:
-    """Returns one of `places`, which count from the start. The literal counts from `origin`."""
-    literals = {solver.resolve(own.formula - origin): own for own in places[::-1]}  # type: ignore[operator]
-    candidates = [own._replace(formula=dim) for dim, own in literals.items()]
-    candidates.sort(key=lambda own: [place.rule for place in places].index(own.rule))
-    if len(candidates) == 1 and not solver.differs(site):
-        return origin + next(iter(literals))
-    return origin + solver.ask_size(site, kind, unclear, candidates, *dims, idiom=idiom)
+    """Returns the position of one of `places`. The literal counts from `origin`."""
+    options: dict[Dim, Candidate] = {}
+    for rule, what, position in places:
+        literal = solver.resolve(position - origin)
+        options.setdefault(literal, Candidate(rule, what, literal))
+    if len(options) == 1 and not solver.differs(site):
+        return places[0].position
+    return origin + solver.ask_size(site, "position", unclear, [*options.values()], *dims, idiom=idiom)
 
 
-def _places(solver: SizeSolver, whole: Dim, position: int) -> list[Candidate]:
+def _places(solver: SizeSolver, whole: Dim, position: int) -> list[_Place]:
     """Returns the usual meanings of a position inside an axis, the likeliest first."""
     size = solver.baked_value(whole)
     parts = next((parts for parts in (2, 3, 4, 8) if size // parts == position), None)
     share = whole // parts if parts else whole * position // size
     places = [
-        Candidate("start", "counts the position from the start", position),
-        Candidate("end", "counts the position from the end", whole - (size - position)),
-        Candidate("share", "keeps the position at the same share of the axis", share),
+        _Place("start", "counts the position from the start", position),
+        _Place("end", "counts the position from the end", whole - (size - position)),
+        _Place("share", "keeps the position at the same share of the axis", share),
     ]
     places.insert(0, places.pop(1 if position == size - 1 else 2 if parts == 2 else 0))
     return places
@@ -73,7 +82,7 @@ def picked(solver: SizeSolver, site: Site, whole: Dim, index: int) -> Dim:
     if known is None:
         places = sorted(_places(solver, whole, index % size), key=lambda own: index < 0 and own.rule != "end")
         unclear = f"picks position {index} of {size}, which may be fixed, from the end, or a share"
-        known = _ask_position(solver, site, "pick", unclear, places, whole if index < 0 else 0, whole)
+        known = _ask(solver, site, unclear, places, whole if index < 0 else 0, whole)
     gap = solver.resolve(known - whole)
     return gap if isinstance(gap, int) else known
 
@@ -85,23 +94,23 @@ def rolled(solver: SizeSolver, site: Site, whole: Dim, position: int, origin: Di
         return position
     shift = min(position, size - position)
 
-    def place(rule: str, what: str, by: Dim) -> Candidate:
-        return Candidate(rule, what, by if shift == position else whole - by)
+    def cut_for(by: Dim) -> Dim:
+        return by if shift == position else whole - by
 
-    places = [place("keep", "keeps the roll", shift)]
+    places = [_Place("keep", "keeps the roll", cut_for(shift))]
     if abs(2 * position - size) <= 1:
         halves = {"up": (whole + 1) // 2, "down": whole // 2}
         fitting = [(way, dim) for way, dim in halves.items() if solver.baked_value(dim) == position]
-        places[:0] = [Candidate(way, f"rolls by half, rounded {way}", dim) for way, dim in fitting]
+        places[:0] = [_Place(way, f"rolls by half, rounded {way}", dim) for way, dim in fitting]
     elif roll_of(node) in solver.windows.shifts:
         if solver.decisions.may_assume(node):  # a map of one window is not shifted
-            return place(
-                "", "", shift * solver.facts.min(solver.facts.max(whole - 2 * shift - 1, 0), 1)
-            ).formula  # type: ignore[return-value]
+            return cut_for(shift * solver.facts.min(solver.facts.max(whole - 2 * shift - 1, 0), 1))
     elif size in (3 * shift, 4 * shift) and shares(solver, node, shift, whole):
-        places.append(place("share", "rolls by the same share of the axis", whole // (size // shift)))
+        places.append(
+            _Place("share", "rolls by the same share of the axis", cut_for(whole // (size // shift)))
+        )
     unclear = f"rolls an axis of {size} at {position}, which may be fixed or a share of it"
-    return _ask_position(solver, site, "roll", unclear, places, origin, whole)
+    return _ask(solver, site, unclear, places, origin, whole)
 
 
 class _Axis:
@@ -141,50 +150,36 @@ class _Axis:
     def _settle(self, site: Site, literal: int, origin: Dim, dim: Dim) -> None:
         solver, whole, size = self._solver, self.whole, self.size
         position, (start, end) = solver.baked_value(dim), self.span
-        count, idiom = end - start, False
-        kept = solver.baked_value(count) if self._equations.is_open(count) else count
-        is_centred = 0 < solver.baked_value(start) == (size - solver.baked_value(count)) // 2
+        kept = solver.baked_value(end - start) if self._equations.is_open(end - start) else end - start
         middle = (whole - kept) // 2 + (0 if dim == start else kept)
-        centred = Candidate("middle", "keeps the cut in the middle", middle)
+        is_centred = 0 < solver.baked_value(start) == (size - solver.baked_value(kept)) // 2
+        centred = [_Place("middle", "keeps the cut in the middle", middle)] if is_centred else []
         # Small offsets often equal the size of some inner map, so only a sum of lengths counts.
         alike = [
-            d for d in solver.lookalikes.get(abs(literal), [])[:1] if d == solver.resolve(whole) or _is_sum(d)
+            d for d in solver.lookalikes.get(abs(literal), [])[:1] if _is_sum(d) or d == solver.resolve(whole)
         ]
-        places = [
-            Candidate("length", f"takes the {abs(literal)} for `{d}`", origin + (d if literal > 0 else -d))
-            for d in alike
-        ]
+        sign, is_idiom = 1 if literal > 0 else -1, False
+        places = [_Place("length", f"takes the {abs(literal)} for `{d}`", origin + sign * d) for d in alike]
         unclear = f"cuts an axis of {size} at {literal}, which may be fixed, from the end, or a share"
         if (unpadded := self._unpadded(position)) is not None:
-            places, idiom = (
-                [Candidate("crop", "crops the padding off", unpadded), *_places(solver, whole, position)],
-                True,
-            )
+            places = [_Place("crop", "crops the padding off", unpadded), *_places(solver, whole, position)]
+            is_idiom = True
         elif not solver.varies(whole):
             unclear = f"cuts a table at {literal}, which may depend on a length"
-            places.append(Candidate("keep", "keeps the position", position))
-            if solver.varies(kept) and is_centred:
-                places, idiom = [centred, *places], True
-            elif solver.varies(kept) and position > TOO_SMALL_TO_TELL:
-                places.append(centred._replace(formula=position - (kept - solver.baked_value(kept)) // 2))
+            is_idiom = is_centred and solver.varies(kept)
+            places = [*(centred if is_idiom else []), *places, _Place("keep", "keeps the position", position)]
+            if solver.varies(kept) and not is_centred and position > TOO_SMALL_TO_TELL:
+                grown = kept - solver.baked_value(kept)
+                places.append(_Place("middle", "keeps the middle of the cut in place", position - grown // 2))
         elif literal < 0 and not alike and abs(size / 2 + literal) >= 1:
-            places = [Candidate("end", "counts the position from the end", whole + literal)]
+            places = [_Place("end", "counts the position from the end", whole + literal)]
             if solver.resolve(whole + literal) not in solver.lookalikes.get(position, ()):  # it undoes a pad
                 for index, share in enumerate(shares(solver, self._node, -literal, whole)):
-                    places.append(Candidate(f"share {index}", f"cuts `{share}` from the end", whole - share))
+                    places.append(_Place(f"share {index}", f"cuts `{share}` from the end", whole - share))
         else:
-            if is_centred:
-                places.append(centred)
-            places += _places(solver, whole, position)
-        dims = [d for d in (whole, kept, *alike) if solver.varies(d)] or self._lengths()
-        self._equations.equate(
-            dim, _ask_position(solver, site, "position", unclear, places, origin, *dims, idiom=idiom)
-        )
-
-    def _lengths(self) -> list[Dim]:
-        return [
-            dims[0] for size, dims in self._solver.lookalikes.items() if size in self._solver.lengths.values()
-        ]
+            places += [*centred, *_places(solver, whole, position)]
+        dims = [d for d in (whole, kept, *alike) if solver.varies(d)] or [*map(symbol, solver.lengths)]
+        self._equations.equate(dim, _ask(solver, site, unclear, places, origin, *dims, idiom=is_idiom))
 
     def _unpadded(self, position: int) -> Dim | None:
         """Returns `position` as the size that the axis had before it was padded, if it is that."""
