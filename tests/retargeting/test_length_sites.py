@@ -75,18 +75,18 @@ def block(i, h, w, window, idle, biased, shifted):
 
 
 def pyramid(*idle, windows=(3, 3), biased=False, shifted=False):
-    """Two levels of windows, the second on a map of half the size."""
+    """One level for each of `windows`, each on a map of half the size."""
 
     def export(h, w):
-        first, constants = block(0, h, w, windows[0], idle, biased, shifted)
-        half = (h + 1) // 2, (w + 1) // 2
-        second, more = block(1, *half, windows[1], idle, biased, shifted and min(half) > windows[1])
-        common = {"zero": ints(0), "one": ints(1), "two": ints(2), "back": ints(-1), "end": ints(2**62)}
-        common |= {"zeros": ints(0, 0), "both": ints(1, 2), "ends": ints(2**62, 2**62), "twos": ints(2, 2)}
-        body = (
-            f"x0 = Identity(x)  {first}  x1 = Slice(y0, zeros, ends, both, twos)  {second}  y = Identity(y1)"
-        )
-        return model(f"(float[1,{h},{w},4] x) => (y) {{ {body} }}", **common, **constants, **more)
+        constants = {"zero": ints(0), "one": ints(1), "two": ints(2), "back": ints(-1), "end": ints(2**62)}
+        constants |= {"zeros": ints(0, 0), "both": ints(1, 2), "ends": ints(2**62, 2**62), "twos": ints(2, 2)}
+        body, size = "x0 = Identity(x)", (h, w)
+        for i, window in enumerate(windows):
+            nodes, own = block(i, *size, window, idle, biased, shifted and min(size) > window)
+            body += f"  {nodes}  x{i + 1} = Slice(y{i}, zeros, ends, both, twos)"
+            constants |= own
+            size = [(side + 1) // 2 for side in size]
+        return model(f"(float[1,{h},{w},4] x) => (y) {{ {body}  y = Identity(y{i}) }}", **constants)
 
     return export
 
@@ -116,6 +116,17 @@ def test_a_last_map_of_one_window_is_cut_as_the_earlier_ones_are():
     result = sw.reshape(export(6, 6), MAP)
     for size in (13, 20), (4, 9):
         assert_equal_to_export(result, export, *size)
+
+
+@pytest.mark.parametrize("export", [pyramid("pad", "crop", "cut"), pyramid(windows=(3, 3), biased=True)])
+def test_a_map_of_one_window_is_cut_beside_a_batch_that_is_free(export):
+    result = sw.reshape(sw.reshape(export(6, 6), batch=True), "batch,h,w,4")
+    assert_equal_to_export(result, export, 12, 18)
+
+
+def test_an_uncut_last_map_of_one_window_is_not_taken_for_global_attention():
+    with pytest.raises(sw.Refusal, match="whole map or one window"):
+        sw.reshape(pyramid(windows=(3, 3, 3))(12, 12), MAP)
 
 
 def test_a_table_of_biases_fixes_the_window_of_a_map_that_was_not_cut():

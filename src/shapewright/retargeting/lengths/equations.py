@@ -143,8 +143,10 @@ class Equations:
             (whole for pair, whole in pairs if tuple(map(self.current, pair)) == (outer, inner)), None
         )
 
-    def is_outer_part(self, dim: Dim) -> bool:
-        return any(self.current(outer) == dim for outer, _ in self._wholes)
+    def is_single_count(self, dim: Dim) -> bool:
+        """Returns whether `dim` counts the windows of an axis that is one window in the file."""
+        is_unit = isinstance(dim, Expr) and self.baked_value(dim) == 1
+        return is_unit and any(self.current(outer) == dim for outer, _ in self._wholes)
 
     def are_inner_parts(self, a: Dim, b: Dim) -> bool:
         """Whether each open factor of `a` is the inner part of a split whose outer part is in `b`."""

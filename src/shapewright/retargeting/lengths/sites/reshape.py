@@ -47,6 +47,10 @@ def reshape(solver: SizeSolver, op: Op) -> Info | None:
             literals[axis] = dim
         elif isinstance(entry, Expr):
             equations.equate(dim, entry)
+        elif entry == 0 and any(
+            map(equations.is_single_count, equations.factors(dim) + equations.factors(x.shape[axis]))
+        ):
+            literals[axis] = dim  # it copies the batch only while the map is one window
         elif entry == 0:
             equations.equate(dim, x.shape[axis])
         elif entry != -1 and not isinstance(dim, int):
@@ -145,13 +149,17 @@ class _Cutter:
     def _single_window(self, factor: Dim) -> Dim | None:
         """Returns the axis that the last factor, a count of one window, makes with its window `factor`."""
         *_, earlier, last = 1, 1, *self._factors
-        is_count = [isinstance(own, Expr) and self._baked(own) == 1 for own in (earlier, last)]
+        is_count = [self._equations.is_single_count(own) for own in (earlier, last)]
         return self._equations.whole_of(last, factor) if is_count == [False, True] else None
 
     def cut(self, sizes: list[int]) -> Shape:
         dims: list[Dim] = []
         while True:
             ones = next((i for i, size in enumerate(sizes[len(dims) :]) if size != 1), len(sizes) - len(dims))
+            if dims and not ones:  # the counts of single windows go with the batch before them
+                while self._factors and self._equations.is_single_count(self._factors[0]):
+                    factors = [*self._equations.factors(dims[-1]), self._factors.popleft()]
+                    dims[-1] = self._equations.merged(factors)
             dims += self._units(ones)
             if len(dims) == len(sizes):
                 return self._with_single_windows(dims) if cuts_windows(self._node) else tuple(dims)
@@ -165,7 +173,7 @@ class _Cutter:
         moving = [unit for unit in units if unit != 1]
         if len(units) == count:
             return units
-        if moving and all(map(self._equations.is_outer_part, moving)):  # counts of single windows
+        if moving and all(map(self._equations.is_single_count, moving)):
             if not count and self._factors:
                 self._factors.extendleft(moving[::-1])
                 return []

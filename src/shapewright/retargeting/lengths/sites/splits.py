@@ -3,9 +3,30 @@
 from __future__ import annotations
 
 from ....dims import Dim, at_most, equal, multiple
+from ....ops import Op
 from ..choices import Candidate, Site
-from ..solver import SizeSolver, Stage
+from ..solver import SizeSolver, Stage, handles
 from ..windows import cuts_windows
+
+
+@handles("Softmax")
+def softmax(solver: SizeSolver, op: Op) -> None:
+    """Doubts an attention over a whole map that is as large as the windows of the earlier levels."""
+    queries, tokens = (1, 1, *op.input(0).dims)[-2:]
+
+    def check() -> None:
+        size = solver.baked_value(tokens)
+        # Where a map of one window is still cut, the exporter has dropped no such cut.
+        is_window = any(
+            side * side == size and 1 not in n for side, n in solver.window_counts.items() if len(n) > 1
+        )
+        if is_window and solver.varies(tokens) and solver.resolve(queries) == solver.resolve(tokens):
+            unclear = f"attends over {size} positions, which may be the whole map or one window"
+            whole = Candidate("whole", "attends over the whole map")
+            agree = [equal(side, solver.baked_value(side)) for side in solver.equations.factors(tokens)]
+            solver.ask(Site(op.node, "window"), "window", unclear, [whole], tokens, agree=agree)
+
+    solver.review(check)
 
 
 class AxisSplit:
