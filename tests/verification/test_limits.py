@@ -11,7 +11,7 @@ from support import floats, model, subject
 
 import shapewright as sw
 from shapewright.errors import Mismatch
-from shapewright.verification import Runner, check_equal, limits, sessions
+from shapewright.verification import Runner, check_equal, limits, sessions, trials, verdict
 
 f32 = np.float32
 
@@ -111,3 +111,13 @@ def test_runs_in_threads_leave_the_warning_filters_alone(without_onnxruntime, mo
     for thread in threads:
         thread.join()
     assert warnings.filters == before
+
+
+def test_a_slow_model_is_spared_its_optional_runs(monkeypatch):
+    monkeypatch.setattr(trials, "_SPARE_SECONDS", -1)
+    monkeypatch.setattr(verdict, "_NOISE_SECONDS", -1)
+    text = "(float[1, 8] x, int64[1, 8] mask) => (float[] y) { m = Cast<to = 1>(mask) y = %s(x, m) }"
+    found = check_equal(subject(text % "Mul"), subject(text % "Mul"))
+    assert found.verified and len(found.checks) == 1 and "slow" in found.notes[0]
+    with pytest.raises(Mismatch, match="smaller sizes"):
+        check_equal(subject(text % "Mul"), subject(text % "Add"))

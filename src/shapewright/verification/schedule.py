@@ -74,7 +74,13 @@ class Schedule:
 
     def record(self, recorder: Recorder, space: ValidSizes, rounds: list[Round], make: MakeTrial) -> None:
         """Adds a trial for each round. If the oracle fails, it tries tamer values and then rounder sizes."""
-        ran = [number for number, chosen in rounds if self._add(recorder, space, number, chosen, make)]
+        ran: list[int] = []
+        for number, sizes in rounds:
+            is_repeat = not self._generator.flags and any(r.sizes == sizes for r in rounds if r.number in ran)
+            if is_repeat and not recorder.has_time_to_spare():
+                return
+            if self._add(recorder, space, number, sizes, make):
+                ran.append(number)
         tried = [chosen for _, chosen in rounds]
         for number in SPARE_ROUNDS:
             chosen = self.choose(space, number) if len(ran) < min(2, len(rounds)) else None
@@ -125,6 +131,8 @@ class Schedule:
         if chosen is None:
             return
         for style in self._generator.aimed_styles(is_cheap=self._work(chosen) <= _CHEAP):
+            if not recorder.has_time_to_spare():
+                return
             styles = [style._replace(values=values) for values in EDGES] if style.has_edges else [style]
             recorder.add(
                 _aimed(make(sizes, own), _describe(own))
@@ -147,7 +155,8 @@ class Schedule:
         ]
         style = Style(values=EVER_TAMER[self._tameness])
         for chosen in islice(self._beyond(space, unmet, recorder.notes), _THRESHOLD_ROUNDS):
-            recorder.add([_aimed(make(chosen, style), "")])
+            if recorder.has_time_to_spare():
+                recorder.add([_aimed(make(chosen, style), "")])
 
     def _beyond(
         self, space: ValidSizes, unmet: list[tuple[int, SizeThreshold]], notes: list[str]

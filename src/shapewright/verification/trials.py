@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,6 +19,7 @@ from .sessions import REFERENCE, Session
 _SAMPLED = 4096
 _EXPLODED = (1e10, 1e30)  # beyond both are the values with which models mask
 _MOST_STOPPED = 3
+_SPARE_SECONDS = 10.0
 
 
 @dataclass
@@ -61,6 +63,14 @@ class Recorder:
         self.failure = ""
         """Why the first trial that was given up failed, leaving out those that were aimed."""
         self._stopped = 0
+        self._start = time.process_time()
+
+    def has_time_to_spare(self) -> bool:
+        """Returns whether a run that could be left out is still to be made. If not, a note says so."""
+        if not self.trials or time.process_time() - self._start <= _SPARE_SECONDS:
+            return True
+        self.notes.append("the model is slow to run, so further padding and edge values were not tried")
+        return False
 
     def add(self, candidates: Iterable[Trial]) -> int | None:
         """Keeps the first candidate with usable answers, or else the best that ran. Returns its position."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
@@ -30,6 +31,7 @@ from .sessions import REFERENCE, Session, open_blameless, open_session
 from .trials import Recorder, Trial
 
 _NOISY = 0.01
+_NOISE_SECONDS = 60.0
 _PATIENCE = 5
 """How many times longer than the oracle the result may take."""
 
@@ -185,12 +187,16 @@ class Judge:
             return
         tell(self._progress, "measuring the model's rounding noise")
         gauge = self._gauge if isinstance(self._gauge, InferredModel) else Session.of_function(self._gauge)
-        for run, excuses_shapes in rerunners(gauge, runtime, self._tolerance):
+        start = time.process_time()
+        for count, (run, excuses_shapes) in enumerate(rerunners(gauge, runtime, self._tolerance), 1):
             for outcome in outcomes:
                 with suppress(RunFailure):
                     outcome.measure(run, self._original is not None, excuses_shapes)
             outcomes = [outcome for outcome in outcomes if not outcome.explained]
             if not outcomes:
+                return
+            if count >= 2 and time.process_time() - start > _NOISE_SECONDS:
+                self._hint = "the model is too slow to rule out rounding here; verify it at smaller sizes"
                 return
 
     def _check(self, outcome: _Outcome) -> Check:
