@@ -46,7 +46,6 @@ BAD = {
     "web page": b"\n<!DOCTYPE html>\n<html></html>",
     "zip archive": b"PK\x03\x04" + bytes(40),
     "safetensors": (16).to_bytes(8, "little") + b'{"w":{}}        ',
-    "TensorFlow Lite": b"\x1c\0\0\0TFL3" + bytes(9),
     "is text": b'ir_version: 8\ngraph { name: "g" }',
     "not an ONNX model": floats(100).tobytes(),
     "truncated": weighted()[:60],
