@@ -17,6 +17,7 @@ from .edit import UPDATERS, Edit, Emitter, Inexpressible, Solved, numbers
 from .file import Operator, Subgraph, Tensor
 from .view import Part, Returned, View
 
+_MAX_SIZE = (1 << 31) - 1
 _NO_COUNTERPART = "would need an edit that the format cannot express"
 
 
@@ -35,6 +36,10 @@ def patch(view: View, inference: Inference, example: Mapping[str, int], folds: b
                 "cannot take a batch, and would have to run once for each row",
                 "keep the batch, and call the model once for each row",
             )
+    for tensor, dims in solved.dims.items():
+        if (largest := max([_example_size(dim, example) for dim in dims], default=0)) > _MAX_SIZE:
+            why = f"would have a size of {largest:,}, and the format holds at most {_MAX_SIZE:,}"
+            raise Inexpressible(f'"{tensor.name}"', why, "ask for a smaller size")
     for subgraph in view.returned:
         changes += _Patcher(solved, subgraph, known, folds).run()
     for tensor in list(solved.dims):
@@ -53,10 +58,6 @@ def _store_shape(solved: Solved, tensor: Tensor, example: Mapping[str, int]) -> 
         else:
             shape.append(_example_size(dim, example))
             stated.append(dim if isinstance(dim, int) else -1)
-    if max(shape, default=0) >= 1 << 31:
-        raise Inexpressible(
-            f'"{tensor.name}"', f"would have a size of {max(shape):,}", "ask for a smaller size"
-        )
     tensor.shape, tensor.signature = tuple(shape), tuple(stated) if tensor.signature or -1 in stated else ()
 
 
