@@ -48,6 +48,25 @@ def test_infer_names_the_operator_that_holds_a_size():
         sw.infer(FILES["unet"], "1,48,48,3")
 
 
+def test_explain_names_operators_as_the_file_does():
+    explanation = sw.explain(FILES["ssd-zip"])
+
+    assert "CONV_2D" in explanation.to_html()
+    assert 'CONV_2D "functional/conv2d/' in str(explanation)
+    assert "ssd-zip.dynamic.tflite" in str(explanation)
+
+
+def test_verify_compares_a_batch_by_rows_and_finds_other_weights():
+    original = FILES["espcn-dynamic-range"].read_bytes()
+    model = parse(original)
+    largest = max(model.buffers, key=lambda buffer: 0 if buffer.data is None else buffer.data.size)
+    largest.data = largest.data[::-1].copy()
+
+    assert sw.verify(original, sw.reshape(original, batch=3, verify=False)).verification.complete
+    with pytest.raises(sw.Mismatch):
+        sw.verify(original, pack(model))
+
+
 @pytest.mark.parametrize(
     "words",
     [
