@@ -92,7 +92,7 @@ def test_free_lengths_are_written_where_the_format_can_hold_them():
 
 
 def test_a_pool_over_a_whole_free_map_is_refused_by_name():
-    with pytest.raises(sw.Refusal, match=r"AVERAGE_POOL_2D .* only numbers"):
+    with pytest.raises(sw.Refusal, match=r"AVERAGE_POOL_2D .* only as numbers"):
         sw.reshape(FILES["resnet-int8"], "1,height,width,3")
 
 

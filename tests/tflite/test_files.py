@@ -56,6 +56,13 @@ def test_explain_names_operators_as_the_file_does():
     assert "ssd-zip.dynamic.tflite" in str(explanation)
 
 
+def test_explain_does_not_offer_to_free_what_the_format_can_only_pin():
+    text = str(sw.explain(FILES["gru-while"]))
+
+    assert "only as numbers" in text
+    assert "x:batch,seq" not in text
+
+
 def test_verify_compares_a_batch_by_rows_and_finds_other_weights():
     original = FILES["espcn-dynamic-range"].read_bytes()
     model = parse(original)

@@ -275,6 +275,6 @@ class Edit:
         """Returns sizes that the format can only hold as numbers."""
         found = numbers(dims)
         if found is None:
-            why = f"has {what} that would be {format_shape(dims)}, and the format holds only numbers there"
-            raise self.refusal(why, PIN_INSTEAD)
+            why = f"has {what} of {format_shape(dims)}, which the format holds only as numbers"
+            raise self.refusal(f"{why}; a pin to another size may work", PIN_INSTEAD)
         return found

@@ -90,10 +90,8 @@ def restate(model: LiteModel, inputs: Inputs | None) -> LiteModel:
 
 
 def require_writable(model: LiteModel, request: Request, freed: Freed) -> None:
-    """Refuses if the edits that free a model cannot be written even for fixed sizes."""
-    sizes = {name: 2 * size for name, size in request.hints.items()}
-    if all(c.holds(sizes) for c in freed.inference.conditions() if c.symbols <= sizes.keys()):
-        _written(model, request, freed, substituted(request.freed, sizes))
+    """Refuses if the format cannot hold the freed model at the shapes that are asked for."""
+    _written(model, request, freed, request.wanted)
 
 
 def rows_of(model: LiteModel) -> list[Rows]:

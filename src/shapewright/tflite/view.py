@@ -89,7 +89,7 @@ class View:
             graph.ports[-1].declared = declared(tensor)
             self.returned[main].append(Returned(tensor, name, slot))
         for variable in self.variables.values():
-            name = self.model.fresh_name(f"{variable.last.name}/next")
+            name = self.model.fresh_name(f"{(variable.first or variable.last).name}/next")
             graph.add_output(self._port_node("Identity", [variable.last], name, f'state "{name}"'), name)
             graph.ports[-1].declared = variable.first.declared if variable.first else None
 

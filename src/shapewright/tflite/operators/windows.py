@@ -138,7 +138,7 @@ def update_pool(edit: Edit) -> None:
     for name, (size, bins, (kernel, stride), solved_kernel) in zip(("Height", "Width"), axes):
         if solved_kernel == kernel and bins == (size - kernel) // stride + 1:
             continue
-        size, bins = edit.fixed((size, bins), "an axis and a number of windows")
+        size, bins = edit.fixed((size, bins), "an axis and bins")
         if size % bins:
             raise edit.refusal(f"pools {size} into {bins} bins, which windows of one size cannot do")
         edit.set_options(**{f"filter{name}": size // bins, f"stride{name[0]}": size // bins})
