@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from numpy.testing import assert_allclose
 from support import floats, model, ops, run
@@ -213,6 +214,8 @@ HARD_SWISH = "p = Add(x, F[3]) c = Clip(p, F[0], F[6]) m = Mul(x, c) y = Div(m, 
     ],
 )
 def test_spelled_out_ops_fuse_where_the_opset_has_them(body, opset, expected):
+    if opset == 23 and tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 23):
+        pytest.skip("this onnxruntime does not have opset 23")
     check("a,b,4", body, expected, opset)
 
 
@@ -317,3 +320,10 @@ def test_a_convolution_of_one_axis_takes_its_padding_and_its_bias():
     body = """p = Pad(x, I[0,0,2,0,0,0]) u = Unsqueeze(p, I[2]) c = Conv(u, W[2,3,1,3]) s = Squeeze(c, I[2])
         y = Add(s, W[2,1])"""
     check("a,3,b", body, "Unsqueeze Conv Squeeze")
+
+
+@pytest.mark.parametrize("perm", ["2,0,3,1,4", "2,0,3,4,1"])
+def test_a_fused_projection_is_split_at_rank_4(perm):
+    body = f"""r = Reshape(x, I[0,0,3,2,4]) t = Transpose<perm=[{perm}]>(r) p, q, s = Split(t, I[1,1,1])
+        k = Squeeze(p, I[0]) m = Squeeze(q, I[0]) n = Squeeze(s, I[0]) d = Sub(k, m) y = Mul(d, n)"""
+    check("a,b,24", body, "Reshape Transpose Split Sub Mul")

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from numpy.testing import assert_array_equal
 from support import floats, ops, run
@@ -228,6 +229,9 @@ def test_a_size_that_a_condition_has_pinned_is_a_number(agrees):
 
 @pytest.mark.parametrize("opset", range(14, 24))
 def test_each_opset(agrees, opset):
+    if opset == 23 and tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 23):
+        pytest.skip("this onnxruntime does not have opset 23")
+
     def fn(x):
         y = np.pad(x, 1).max(0) + np.tril(x).mean() + np.split(np.tile(x, 2), 2, 1)[1].sum()
         return np.sqrt(np.exp(y)), x.reshape(x.shape[::-1]), (x - x.mean()) / np.sqrt(x.var() + 1e-5)

@@ -3,11 +3,16 @@
 from contextlib import suppress
 
 import numpy as np
+import onnxruntime
 import pytest
 
 from shapewright import Refusal
 from shapewright.tracing.dispatch import FUNCTIONS
 
+pytestmark = pytest.mark.skipif(
+    tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32),
+    reason="older releases of onnxruntime lack kernels for some types, or get large integers wrong",
+)
 DTYPES = [
     "bool",
     "int8",

@@ -85,7 +85,7 @@ def _detached(op: Op) -> Op:
 def _computed(op: Op, inputs: Sequence[Tensor | None], by_kernel: bool) -> list[Array]:
     """Returns nothing for a node that fails, so that it stays and fails at run time as it did."""
     try:
-        results = run_kernel(op, [x and x.array() for x in inputs]) if by_kernel else []
+        results = run_kernel(op, [None if x is None else x.array() for x in inputs]) if by_kernel else []
     except (ArithmeticError, LookupError, ValueError, TypeError):
         return []
     return results or run_node(op, inputs)

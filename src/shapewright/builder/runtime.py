@@ -44,7 +44,8 @@ def run_node(op: Op, inputs: Sequence[Tensor | None]) -> list[Array]:
 def _alone(op: Op, inputs: Sequence[Tensor | None]) -> Model:
     graph = Graph("constant")
     # A stored tensor would be written as a reference to its file.
-    values = [x and Value(f"x{i}", Tensor(x.dtype, x.shape, x.array)) for i, x in enumerate(inputs)]
+    tensors = [None if x is None else Tensor(x.dtype, x.shape, x.array) for x in inputs]
+    values = [None if x is None else Value(f"x{i}", x) for i, x in enumerate(tensors)]
     graph.initializers = [value for value in values if value is not None]
     graph.nodes = [Node(op.name, values, [Value(f"y{i}") for i in range(op.output_count)], op.node.attrs)]
     for value, info in zip(graph.nodes[0].outputs, op.outputs):

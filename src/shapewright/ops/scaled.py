@@ -173,7 +173,7 @@ def scaled_size(size: Dim, scale: float | Scaled, is_image: bool) -> Dim | None:
         return int(np.float32(size) * np.float32(scale))
     if isinstance(scale, float) and scale.is_integer():
         return size * int(scale)
-    if isinstance(scale, float) and is_image and (factor := exact_factor(scale)):
+    if isinstance(scale, float) and is_image and (factor := _image_factor(scale)):
         return size * factor.numerator // factor.denominator
     operands = as_float(size), scale
     if any(isinstance(x, Scaled) and not _is_exact(x) for x in operands):
@@ -183,7 +183,7 @@ def scaled_size(size: Dim, scale: float | Scaled, is_image: bool) -> Dim | None:
 
 
 @lru_cache(maxsize=1024)
-def exact_factor(scale: float, upwards: bool = False) -> Fraction | None:
+def _image_factor(scale: float) -> Fraction | None:
     """Returns the fraction f for which float32 `n * scale` floors as `n * f` does, for an image's side n."""
     nice = Fraction(scale).limit_denominator(4096)
     if not 0 < nice < _LARGEST_SIDE:

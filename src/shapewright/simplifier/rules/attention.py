@@ -7,14 +7,15 @@ import operator
 import numpy as np
 
 from ...builder.editing import made_by, sole_producer
+from ...builder.emitter import is_static
 from ...dims import Dim, Shape, product
 from ...dims.factors import quotient
 from ...graph import Node, Value, dtypes
 from ...ops.layout import REGROUPING
 from ..fusable import is_like_bert, is_like_whisper, masks_attention
 from ..rewrite_builder import RewriteBuilder
-from ..table import rewrite
-from ..views import Step, step_of, view_of
+from ..table import Replacement, rewrite
+from ..views import Step, perm_of, step_of, view_of
 from .arithmetic import scaling
 from .layout import LAYOUT
 
@@ -99,6 +100,35 @@ def keep_batch_axes(build: RewriteBuilder, node: Node) -> Value | None:
     if not any(map(operator.eq, sources, shapes)):
         return None
     return build.like(matmul, *map(build.reshape, operands, shapes))
+
+
+@rewrite("Split", after=["Transpose"])
+def split_heads_in_place(build: RewriteBuilder, node: Node) -> Replacement:
+    """qkv.transpose(2, 0, 3, ...).unbind(0) == qkv with axes 2 and 3 as one, transposed and split by heads.
+
+    That spares the Squeezes, and a Transpose of rank 5, which a runtime may turn into three slow ones.
+    """
+    transpose = sole_producer(node.input(0), "Transpose")
+    reshape = transpose and sole_producer(transpose.input(0), "Reshape")
+    if transpose is None or reshape is None or transpose.output.info.rank != 5 or node.attrs.get("axis", 0):
+        return None
+    (parts, *rest), dims = perm_of(transpose), reshape.output.info.dims
+    if parts == 4 or not is_static(dims[parts : parts + 2]) or dims[parts] != len(node.outputs):
+        return None
+    shape, squeezes = transpose.output.info.dims[1:], [user for part in node.outputs for user in part.uses]
+    if any(len(part.uses) != 1 or part.info.dims[0] != 1 for part in node.outputs):
+        return None
+    if any(user.op not in REGROUPING or user not in build.waiting for user in squeezes):
+        return None
+    if any(user.output.info.dims != shape for user in squeezes):
+        return None
+    heads = dims[parts + 1]
+    merged = build.reshape(reshape.input(0), (*dims[:parts], dims[parts] * heads, *dims[parts + 2 :]))
+    moved = build.transpose(merged, [axis - (axis > parts) for axis in rest])
+    pieces = build.ops(
+        "Split", len(squeezes), moved, axis=rest.index(parts + 1), split=(heads,) * len(squeezes)
+    )
+    return {user.output: piece for user, piece in zip(squeezes, pieces)}
 
 
 @rewrite("MatMul", after=["Mul"])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -150,7 +150,7 @@ def crop_in_padding(build: RewriteBuilder, node: Node) -> Value | None:
     if pad is None or any(own) or build.inference.call(pad).has("axes"):
         return None
     build.inference.call(pad).dims("pads")  # all must be known
-    widths = padding(build.inference.call(pad), rank)
+    widths: dict[int, Any] = padding(build.inference.call(pad), rank)
     starts, ends = ([widths.get(axis, (0, 0))[side] for axis in range(rank)] for side in (0, 1))
     ends = [_remaining(build, end, crop) for end, crop in zip(ends, crops)]
     return build.like(conv, build.like(pad, pads=(*starts, *ends))) if _are_widths(ends) else None

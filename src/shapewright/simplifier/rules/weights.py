@@ -271,7 +271,7 @@ def fold_input_affine(build: RewriteBuilder, node: Node) -> Value | None:
 def pad_in_place(build: RewriteBuilder, node: Node) -> Value | None:
     """Conv(Pad(x, 0)) == Conv(x) with more padding; likewise an AveragePool that counts its padding."""
     pad = made_by(node.input(0), "Pad")
-    return pad and _padded_in_place(build, node, pad.input(0), _zero_padding(build, pad))
+    return None if pad is None else _padded_in_place(build, node, pad.input(0), _zero_padding(build, pad))
 
 
 def _zero_padding(build: RewriteBuilder, pad: Node) -> dict[int, Any]:
