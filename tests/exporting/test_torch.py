@@ -63,9 +63,9 @@ class Cached(nn.Module):
 
     def forward(self, x):
         if self.table is None or len(self.table) != x.shape[1]:
-            self.table = torch.arange(x.shape[1])[:, None].sin()
+            self.table = torch.arange(x.shape[1])[:, None].float().sin()
         self.seen[int(x.shape[1])] = True
-        self.calls += 1
+        self.calls.add_(1)
         return self.norm(self.drop(x) + self.table)
 
 
@@ -108,7 +108,7 @@ def test_the_dynamo_exporter_takes_over_an_op_that_torchscript_lacks():
     assert_same(result, module, (3, 31, 8))
 
 
-def test_a_loop_over_the_length_is_refused():
+def test_a_python_loop_over_a_few_lengths_is_exported_for_each():
     module = Applied(lambda x: torch.stack([x[:, :i].sum(1) * i for i in range(1, int(x.shape[1]))], 1))
-    with pytest.raises(sw.Refusal, match="no export equals the source"):
-        sw.export(module, torch.randn(1, 6, 8), inputs={"x": [1, "n", 8]}, sizes={"n": (4, 9)})
+    result = sw.export(module, torch.randn(1, 6, 8), inputs=SEQ, sizes={"n": (5, 8)})
+    assert_same(result, module, (1, 7, 8), (3, 5, 8), (2, 8, 8))

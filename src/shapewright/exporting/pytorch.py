@@ -42,7 +42,7 @@ class TorchModule:
     def exporters(self) -> list[Exporter]:
         return [
             Exporter("torch's TorchScript exporter", self._by_torchscript, True),
-            Exporter("torch's dynamo exporter", self._by_dynamo, True),
+            Exporter("torch's dynamo exporter", self._by_dynamo, True, is_quick=False),
         ]
 
     def run(self, arrays: Arrays) -> Arrays:

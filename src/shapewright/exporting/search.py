@@ -24,6 +24,7 @@ _LEAST_UNSEEN = 2
 """At how many sizes that no export had a result must equal the source."""
 _MOST_EXPORTS = 6
 """How many exports one repair may draw on."""
+_FEW_SIZES = 4
 _MOST_PARTS = 16
 """How many models may be joined into one."""
 _FAILURES = (Refusal, InvalidModel, TooComplex)
@@ -173,7 +174,9 @@ class _Search:
         first, second = [plan.awkward(turn, batch) or plan.centre for turn in (0, 3)]
         if self._faithful.get(True, True):
             yield name, partial(routes.as_it_is, first)
-        if exporter.takes_axes and self._is_faithful(plan, name, dynamic=True):
+        if plan.all_sizes(_FEW_SIZES):
+            return  # a repair would take as many exports as there are sizes
+        if exporter.takes_axes and exporter.is_quick and self._is_faithful(plan, name, dynamic=True):
             yield name, partial(routes.as_it_is, second)
             yield from ((f"{name}, repaired", make) for make in self._repairs(plan, passed, dynamic=True))
         name = f"{exporter.name}, at fixed sizes"

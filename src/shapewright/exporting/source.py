@@ -29,6 +29,8 @@ class Exporter(NamedTuple):
     write: Write
     takes_axes: bool
     """Whether it can be told which axes to leave dynamic."""
+    is_quick: bool = True
+    """Whether it is worth calling again with dynamic axes, once that has failed."""
 
     def export(self, arrays: Arrays, axes: Axes) -> Model:
         """Returns the exported model, held in memory."""
