@@ -7,6 +7,7 @@ from support import floats, model, run
 
 import shapewright as sw
 
+pytest.importorskip("sympy")
 optimizer = pytest.importorskip("onnxruntime.transformers.optimizer")
 
 SPREAD = "m1 = Unsqueeze(mask, one)  m2 = Unsqueeze(m1, two)  kept = Cast<to=1>(m2)  lost = Sub(unit, kept)"
