@@ -12,7 +12,7 @@ Shapes = dict[str, list[int | str]]
 class Case(NamedTuple):
     title: str
     kind: str
-    """tiny, published, graph, weights or decoder."""
+    """tiny, published, graph, weights, decoder or tflite."""
     free: Shapes
     pinned: Shapes
     is_baked: bool = True
@@ -85,6 +85,7 @@ CASES = {
         {"batch": 1, "seq": 1, "past": 1024, "total": 1025},
         is_baked=False,
     ),
+    "lite": _case("YOLO neck in int8", "tflite", {"x": [1, 32, 48, 3]}, {}, is_baked=False),
     "5k": _rows("5,000 nodes", "graph", GRAPH_WIDTH),
     "50k": _rows("50,000 nodes", "graph", GRAPH_WIDTH, is_verified=False),
     "1gib": _rows("1 GiB inline", "weights", WEIGHTS_WIDTH),
@@ -93,7 +94,7 @@ CASES = {
 
 
 def dynamic_file(work: Path, name: str) -> Path:
-    return work / "inputs" / name / "dynamic.onnx"
+    return work / "inputs" / name / ("model.tflite" if CASES[name].kind == "tflite" else "dynamic.onnx")
 
 
 def baked_file(work: Path, name: str) -> Path:

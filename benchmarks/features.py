@@ -17,6 +17,7 @@ TITLES = {
     "rank": "`--max-rank 4`",
     "sizes": "Three sizes",
     "cache": "`--cache`, two sizes",
+    "tflite": "Resizing a .tflite file",
 }
 
 
@@ -30,6 +31,8 @@ def tasks(work: Path, name: str) -> Iterator[tuple[str, Task]]:
         yield "cut", Task("cut", dynamic, options={"end": [_MIDDLES[name]]}, input_names=tuple(case.free))
         shapes = {key: [1 if dim == "batch" else dim for dim in shape] for key, shape in case.free.items()}
         yield "sizes", Task("sizes", dynamic, shapes, {"dims": {"seq": _LENGTHS}})
+    if case.kind == "tflite":
+        yield "tflite", Task("tflite", dynamic, {"x": [2, 64, 96, 3]})
     if case.kind == "decoder":
         yield "rank", Task("rank", dynamic, case.pinned, {"max_rank": 4})
         yield "cache", Task("cache", dynamic, options={"batch": 1, "cache": 256, "dims": {"seq": [32, 1]}})

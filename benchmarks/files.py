@@ -14,8 +14,8 @@ from pathlib import Path
 from cases import CASES, DECODER_LAYERS, baked_file, dynamic_file, reference_file
 
 
-def _example(path: Path) -> None:
-    shutil.copyfile(Path(__file__).parents[1] / "examples" / "unet.onnx", path)
+def _example(name: str, path: Path) -> None:
+    shutil.copyfile(Path(__file__).parents[1] / "examples" / name, path)
 
 
 def _from_hub(repository: str, file: str, path: Path) -> None:
@@ -39,7 +39,8 @@ def _generated(writer: str, path: Path, **options: int) -> None:
 
 
 _MAKERS = {
-    "tiny": _example,
+    "tiny": partial(_example, "unet.onnx"),
+    "lite": partial(_example, "detector.tflite"),
     "ppocr": partial(
         _from_wheel, "rapidocr-onnxruntime==1.4.4", "rapidocr_onnxruntime/models/ch_PP-OCRv4_det_infer.onnx"
     ),

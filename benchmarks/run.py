@@ -43,6 +43,12 @@ def _arguments() -> argparse.Namespace:
 def _tasks(work: Path, name: str, jobs: list[str]) -> Iterator[tuple[str, Task]]:
     """What `jobs` need of one input, each under the label by which the tables find it."""
     case, dynamic, baked = CASES[name], str(dynamic_file(work, name)), str(baked_file(work, name))
+    for label, task in features.tasks(work, name):
+        if label in jobs:
+            yield label, task
+            yield f"verified {label}", task._replace(verify=True)
+    if case.kind == "tflite":
+        return
     verifies = "verify" in jobs and case.is_verified
     if "infer" in jobs:
         yield "infer", Task("infer", dynamic)
@@ -63,10 +69,6 @@ def _tasks(work: Path, name: str, jobs: list[str]) -> Iterator[tuple[str, Task]]
         yield "verified simplify", Task("simplify", dynamic, verify=True)
     if verifies and case.is_baked:
         yield "verified batch", Task("batch", baked, verify=True)
-    for label, task in features.tasks(work, name):
-        if label in jobs:
-            yield label, task
-            yield f"verified {label}", task._replace(verify=True)
 
 
 def _measure(arguments: argparse.Namespace, timer: Timer) -> tables.Results:

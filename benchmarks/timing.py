@@ -117,7 +117,7 @@ class Timer:
         whole = self._best(
             [_COMMAND, *task.words(self._target(task))], task.least_runs, self.repeats, _OWN_LIMIT
         )
-        if task.job != "explain":
+        if task.job not in ("explain", "tflite"):
             self._check_output(task)
         self._run(self._worker("shapewright", task, self.repeats + 1), _OWN_LIMIT)
         return self._with_record(whole)
@@ -136,6 +136,8 @@ class Timer:
         return whole._replace(call=call, in_runtime=in_runtime)
 
     def _target(self, task: Task) -> Path:
+        if task.job == "tflite":
+            return self._folder / "model.tflite"
         name = "model-{seq}.onnx" if "dims" in (task.options or {}) else "model.onnx"
         return self._folder / ("page.html" if task.page else name)
 
