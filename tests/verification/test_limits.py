@@ -1,6 +1,7 @@
 """Every run ends, fits in memory, and answers to Ctrl-C."""
 
 import _thread
+import signal
 import sys
 import threading
 import warnings
@@ -65,7 +66,10 @@ def test_a_run_that_takes_too_much_memory_is_stopped(monkeypatch):
     assert "half of the machine's memory" in check_equal(doubling(1), doubling(1)).skipped[0]
 
 
-def test_ctrl_c_stops_a_run():
+def test_ctrl_c_stops_a_run(request):
+    # A process that is started in the background ignores Ctrl-C.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     runner = Runner(doubling())
     runner({"x": np.ones((1, 16))})
     threading.Timer(0.1, _thread.interrupt_main).start()
