@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .ops import Lane, cost_rule, describe_op, lane_rule, shape_rule
     from .report import Report
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Explanation",
     "Info",
