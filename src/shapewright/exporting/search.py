@@ -151,7 +151,7 @@ class _Search:
     def _agrees(self, candidate: Candidate, sizes: Sizes) -> bool:
         try:
             return self._runs.check(candidate.inference, [sizes]).complete
-        except Mismatch:
+        except Refusal:  # it differs, or cannot be run
             return False
 
     def _first_branch(self, differing: list[Candidate], plan: Plan) -> _Passed | None:
