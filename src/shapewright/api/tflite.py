@@ -270,7 +270,7 @@ def require_writable(model: object, request: Request, freed: Freed) -> None:
 
 def verify(a: Any, b: Any, *, dims: Dims | None, sample: Any, progress: Progress, **for_onnx: Any) -> Report:
     from ..inference import names_in
-    from ..inference.specs import asked_dims
+    from ..inference.specs import asked_sizes
     from ..report import Report, ports, signature
     from ..tflite import check_pair
     from ..verification import OUR_FAULT
@@ -279,10 +279,7 @@ def verify(a: Any, b: Any, *, dims: Dims | None, sample: Any, progress: Progress
     for source in a, b:
         _require_tflite(source, "verify needs two models of one format")
     first, second = opened(a), opened(b)
-    asked = asked_dims(dims, names_in(second.subject.shapes) + names_in(first.subject.shapes))
-    sizes = {name: size for name, size in asked.items() if isinstance(size, int)}
-    if len(sizes) < len(asked):
-        raise UsageError("verify needs a number for each dim", hint="write it as batch=4")
+    sizes = asked_sizes(dims, names_in(second.subject.shapes) + names_in(first.subject.shapes))
     try:
         checked, rows = check_pair(first, second, sizes, _samples(sample, second), progress)
     except Mismatch as error:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..errors import Mismatch, Refusal, UsageError
 from ..inference import names_in
-from ..inference.specs import asked_dims
+from ..inference.specs import asked_sizes
 from ..report import Report, ports, signature
 from ..retargeting import rows_between
 from ..verification import OUR_FAULT, Verification, check_equal, check_rows, check_sample
@@ -28,10 +28,7 @@ def verify(
         return tflite.verify(a, b, dims=dims, sample=sample, progress=progress)
     first, second = subject(a), subject(b)
     samples = read_samples(sample, first.model)
-    asked = asked_dims(dims, dict.fromkeys(names_in(first.shapes) + names_in(second.shapes)))
-    sizes = {name: size for name, size in asked.items() if isinstance(size, int)}
-    if len(sizes) < len(asked):
-        raise UsageError("verify needs a number for each dim", hint="write it as seq=128")
+    sizes = asked_sizes(dims, dict.fromkeys(names_in(first.shapes) + names_in(second.shapes)))
     rows = rows_between(first.inference, second.inference)
     batches = {batch.name for batch in rows}
     try:

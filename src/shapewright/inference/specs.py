@@ -122,6 +122,15 @@ def asked_dims(dims: Dims | None, names: Collection[str]) -> dict[str, Dim]:
     return asked
 
 
+def asked_sizes(dims: Dims | None, names: Collection[str]) -> dict[str, int]:
+    """Returns `asked_dims`, each of which must be a number."""
+    asked = asked_dims(dims, names)
+    sizes = {name: size for name, size in asked.items() if isinstance(size, int)}
+    if len(sizes) < len(asked):
+        raise UsageError("each dim needs a number here", hint="write it as seq=128")
+    return sizes
+
+
 def _assignment(text: str) -> tuple[str, str]:
     match = re.fullmatch(r"(.+?)\s*[=:]\s*([^=:]+)", text.strip())
     if match is None:
