@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..errors import Mismatch, Refusal, UsageError
+from ..errors import Mismatch, Refusal
 from ..inference import names_in
 from ..inference.specs import asked_sizes
 from ..report import Report, ports, signature
