@@ -56,4 +56,4 @@ def subject(source, **options):
     from shapewright import inference, onnx_file, verification
 
     loaded = onnx_file.load(model(source, **options) if isinstance(source, str) else source)
-    return verification.Subject(loaded, inference.infer(loaded))
+    return verification.InferredModel(loaded, inference.infer(loaded))

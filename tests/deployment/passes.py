@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from support import run
 
 from shapewright import inference, onnx_file
-from shapewright.verification import Subject
+from shapewright.verification import InferredModel
 
 
 class Done(NamedTuple):
@@ -21,7 +21,7 @@ class Done(NamedTuple):
 
 def inferred(proto):
     loaded = onnx_file.load(proto)
-    return Subject(loaded, inference.infer(loaded))
+    return InferredModel(loaded, inference.infer(loaded))
 
 
 def apply(function, proto, *args, verify=True, **options):
@@ -30,7 +30,9 @@ def apply(function, proto, *args, verify=True, **options):
     onnx.checker.check_model(result, full_check=True)
     verification = None
     if verify:
-        verification = step.law(inferred(proto), Subject(step.inference.model, step.inference), [], None)
+        verification = step.law(
+            inferred(proto), InferredModel(step.inference.model, step.inference), [], None
+        )
         assert verification.checks, verification.skipped
     return Done(result, step, verification)
 

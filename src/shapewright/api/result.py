@@ -64,9 +64,9 @@ class Result:
 
     @cached_property
     def _runner(self) -> Runner:
-        from ..verification import Runner, Subject
+        from ..verification import InferredModel, Runner
 
-        return Runner(Subject(self._model, self._inference))
+        return Runner(InferredModel(self._model, self._inference))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles it with its weights, since the file that holds them may be gone when it is read."""

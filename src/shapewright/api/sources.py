@@ -16,7 +16,7 @@ from .result import Result
 if TYPE_CHECKING:
     import onnx
 
-    from ..verification import Sample, Subject
+    from ..verification import InferredModel, Sample
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto | Result"
 SampleSource: TypeAlias = "str | os.PathLike[str] | Mapping[str, Any]"
@@ -42,13 +42,13 @@ def inferred(source: Source, model: Model, shapes: Mapping[str, Shape | None] | 
         raise explained(error, opened(source), shapes) from None
 
 
-def subject(source: Source, shapes: Mapping[str, Shape | None] | None = None) -> Subject:
+def subject(source: Source, shapes: Mapping[str, Shape | None] | None = None) -> InferredModel:
     """The model as it is, for verification."""
-    from ..verification import Subject
+    from ..verification import InferredModel
 
     model = opened(source)
     file = None if isinstance(source, Result) else source_path(model)
-    return Subject(model, inferred(source, model, shapes), file)
+    return InferredModel(model, inferred(source, model, shapes), file)
 
 
 def read_samples(samples: SampleSource | Sequence[SampleSource] | None, model: Model) -> list[Sample]:

@@ -16,7 +16,7 @@ from .sources import Progress, SampleSource, Source, opened, read_samples, subje
 
 if TYPE_CHECKING:
     from ..deployment import Step
-    from ..verification import Sample, Subject, Verification
+    from ..verification import InferredModel, Sample, Verification
 
 Pass = Callable[[Model], "Step"]
 Names = str | Sequence[str] | None
@@ -52,7 +52,7 @@ class Stage:
         model.skipped = self.skipped
         return model
 
-    def subject(self, shapes: Shapes | None = None) -> Subject:
+    def subject(self, shapes: Shapes | None = None) -> InferredModel:
         return subject(self.source, shapes)
 
     def followed_by(self, inference: Inference, notes: Sequence[str], checked: Verification | None) -> Stage:
@@ -71,9 +71,9 @@ class Stage:
             raise explained(error, self.open(), None) from None
         if not self.verify and not self.samples:
             return self.followed_by(step.inference, step.notes, None)
-        from ..verification import Subject
+        from ..verification import InferredModel
 
-        before, after = self.subject(), Subject(step.inference.model, step.inference)
+        before, after = self.subject(), InferredModel(step.inference.model, step.inference)
         checked = step.law(before, after, self.samples, self.progress) if self.verify else None
         carried = [step.carry(sample, before) for sample in self.samples]
         stage = self.followed_by(step.inference, step.notes, checked)
@@ -83,9 +83,9 @@ class Stage:
         """Returns the stage with its model compared with the outputs that the samples hold."""
         if not self.verify or not self.samples:
             return self
-        from ..verification import Subject, check_sample
+        from ..verification import InferredModel, check_sample
 
-        result = Subject(self.inference.model, self.inference)
+        result = InferredModel(self.inference.model, self.inference)
         checks = [check_sample(result, sample, progress=self.progress) for sample in self.samples]
         return self.followed_by(self.inference, (), sum(checks[1:], checks[0]))
 
@@ -133,7 +133,7 @@ class Surgery(NamedTuple):
             stage = replace(stage, samples=[*stage.samples, *read_samples(later, stage.inference.model)])
         return stage
 
-    def of_reference(self, reference: Source) -> Subject:
+    def of_reference(self, reference: Source) -> InferredModel:
         """Returns another export of the model after the same surgery."""
         stage = Stage(reference)
         try:

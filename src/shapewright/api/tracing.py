@@ -29,9 +29,9 @@ def trace(
     inference, arrays, function = export(fn, examples, inputs, opset)
     model, verification = inference.model, None
     if verify:
-        from ..verification import Subject, check_function
+        from ..verification import InferredModel, check_function
 
-        verification = check_function(function, Subject(model, inference), arrays, progress=progress)
+        verification = check_function(function, InferredModel(model, inference), arrays, progress=progress)
 
     def report(result: Result) -> Report:
         from ..report import Report, ports

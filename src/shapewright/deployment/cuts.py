@@ -17,7 +17,7 @@ from .options import texts
 from .step import Feeds, Progress, Run, Step, finished, listed
 
 if TYPE_CHECKING:
-    from ..verification import Sample, Subject, Verification
+    from ..verification import InferredModel, Sample, Verification
 
 Names = Iterable[str] | str | None
 
@@ -181,7 +181,9 @@ def _read_sizes_nearby(model: Model, starts: list[Value]) -> None:
     graph.inputs = inputs
 
 
-def _law(before: Subject, after: Subject, samples: Sequence[Sample], progress: Progress) -> Verification:
+def _law(
+    before: InferredModel, after: InferredModel, samples: Sequence[Sample], progress: Progress
+) -> Verification:
     """Given the original's tensors at its inputs, the result gives the original's tensors at its outputs."""
     from ..verification import check_law
 
@@ -196,11 +198,11 @@ def _law(before: Subject, after: Subject, samples: Sequence[Sample], progress: P
     return check_law(kind, probe, after, actual=actual, inputs_of=before, sample=samples, progress=progress)
 
 
-def _input_names(subject: Subject) -> set[str]:
+def _input_names(subject: InferredModel) -> set[str]:
     return {value.name for value in subject.model.graph.inputs}
 
 
-def _ending_at(subject: Subject, names: Sequence[str]) -> Subject:
+def _ending_at(subject: InferredModel, names: Sequence[str]) -> InferredModel:
     """Returns the model with the tensors called `names` as its outputs, and all its inputs."""
     model = subject.model.copy()
     known = tensors_of(model.graph)
@@ -208,7 +210,9 @@ def _ending_at(subject: Subject, names: Sequence[str]) -> Subject:
     return subject._replace(model=model, file=None)
 
 
-def _carry(inputs: list[str], old: list[str], new: list[str], sample: Sample, before: Subject) -> Sample:
+def _carry(
+    inputs: list[str], old: list[str], new: list[str], sample: Sample, before: InferredModel
+) -> Sample:
     from ..verification import run
 
     feeds = {name: sample.inputs[name] for name in inputs if name in sample.inputs}

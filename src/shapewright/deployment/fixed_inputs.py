@@ -18,7 +18,7 @@ from .step import Feeds, Progress, Run, Step, finished, listed, with_needed_opse
 from .values import read_value
 
 if TYPE_CHECKING:
-    from ..verification import Sample, Subject, Verification
+    from ..verification import InferredModel, Sample, Verification
 
 DEFAULTS = "defaults"
 _IR_WITH_CONSTANTS = 4
@@ -168,8 +168,8 @@ def _described(array: Array, shape: Shape | None) -> str:
 
 def _law(
     arrays: Mapping[str, Array],
-    before: Subject,
-    after: Subject,
+    before: InferredModel,
+    after: InferredModel,
     samples: Sequence[Sample],
     progress: Progress,
 ) -> Verification:
@@ -203,7 +203,9 @@ def _law(
     )
 
 
-def _carry(arrays: Mapping[str, Array], left: frozenset[str], sample: Sample, before: Subject) -> Sample:
+def _carry(
+    arrays: Mapping[str, Array], left: frozenset[str], sample: Sample, before: InferredModel
+) -> Sample:
     """The sample's outputs hold only if it has the values that were set."""
     gone = {name: content for name, content in sample.inputs.items() if name not in left}
     agrees = all(name in arrays and _is_value(content, arrays[name]) for name, content in gone.items())

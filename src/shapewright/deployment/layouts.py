@@ -18,7 +18,7 @@ from .ports import redeclare, replace_input
 from .step import Progress, Step, finished
 
 if TYPE_CHECKING:
-    from ..verification import Sample, Subject, Verification
+    from ..verification import InferredModel, Sample, Verification
 
 _EXAMPLE = "--layout x=nchw:nhwc"
 
@@ -121,8 +121,8 @@ def _reorder_output(model: Model, index: int, layout: Layout) -> None:
 
 def _law(
     asked: Mapping[str, Layout],
-    before: Subject,
-    after: Subject,
+    before: InferredModel,
+    after: InferredModel,
     samples: Sequence[Sample],
     progress: Progress,
 ) -> Verification:
@@ -154,7 +154,7 @@ def _all_moved(asked: Mapping[str, Layout], arrays: Mapping[str, Array]) -> dict
     return {name: _moved(asked.get(name), array) for name, array in arrays.items()}
 
 
-def _carry(asked: Mapping[str, Layout], sample: Sample, before: Subject) -> Sample:
+def _carry(asked: Mapping[str, Layout], sample: Sample, before: InferredModel) -> Sample:
     names = before.output_names
     outputs = {index: _moved(asked.get(names[index]), array) for index, array in sample.outputs.items()}
     return sample._replace(inputs=_all_moved(asked, sample.inputs), outputs=outputs)

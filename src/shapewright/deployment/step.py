@@ -13,21 +13,21 @@ from ..inference import Inference, Shapes, declare, infer, names_in
 from ..simplifier import simplified
 
 if TYPE_CHECKING:
-    from ..verification import Sample, Subject, Verification
+    from ..verification import InferredModel, Sample, Verification
 
 Progress: TypeAlias = Callable[[str], None] | None
 Feeds: TypeAlias = dict[str, Any]
 Run: TypeAlias = Callable[[Feeds], Mapping[str, Any]]
-Law: TypeAlias = "Callable[[Subject, Subject, Sequence[Sample], Progress], Verification]"
-Carry: TypeAlias = "Callable[[Sample, Subject], Sample | None]"
+Law: TypeAlias = "Callable[[InferredModel, Sequence[Sample], Progress], Verification]"
+Carry: TypeAlias = "Callable[[Sample, InferredModel], Sample | None]"
 
 
-def same_sample(sample: Sample, before: Subject) -> Sample:
+def same_sample(sample: Sample, before: InferredModel) -> Sample:
     return sample
 
 
 def same_results(
-    before: Subject, after: Subject, samples: Sequence[Sample], progress: Progress
+    before: InferredModel, after: InferredModel, samples: Sequence[Sample], progress: Progress
 ) -> Verification:
     """The law of a pass that changes no input and no output."""
     from ..verification import check_equal

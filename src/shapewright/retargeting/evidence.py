@@ -17,7 +17,7 @@ from .probing import Probe
 from .request import Request
 
 if TYPE_CHECKING:
-    from ..verification import Sample, Subject, Verification
+    from ..verification import InferredModel, Sample, Verification
 
 Sizes = Mapping[str, int]
 
@@ -38,12 +38,12 @@ class Contradicted(Unclear):
 class Reference:
     """Another export of the model."""
 
-    subject: Subject
+    subject: InferredModel
     sizes: Sizes
     """Those of the dims to free that it has fixed."""
 
     @staticmethod
-    def of(subject: Subject, request: Request, model: Model) -> Reference:
+    def of(subject: InferredModel, request: Request, model: Model) -> Reference:
         """Pairs its inputs with the model's by name, or else by position."""
         own, other = [value.name for value in model.graph.feeds], subject.shapes
         if len(own) != len(other):
@@ -90,9 +90,9 @@ class Reference:
 class Evidence:
     """What a result may be checked against, and how far the user lets us guess."""
 
-    original: Callable[[Shapes], Subject]
+    original: Callable[[Shapes], InferredModel]
     """Opens the source model at the given input shapes."""
-    references: Sequence[Subject]
+    references: Sequence[InferredModel]
     samples: Sequence[Sample]
     assume: bool
     verify: bool
@@ -107,7 +107,7 @@ class Evidence:
         return [sizes_of(request.freed, own) for own in shapes]
 
     def against_oracles(
-        self, inference: Inference, far: Sequence[tuple[Subject, Sizes]] = ()
+        self, inference: Inference, far: Sequence[tuple[InferredModel, Sizes]] = ()
     ) -> Verification:
         """Compares with each sample's outputs and each reference, and with those of `far` at their sizes.
 
@@ -205,7 +205,7 @@ class Evidence:
         return found, {name for name, complete in checked.items() if complete}
 
 
-def _subject(inference: Inference) -> Subject:
-    from ..verification import Subject
+def _subject(inference: Inference) -> InferredModel:
+    from ..verification import InferredModel
 
-    return Subject(inference.model, inference)
+    return InferredModel(inference.model, inference)

@@ -21,7 +21,7 @@ from .view import View
 from .writing import encode
 
 if TYPE_CHECKING:
-    from ..verification import Subject
+    from ..verification import InferredModel
 
 
 class LiteModel:
@@ -69,11 +69,11 @@ class LiteModel:
         return inference
 
     @cached_property
-    def subject(self) -> Subject:
+    def subject(self) -> InferredModel:
         """What inputs are made for. Its graph is never run."""
-        from ..verification import Subject
+        from ..verification import InferredModel
 
-        return Subject(self.inference.model, self.inference)
+        return InferredModel(self.inference.model, self.inference)
 
     def tensor_shapes(self) -> dict[str, Shape | None]:
         """Returns the shape of each tensor of the main graph, under the file's name for it."""

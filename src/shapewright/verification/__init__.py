@@ -13,8 +13,6 @@ from .samples import load_sample, load_samples
 from .sizes import shape_at, size_at
 from .verdict import OUR_FAULT
 
-Subject = InferredModel
-
 __all__ = [
     "FREED_MODEL",
     "OUR_FAULT",
@@ -25,7 +23,6 @@ __all__ = [
     "Run",
     "Runner",
     "Sample",
-    "Subject",
     "Verification",
     "check_decoding",
     "check_equal",

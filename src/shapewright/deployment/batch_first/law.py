@@ -14,14 +14,14 @@ from ..step import Feeds, Progress, Run
 from .plan import Plan, Spot
 
 if TYPE_CHECKING:
-    from ...verification import Sample, Subject, Verification
+    from ...verification import InferredModel, Sample, Verification
 
 
 def check(
     plan: Plan,
     row_by_row: bool,
-    before: Subject,
-    after: Subject,
+    before: InferredModel,
+    after: InferredModel,
     samples: Sequence[Sample],
     progress: Progress,
 ) -> Verification:
@@ -56,7 +56,7 @@ def check(
     )
 
 
-def carry(plan: Plan, sample: Sample, before: Subject) -> Sample:
+def carry(plan: Plan, sample: Sample, before: InferredModel) -> Sample:
     """The sample may be of the file before its batch was freed, so only its plain outputs are kept."""
     outputs = {}
     for index, array in sample.outputs.items():
@@ -71,7 +71,7 @@ def _count(plan: Plan, feeds: Feeds) -> int:
     return int(feeds[name].shape[axis])
 
 
-def _inputs(plan: Plan, before: Subject, feeds: Feeds) -> Feeds:
+def _inputs(plan: Plan, before: InferredModel, feeds: Feeds) -> Feeds:
     moved = {name: np.moveaxis(feeds[name], axis, 0).copy() for name, axis in plan.inputs.items()}
     repeated = {
         name: np.stack([feeds[name]] * _count(plan, feeds)) for name in before.shapes if name not in moved
