@@ -74,7 +74,7 @@ def _sequence(kind: str, lengths: tuple[int, ...], takes_tokens: bool, **options
 
 
 _IMAGE_MODELS = """resnet18 mobilenetv3_small_100 convnext_atto regnetx_002 ghostnet_100 poolformer_s12
-    edgenext_xx_small mobilevit_xxs coat_lite_tiny twins_pcpvt_small"""
+    edgenext_xx_small mobilevit_xxs hardcorenas_a twins_pcpvt_small"""
 _TEXT_MODELS = "bert roberta albert mpnet deberta-v2 roformer gpt2 gpt_neox llama bloom"
 
 ARCHITECTURES = {
