@@ -180,3 +180,12 @@ def test_the_result_can_be_pinned_and_progress_is_shown():
 def test_a_wrong_call_names_its_cause(options, cause):
     with pytest.raises(sw.UsageError, match=cause):
         sw.export(mean, EXAMPLE, **{"inputs": INPUTS, "exporter": saving(MEAN), **options})
+
+
+def test_a_search_that_takes_too_long_is_refused(monkeypatch):
+    monkeypatch.setattr("shapewright.exporting.budget.SECONDS", 0)
+    monkeypatch.setattr("shapewright.exporting.budget._EXPORTS", 0)
+    calls = []
+    with pytest.raises(sw.Refusal, match="was not tried"):
+        sw.export(mean, EXAMPLE, inputs=INPUTS, exporter=saving(MEAN, calls))
+    assert len(calls) == 1

@@ -12,6 +12,7 @@ from ..inference import Inference, Shapes, infer, substituted
 from ..retargeting import Evidence, Freed, ModelSource, resize
 from ..retargeting.evidence import spelled
 from ..verification import InferredModel
+from .budget import Budget
 from .runs import Sizes, SourceRuns
 from .source import Exporter
 
@@ -28,8 +29,8 @@ class Candidate(NamedTuple):
 class Routes:
     """Makes candidates from one exporter, and calls it once for each size."""
 
-    def __init__(self, exporter: Exporter, runs: SourceRuns) -> None:
-        self.exporter, self._runs = exporter, runs
+    def __init__(self, exporter: Exporter, runs: SourceRuns, budget: Budget) -> None:
+        self.exporter, self._runs, self._budget = exporter, runs, budget
         self._exports: dict[object, Model | Refusal] = {}
 
     def as_it_is(self, sizes: Sizes) -> Candidate:
@@ -58,6 +59,7 @@ class Routes:
         fixed: Sizes,
         how: str,
     ) -> Candidate:
+        self._budget.require_time()
         model = fresh()
         asked = substituted({value.name: self._runs.shapes[value.name] for value in model.graph.feeds}, fixed)
         evidence = Evidence(
@@ -82,6 +84,7 @@ class Routes:
         dynamic, runs = dynamic and self.exporter.takes_axes, self._runs
         key = dynamic, *sizes.values()
         if key not in self._exports:
+            self._budget.require_time()
             runs.progress(f"exporting at {spelled(sizes)}")
             axes = {
                 name: {axis: str(dim) for axis, dim in enumerate(shape) if isinstance(dim, Expr)}
@@ -92,6 +95,7 @@ class Routes:
                 self._exports[key] = _with_names(model, list(runs.shapes), list(runs.outputs))
             except Refusal as error:
                 self._exports[key] = error
+            self._budget.set_limit()
         made = self._exports[key]
         if isinstance(made, Refusal):
             raise made

@@ -14,6 +14,7 @@ from ..inference import Inference, Inputs, infer
 from ..retargeting import Freed
 from ..tracing.signature import input_dims
 from ..verification import Verification
+from .budget import Budget, OutOfTime
 from .join import joined
 from .plan import Plan, asked_ranges, boundary, strides_of
 from .routes import Candidate, Routes
@@ -72,9 +73,10 @@ def export(
     plan = Plan(runs, first.ranges, runs.conditions(first.ranges))
     limited = [name for name in example if name in (sizes or ()) or not runs.is_batch(name)]
     failures: dict[str, Exception] = {}
+    budget = Budget()
     passed, wanted = list[_Passed](), plan.tests({})
     for exporter in source.exporters:
-        passed += _Search(Routes(exporter, runs), runs, plan, limited, failures).results()
+        passed += _Search(Routes(exporter, runs, budget), runs, plan, limited, failures).results()
         if passed and not passed[-1].missed(wanted):
             break
     reasons = {route: str(error).partition("\n")[0] for route, error in failures.items()}
@@ -127,7 +129,7 @@ class _Search:
                 candidate = make()
                 found.append(self._compared(candidate, plan))
             except _FAILURES as error:
-                if plan is self._plan:
+                if plan is self._plan and not (isinstance(error, OutOfTime) and route in self._failures):
                     self._failures[route] = error
                 if (
                     candidate is not None
