@@ -6,7 +6,7 @@ import time
 
 from ..errors import Refusal
 
-SECONDS = 150.0
+SECONDS = 90.0
 _EXPORTS = 8
 """A large model gets the time of so many exports like its first."""
 
