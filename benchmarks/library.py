@@ -47,10 +47,10 @@ class _FirstOutput(torch.nn.Module):
         return result if isinstance(result, torch.Tensor) else result[0]
 
 
-def _timm(name: str, **options: object) -> torch.nn.Module:
+def _timm(name: str) -> torch.nn.Module:
     import timm
 
-    return timm.create_model(name, num_classes=10, **options)
+    return timm.create_model(name, num_classes=10)
 
 
 def _transformers(kind: str, **options: object) -> torch.nn.Module:
@@ -78,12 +78,12 @@ _IMAGE_MODELS = """resnet18 mobilenetv3_small_100 convnext_atto regnetx_002 ghos
 _TEXT_MODELS = "bert roberta albert mpnet deberta-v2 roformer gpt2 gpt_neox llama bloom"
 
 ARCHITECTURES = {
-    **{name: _image(partial(_timm, name)) for name in _IMAGE_MODELS.split()},
-    "deit_tiny": _image(partial(_timm, "deit_tiny_patch16_224", depth=2, dynamic_img_size=True)),
+    "dinov2": _image(partial(_transformers, "dinov2", hidden_size=96, num_hidden_layers=2, patch_size=16)),
     "segformer": _image(partial(_transformers, "segformer", depths=[1, 1, 1, 1])),
     **{kind: _sequence(kind, (24, 9, 41), takes_tokens=True) for kind in _TEXT_MODELS.split()},
     **{
         kind: _sequence(kind, (8000, 5000, 12345), takes_tokens=False, conv_dim=[16] * 7)
         for kind in ("wav2vec2", "hubert")
     },
+    **{name: _image(partial(_timm, name)) for name in _IMAGE_MODELS.split()},
 }
