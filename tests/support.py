@@ -41,6 +41,13 @@ def run(source, /, **feeds):
     return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"]).run(None, feeds)
 
 
+def assert_alike(actual, expected, **tolerances):
+    """`assert_allclose` with equal shapes and types, for which NumPy 1 has no option."""
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(actual, expected, **tolerances)
+
+
 def floats(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
 

@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
-from support import floats, model, ops, run
+from numpy.testing import assert_array_equal
+from support import assert_alike, floats, model, ops, run
 
 import shapewright as sw
 from shapewright import inference, onnx_file
@@ -86,7 +86,7 @@ def test_a_kernel_equals_onnxruntime(form):
             got, compared = folded(proto), compared + 1
             if proto.graph.node[0].op_type in APPROXIMATE and expected.dtype.kind == "f":
                 unit = 8 * np.finfo(expected.dtype).eps
-                assert_allclose(got, expected, rtol=unit, atol=unit, strict=True)
+                assert_alike(got, expected, rtol=unit, atol=unit)
             else:
                 assert_array_equal(got, expected, strict=True)
     assert compared or ("noop" in form and tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import floats, model, run
+from support import assert_alike, floats, model, run
 
 import shapewright as sw
 from shapewright import onnx_file
@@ -62,4 +62,4 @@ def test_a_raised_opset_keeps_the_meaning_of_a_node(opset, node, kind):
     source = model(f"({kind}[1,2,5,8] x) => ({kind}[?,?,?,?] y) {{ y = {node} }}", opset, up=up, down=down)
     x = floats(1, 2, 5, 8).astype(np.float32 if kind == "float" else np.float16)
     raised = onnx_file.to_proto(upgraded(onnx_file.load(source), 13))
-    assert_allclose(run(raised, x=x)[0], run(source, x=x)[0], atol=1e-3, strict=True)
+    assert_alike(run(raised, x=x)[0], run(source, x=x)[0], atol=1e-3)

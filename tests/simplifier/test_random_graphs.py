@@ -8,9 +8,9 @@ import random
 import numpy as np
 import onnx
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from onnxruntime.capi import onnxruntime_pybind11_state as state
-from support import floats, ops, run
+from support import assert_alike, floats, ops, run
 
 from shapewright import inference, onnx_file, simplifier
 from shapewright.errors import ShapeError
@@ -335,7 +335,7 @@ def check_random_graph(seed):
         for result in results:
             for got, wanted in zip(result, expected):
                 tolerance = (1e-4 if dtype is np.float32 else 2e-2) * np.abs(wanted).max(initial=1)
-                assert_allclose(got, wanted, atol=tolerance, strict=True)
+                assert_alike(got, wanted, atol=tolerance)
     if 0 not in shape:
         assert len(ops(simplified(small))) <= len(ops(small))
 

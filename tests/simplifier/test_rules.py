@@ -6,8 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from numpy.testing import assert_allclose
-from support import floats, model, ops, run
+from support import assert_alike, floats, model, ops, run
 
 import shapewright as sw
 
@@ -39,7 +38,7 @@ def check(shape, body, expected, opset=18):
     onnx.checker.check_model(small, full_check=True)
     for sizes in SIZES:
         x = floats(*eval(f"[{shape}]", dict(sizes)))
-        assert_allclose(run(small, x=x)[0], run(original, x=x)[0], atol=1e-4, rtol=1e-4, strict=True)
+        assert_alike(run(small, x=x)[0], run(original, x=x)[0], atol=1e-4, rtol=1e-4)
     assert expected is None or " ".join(ops(small)) == expected
     assert sw.simplify(small, verify=False).to_proto().graph.node == small.graph.node
     return small

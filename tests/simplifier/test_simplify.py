@@ -8,8 +8,8 @@ import tracemalloc
 import numpy as np
 import onnx
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
-from support import floats, model, ops, run
+from numpy.testing import assert_array_equal
+from support import assert_alike, floats, model, ops, run
 
 import shapewright as sw
 from shapewright import onnx_file, simplifier
@@ -33,7 +33,7 @@ def all_ops(body):
 
 def same(original, small, **feeds):
     for got, wanted in zip(run(small, **feeds), run(original, **feeds), strict=True):
-        assert_allclose(got, wanted, atol=1e-4, rtol=1e-4, strict=True)
+        assert_alike(got, wanted, atol=1e-4, rtol=1e-4)
 
 
 HEADS = """(float[batch, seq, 8] x) => (float[batch, seq, 2, 4] y) {
