@@ -66,6 +66,7 @@ def test_asking_for_the_sizes_that_a_file_has_resolves_its_shape_arithmetic():
     assert ops(sw.reshape(proto, "2,3")) == ["Relu"]
 
 
+@pytest.mark.skipif(np.__version__ < "2", reason="trace needs NumPy 2")
 def test_simplifying_keeps_a_guard_against_an_empty_input():
     traced = sw.trace(lambda x: x * 2 if len(x) else x + 1, floats(3), inputs={"x": ["n"]})
     with pytest.raises(Exception, match="shapewright requires"):
