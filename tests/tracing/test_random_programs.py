@@ -82,7 +82,7 @@ def program(seed, length=8):
         fn = compiled([*lines, line], count + (not is_write))
         try:
             results = [fn(*arrays(*sizes)) for sizes in SIZES]
-        except (ValueError, IndexError, TypeError):
+        except (ValueError, IndexError, TypeError, DeprecationWarning):
             continue
         if all(np.size(x) < 5000 and np.all(abs(x * 1.0) < 1e5) for result in results for x in result):
             lines, count = [*lines, line], count + (not is_write)
@@ -103,6 +103,8 @@ def check(agrees, seed):
     return True
 
 
+# Before 2.3, NumPy only warns of an index outside an empty result.
+@pytest.mark.filterwarnings("error:Out of bound index:DeprecationWarning")
 @pytest.mark.parametrize("start", range(0, 150, 30))
 def test_right_or_refused_for_unknown_strides(agrees, start):
     traced = [check(agrees, seed) for seed in range(start, start + 30)]
