@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Progress: TypeAlias = Callable[[str], None] | None
 Feeds: TypeAlias = dict[str, Any]
 Run: TypeAlias = Callable[[Feeds], Mapping[str, Any]]
-Law: TypeAlias = "Callable[[InferredModel, Sequence[Sample], Progress], Verification]"
+Law: TypeAlias = "Callable[[InferredModel, InferredModel, Sequence[Sample], Progress], Verification]"
 Carry: TypeAlias = "Callable[[Sample, InferredModel], Sample | None]"
 
 
