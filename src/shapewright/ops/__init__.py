@@ -38,7 +38,7 @@ from .properties import (
     needs_positive,
 )
 from .registry import MULTIPLY_ADDS, PARAMS, RULES, SAME_TYPE, Param, cost_rule, shape_rule
-from .sampling import RANDOM, is_random
+from .sampling import is_random
 from .scalars import info_of
 
 __all__ = [
@@ -48,7 +48,6 @@ __all__ = [
     "NEW",
     "PARAMS",
     "PROPERTIES",
-    "RANDOM",
     "RULES",
     "SAME_TYPE",
     "Holds",

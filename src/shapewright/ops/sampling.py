@@ -6,18 +6,17 @@ from ..graph import Info, dtypes
 from .call import Op
 from .elementwise import first_input_lanes
 from .lanes import lane_rule, leading
-from .properties import describe_op
+from .properties import describe_op, has_trait
 from .registry import Param, shape_rule
 
 _LIKE = ["RandomNormalLike", "RandomUniformLike", "Bernoulli"]
-RANDOM = frozenset([*_LIKE, "RandomNormal", "RandomUniform", "Multinomial"])
-"""Dropout is random too, but only while training: see `is_random`."""
 
 
 def is_random(op: Op) -> bool:
+    """Returns whether two runs of the node differ. Those of a Dropout do only while training."""
     if op.name == "Dropout":
         return op.entries("training_mode", (0,)) != (0,) and op.entries("ratio", (0.5,)) != (0,)
-    return op.name in RANDOM
+    return has_trait(op.node, "random")
 
 
 describe_op("RandomNormalLike", "RandomUniformLike", traits="random creates", inputs="like")
