@@ -22,7 +22,10 @@ _MAX_DEPTH = 40
 
 
 def is_static(dims: Sequence[object]) -> bool:
-    return set(map(type, dims)) <= {int}
+    for dim in dims:  # noqa: SIM110 (three times as fast as all())
+        if type(dim) is not int:
+            return False
+    return True
 
 
 class NodeMaker(Protocol):

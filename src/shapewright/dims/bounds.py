@@ -17,8 +17,12 @@ _MAX_LIMITS = 3
 
 def _times(a: Interval, b: Interval) -> Interval:
     corners = [x * y if x and y else 0 for x in a for y in b]
-    low, high = min(corners), max(corners)
-    return -_INF if low < -_HUGE else min(low, _HUGE), _INF if high > _HUGE else max(high, -_HUGE)
+    return _clamped(min(corners)), -_clamped(-max(corners))
+
+
+def _clamped(low: float) -> float:
+    """A lower bound that can meet an infinity."""
+    return _HUGE if low > _HUGE else low if low >= -_HUGE else -_INF
 
 
 def _quotient(top: float, bottom: float) -> float:
@@ -41,18 +45,24 @@ class Bounds:
 
     def narrow(self, dim: Expr, low: float = -_INF, high: float = _INF) -> None:
         """Records that `low <= dim <= high`."""
-        for expr, least in (dim, low), (-dim, -high):
-            assert isinstance(expr, Expr)
-            body, least = primitive(expr), -_quotient(expr.const - least, expr.content)
-            if least > self._minima.get(body, -_INF):
-                self._minima[body] = least
+        if low > -_INF:
+            self._raise_minimum(dim, low)
+        if high < _INF:
+            self._raise_minimum(-dim, -high)
+
+    def _raise_minimum(self, dim: Dim, least: float) -> None:
+        assert isinstance(dim, Expr)
+        body, least = primitive(dim), -_quotient(dim.const - least, dim.content)
+        if least > self._minima.get(body, -_INF):
+            self._minima[body] = least
+            if len(body.terms) > 1:
                 self._note_limits(body - int(least))
-        self.forget()
+            self.forget()
 
     def _note_limits(self, slack: Dim) -> None:
         assert isinstance(slack, Expr)
         # Symbols only: the range of any other atom would come to depend on itself.
-        if len(slack.terms) > 1 and is_polynomial(slack):
+        if not slack.depth:
             for atoms, weight in slack.terms:
                 if weight == -1:
                     self._limits[atoms] = (slack, *self._limits.get(atoms, ()))[:_MAX_LIMITS]
@@ -66,20 +76,29 @@ class Bounds:
             return dim
         known = self._lower.get(dim)
         if known is None:
-            outer, self._steps_left = self._steps_left, _MAX_STEPS
-            known = self._lower[dim] = self._least(dim, 0)
-            self._steps_left = outer
+            if dim.const or dim.content > 1:
+                known = _clamped(dim.content * self.lower(primitive(dim))) + dim.const
+            else:
+                outer, self._steps_left = self._steps_left, _MAX_STEPS
+                known = self._least(dim, 0)
+                self._steps_left = outer
+            self._lower[dim] = known
         return known
 
     def upper(self, dim: Dim) -> float:
-        return -self.lower(-dim)
+        return dim if isinstance(dim, int) else -self.lower(-dim)
+
+    def least_gap(self, a: Dim, b: Dim) -> float:
+        """A lower bound of `b - a`."""
+        if isinstance(a, int):
+            return self.lower(b) - a
+        return b - self.upper(a) if isinstance(b, int) else self.lower(b - a)
 
     def le(self, a: Dim, b: Dim) -> bool | None:
         """Whether `a <= b`."""
-        gap = b - a
-        if self.lower(gap) >= 0:
+        if self.least_gap(a, b) >= 0:
             return True
-        return False if self.upper(gap) < 0 else None
+        return False if self.least_gap(b, a) > 0 else None
 
     def _atom(self, atom: Atom) -> Interval:
         known = self._atoms.get(atom)
@@ -107,14 +126,13 @@ class Bounds:
         if isinstance(dim, int):
             return dim
         if dim.content > 1:
-            scaled = _times((self._least(primitive(dim), depth), _INF), (dim.content, dim.content))
-            return scaled[0] + dim.const
+            return _clamped(dim.content * self._least(primitive(dim), depth)) + dim.const
         total: float = 0
         for atoms, weight in dim.terms:
-            span: Interval = (weight, weight)
-            for atom in atoms:
+            span = self._atom(atoms[0])
+            for atom in atoms[1:]:
                 span = _times(span, self._atom(atom))
-            total += span[0]
+            total += _clamped(weight * span[weight < 0])
         total = max(total, self._minima.get(primitive(dim), total)) + dim.const
         if len(dim.terms) > 1 and depth < _MAX_DEPTH and self._steps_left > 0:
             self._steps_left -= len(dim.terms) // 8 + 1
@@ -170,8 +188,3 @@ class Bounds:
                         if isinstance(slack, Expr) and slack.terms == dim.terms:
                             return dim.const - slack.const
         return -_INF
-
-
-def is_polynomial(dim: Expr) -> bool:
-    """Whether every atom is a symbol."""
-    return not any(atom.args for atoms, _ in dim.terms for atom in atoms)

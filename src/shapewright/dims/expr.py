@@ -10,11 +10,10 @@ import math
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from operator import attrgetter
-from threading import Lock
 from typing import Any, ClassVar, Literal, TypeAlias
-from weakref import WeakValueDictionary
 
 from ..errors import ShapeError, TooComplex
+from .interning import Interned
 
 MAX_WEIGHT = 400
 """The most atoms that one expression may hold, nested ones included."""
@@ -28,16 +27,13 @@ Dim: TypeAlias = "int | Expr"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 
 _cached = lru_cache(maxsize=1 << 15)
-_atoms: WeakValueDictionary[object, Atom] = WeakValueDictionary()
-_exprs: WeakValueDictionary[object, Expr] = WeakValueDictionary()
-_interning = Lock()  # equality is identity, so two threads must not each make their own
+_atoms: Interned[Atom] = Interned()
+_exprs: Interned[Expr] = Interned()
 _by_key = attrgetter("key")
 
 
-def _check_numbers(*numbers: object) -> None:
-    for number in numbers:
-        if isinstance(number, int) and number.bit_length() > MAX_BITS:
-            raise TooComplex(f"a size expression holds a number of more than {MAX_BITS} bits")
+def _too_wide() -> TooComplex:
+    return TooComplex(f"a size expression holds a number of more than {MAX_BITS} bits")
 
 
 def _too_many_parts() -> TooComplex:
@@ -51,14 +47,17 @@ class Atom:
 
     def __init__(self, kind: Kind, args: tuple[Dim, ...], name: str) -> None:
         self.kind, self.args, self.name = kind, args, name
-        inner = [arg for arg in args if isinstance(arg, Expr)]
-        nested = [atom.depth for arg in inner for atoms, _ in arg.terms for atom in atoms]
-        self.depth: int = 1 + max(nested, default=-1)
+        self.depth, self.weight = 0, 1
+        self.symbols: frozenset[str] = frozenset() if args else frozenset([name])
+        for arg in args:
+            if isinstance(arg, Expr):
+                self.depth = max(self.depth, arg.depth + 1)
+                self.weight += arg.weight
+                self.symbols |= arg.symbols
+            elif arg.bit_length() > MAX_BITS:
+                raise _too_wide()
         if self.depth > MAX_DEPTH:
             raise TooComplex(f"a size expression nests more than {MAX_DEPTH} deep")
-        _check_numbers(*args)
-        self.weight: int = 1 + sum(arg.weight for arg in inner)
-        self.symbols: frozenset[str] = symbols_of(*inner) if inner else frozenset([name])
         # Ordered by content, not by age, so that output never depends on earlier work.
         self.key: str = f"~{kind}({','.join(map(_key, args))})" if args else name
 
@@ -70,25 +69,34 @@ class Atom:
 class Expr:
     """`const` plus a sum of `terms`, each a product of atoms with a coefficient."""
 
-    __slots__ = ("__weakref__", "atom", "const", "content", "symbols", "terms", "weight")
+    __slots__ = ("__weakref__", "atom", "const", "content", "depth", "symbols", "terms", "weight")
     spell: ClassVar[Callable[[Expr], str]]
     """Set by `text`, which needs the algebra to find the shortest spelling."""
 
     def __init__(self, terms: tuple[tuple[Monomial, int], ...], const: int) -> None:
-        self.terms, self.const = terms, const
-        atoms = [atom for monomial, _ in terms for atom in monomial]
-        self.weight: int = sum([atom.weight for atom in atoms])
-        if self.weight > MAX_WEIGHT:
+        first = terms[0][0][0]
+        symbols, weight, depth, content, widest = first.symbols, 0, 0, 0, abs(const)
+        for atoms, coefficient in terms:
+            content = math.gcd(content, coefficient)
+            widest |= abs(coefficient)
+            for atom in atoms:
+                weight += atom.weight
+                if atom.depth > depth:
+                    depth = atom.depth
+                if not atom.symbols <= symbols:
+                    symbols |= atom.symbols
+        if weight > MAX_WEIGHT:
             raise _too_many_parts()
-        coefficients = [c for _, c in terms]
-        _check_numbers(const, *coefficients)
-        self.content = math.gcd(*coefficients)
+        if widest >> MAX_BITS:
+            raise _too_wide()
+        self.terms, self.const = terms, const
+        self.weight: int = weight
+        self.depth: int = depth
+        """How deep its atoms nest: 0 for a polynomial of symbols."""
+        self.content = content
         """The largest number that divides every term."""
-        lone = len(atoms) == 1
-        self.symbols: frozenset[str] = (
-            atoms[0].symbols if lone else frozenset().union(*[atom.symbols for atom in atoms])
-        )
-        self.atom: Atom | None = atoms[0] if lone and terms[0][1] == 1 and not const else None
+        self.symbols: frozenset[str] = symbols
+        self.atom: Atom | None = first if weight == first.weight and terms[0][1] == 1 and not const else None
 
     @property
     def name(self) -> str:
@@ -106,13 +114,13 @@ class Expr:
     __rmul__ = __mul__
 
     def __neg__(self) -> Dim:
-        return _multiply(self, -1)
+        return _scaled(self, -1, 0)
 
     def __sub__(self, other: Dim) -> Dim:
-        return _add(self, -other) if isinstance(other, _DIM) else NotImplemented
+        return _add(self, other, -1) if isinstance(other, _DIM) else NotImplemented
 
     def __rsub__(self, other: int) -> Dim:
-        return -self + other if isinstance(other, int) else NotImplemented
+        return _scaled(self, -1, other) if isinstance(other, int) else NotImplemented
 
     def __floordiv__(self, other: Dim) -> Dim:
         return _floor(self, other) if isinstance(other, _DIM) else NotImplemented
@@ -147,20 +155,14 @@ def _key(dim: Dim) -> str:
     return "+".join(f"{'*'.join(map(_by_key, atoms))}*{c}" for atoms, c in dim.terms) + f"+{dim.const}"
 
 
+@_cached
 def _atom(kind: Kind, args: tuple[Dim, ...], name: str = "") -> Atom:
-    key = (kind, args, name)
-    if known := _atoms.get(key):
-        return known
-    with _interning:
-        return _atoms.setdefault(key, Atom(kind, args, name))
+    return _atoms.add((kind, args, name), Atom(kind, args, name))
 
 
+@_cached
 def _intern(terms: tuple[tuple[Monomial, int], ...], const: int) -> Expr:
-    key = (terms, const)
-    if known := _exprs.get(key):
-        return known
-    with _interning:
-        return _exprs.setdefault(key, Expr(terms, const))
+    return _exprs.add((terms, const), Expr(terms, const))
 
 
 def _term_order(term: tuple[Monomial, int]) -> tuple[int, list[str]]:
@@ -191,6 +193,8 @@ def all_terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
 @_cached
 def primitive(dim: Expr) -> Expr:
     """The `p` for which `dim` is `dim.content*p + dim.const`."""
+    if dim.content == 1:
+        return _intern(dim.terms, 0)
     return _intern(tuple([(atoms, c // dim.content) for atoms, c in dim.terms]), 0)
 
 
@@ -211,25 +215,32 @@ def product(dims: Iterable[Dim]) -> Dim:
             number *= dim
         else:
             symbolic = dim if symbolic is None else symbolic * dim
-    return number if symbolic is None else symbolic * number
+    if symbolic is None:
+        return number
+    return symbolic if number == 1 else symbolic * number
 
 
 @_cached
-def _add(a: Expr, b: Dim) -> Dim:
+def _add(a: Expr, b: Dim, times: int = 1) -> Dim:
+    """`a + times*b`"""
     if isinstance(b, int):
-        return _intern(a.terms, a.const + b) if b else a
+        return _intern(a.terms, a.const + times * b) if b else a
     terms = dict(a.terms)
     for atoms, weight in b.terms:
-        terms[atoms] = terms.get(atoms, 0) + weight
-    return _build(terms, a.const + b.const)
+        terms[atoms] = terms.get(atoms, 0) + times * weight
+    return _build(terms, a.const + times * b.const)
+
+
+@_cached
+def _scaled(a: Expr, times: int, shift: int) -> Expr:
+    """`times*a + shift`, where `times` is not 0."""
+    return _intern(tuple([(atoms, c * times) for atoms, c in a.terms]), a.const * times + shift)
 
 
 @_cached
 def _multiply(a: Expr, b: Dim) -> Dim:
     if isinstance(b, int):
-        if b == 1:
-            return a
-        return _intern(tuple([(atoms, c * b) for atoms, c in a.terms]), a.const * b) if b else 0
+        return a if b == 1 else _scaled(a, b, 0) if b else 0
     if len(a.terms) * len(b.terms) > 4 * MAX_WEIGHT:
         raise _too_many_parts()
     terms: dict[Monomial, int] = {}
@@ -313,14 +324,21 @@ def divide_exactly(top: Dim, bottom: Dim) -> Dim | None:
         return None
     if top == bottom:
         return 1
+    if isinstance(bottom, int) and isinstance(top, Expr):  # the commonest, and it needs no long division
+        if top.content % bottom or top.const % bottom:
+            return None
+        return _intern(tuple([(atoms, c // bottom) for atoms, c in top.terms]), top.const // bottom)
     lead, weight = all_terms(bottom)[0]
+    needed = bottom.symbols if isinstance(bottom, Expr) else None
     quotient: Dim = 0
     while top != 0:
         atoms, c = all_terms(top)[0]
         rest = _without(atoms, lead)
-        if rest is None or c % weight or not symbols_of(bottom) <= symbols_of(top):
+        if rest is None or c % weight or (needed and not needed <= symbols_of(top)):
             return None
         step = from_term(rest, c // weight)
+        if isinstance(top, Expr) and len(all_terms(top)) == len(all_terms(bottom)) == 1:
+            return quotient + step
         quotient, top = quotient + step, top - step * bottom
     return quotient
 
@@ -351,8 +369,9 @@ def flattened(kind: Kind, dims: Iterable[Dim]) -> list[Dim]:
     for dim in dims:
         # A constant moves inside a min or max: max(x, 0) - 1 == max(x - 1, -1).
         shift = dim.const if isinstance(dim, Expr) and kind != "broadcast" else 0
-        atom = getattr(dim - shift, "atom", None)
-        flat.update(
-            dict.fromkeys([arg + shift for arg in atom.args] if atom and atom.kind == kind else (dim,))
-        )
+        atom = getattr(dim - shift, "atom", None) if isinstance(dim, Expr) and dim.depth else None
+        if atom and atom.kind == kind:
+            flat.update(dict.fromkeys([arg + shift for arg in atom.args]))
+        else:
+            flat[dim] = None
     return list(flat)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from ..errors import ShapeError
-from .bounds import Bounds, is_polynomial
+from .bounds import Bounds
 from .conditions import Condition, Relation, at_most, equal
 from .expr import Atom, Dim, Expr, Kind, combine, flattened, primitive, symbol
 from .residues import Residues
@@ -74,6 +74,8 @@ class Facts(Bounds):
 
     def decide(self, relation: Relation) -> bool | None:
         left, sign, right = relation
+        if sign == "<=" and isinstance(left, int):
+            return self.le(left, self.simplify(right))
         if sign == "<=":
             return self.le(0, self.simplify(right - left))
         same = self.eq(left, right)
@@ -86,22 +88,25 @@ class Facts(Bounds):
         return self._extreme("max", dims)
 
     def _extreme(self, kind: Kind, dims: tuple[Dim, ...]) -> Dim:
-        sign = 1 if kind == "max" else -1
-
-        def beats(a: Dim, b: Dim) -> bool:
-            return self.lower(sign * (a - b)) >= 0
-
-        def winners(rivals: Iterable[Dim]) -> list[Dim]:
-            kept: list[Dim] = []
-            for dim in rivals:
-                if not any(beats(other, dim) for other in kept):
-                    kept = [other for other in kept if not beats(dim, other)] + [dim]
-            return kept
-
-        kept = winners(dims)
+        kept = self._winners(kind, dims)
         if len(kept) > 1 and (flat := flattened(kind, kept)) != kept:
-            kept = winners(flat)
+            kept = self._winners(kind, flat)
         return kept[0] if len(kept) == 1 else combine(kind, kept)
+
+    def _winners(self, kind: Kind, rivals: Iterable[Dim]) -> list[Dim]:
+        """The rivals for the min or the max that no other is known to beat."""
+        kept: list[Dim] = []
+        for dim in rivals:
+            for other in kept:
+                if self._beats(kind, other, dim):
+                    break
+            else:
+                kept = [other for other in kept if not self._beats(kind, dim, other)] if kept else []
+                kept.append(dim)
+        return kept
+
+    def _beats(self, kind: Kind, a: Dim, b: Dim) -> bool:
+        return (self.least_gap(b, a) if kind == "max" else self.least_gap(a, b)) >= 0
 
     def broadcast(self, *dims: Dim) -> Dim:
         """The size that compatible `dims` broadcast to. It requires nothing."""
@@ -122,7 +127,7 @@ class Facts(Bounds):
             return dim
         known = self._simple.get(dim)
         if known is None:
-            if is_polynomial(dim) and self._aliases.keys().isdisjoint(dim.symbols):
+            if not dim.depth and self._aliases.keys().isdisjoint(dim.symbols):
                 known = dim
             else:
                 known = map_atoms(dim, self._simple_atom)
@@ -176,6 +181,7 @@ class Facts(Bounds):
         zero = primitive(gap) + gap.const // gap.content
         assert isinstance(zero, Expr)
         self._residues.learn(zero)
+        self.forget()
         lone = [(atoms[0], weight) for atoms, weight in zero.terms if len(atoms) == 1 and abs(weight) == 1]
         lone.sort(
             key=lambda term: (-self.order.get(term[0].name, _LARGEST), -self._births.get(term[0].name, 0))
@@ -230,10 +236,10 @@ class Facts(Bounds):
     def _bound_symbol(self, dim: Expr) -> None:
         (name,) = dim.symbols
         if is_rising(dim):
-            least = bisect_left(range(_LARGEST), True, key=lambda n: evaluate(dim, {name: n}) >= 0)
+            least = _first(lambda n: evaluate(dim, {name: n}) >= 0)
             self.narrow(symbol(name), low=least)
         elif is_rising(-dim):
-            beyond = bisect_left(range(_LARGEST), True, key=lambda n: evaluate(dim, {name: n}) < 0)
+            beyond = _first(lambda n: evaluate(dim, {name: n}) < 0)
             if beyond < _LARGEST:
                 self.narrow(symbol(name), high=beyond - 1)
 
@@ -248,6 +254,12 @@ class Facts(Bounds):
         if isinstance(dim, int):
             return False, 0
         return any(name in self.opaque for name in dim.symbols), dim.weight
+
+
+def _first(holds: Callable[[int], bool]) -> int:
+    """The size from which `holds` is true, or `_LARGEST`. It is mostly small."""
+    stop = next((stop for stop in (4, 64, 4096) if holds(stop)), _LARGEST)
+    return bisect_left(range(stop), True, key=holds)
 
 
 def _impossible(options: tuple[Relation, ...], what: str) -> str:

@@ -25,6 +25,8 @@ _PRODUCTS: dict[str, Callable[[Dim, Dim], Dim]] = {
 def parse_dim(text: str) -> Dim:
     if len(text) > MAX_LENGTH:
         raise UsageError(f"a dim is longer than {MAX_LENGTH} characters")
+    if text.isascii() and text.isidentifier():  # most are plain names
+        return symbol(text)
     parser = _Parser(text)
     try:
         dim = parser.sum(0)

@@ -8,15 +8,18 @@ from .expr import Atom, Dim, Expr, combine, product
 
 
 def map_atoms(dim: Expr, replace: Callable[[Atom], Dim]) -> Dim:
+    terms = [(weight, [replace(atom) for atom in atoms]) for atoms, weight in dim.terms]
+    if terms == [(weight, [atom.expr for atom in atoms]) for atoms, weight in dim.terms]:
+        return dim
     total: Dim = dim.const
-    for atoms, weight in dim.terms:
-        total = total + product([weight, *map(replace, atoms)])
+    for weight, factors in terms:
+        total = total + product([weight, *factors])
     return total
 
 
 def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
     """`dim` with the named symbols replaced."""
-    if isinstance(dim, int) or not any(name in values for name in dim.symbols):
+    if isinstance(dim, int) or values.keys().isdisjoint(dim.symbols):
         return dim
 
     def replace(atom: Atom) -> Dim:

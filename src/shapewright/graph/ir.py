@@ -180,8 +180,9 @@ class Graph:
         """Every node, those of subgraphs after their owner."""
         for node in self.nodes:
             yield node
-            for graph in node.graphs.values():
-                yield from graph.walk()
+            if node.graphs:
+                for graph in node.graphs.values():
+                    yield from graph.walk()
 
     def captures(self) -> list[Value]:
         """The values that it reads from the graphs around it."""

@@ -20,10 +20,11 @@ _SAMPLE_BYTES = 64
 class Tensor:
     """An immutable constant. `compute` gives its value; large values are not kept."""
 
-    __slots__ = ("_array", "_compute", "dtype", "shape")
+    __slots__ = ("_array", "_compute", "dtype", "shape", "size")
 
     def __init__(self, dtype: int, shape: tuple[int, ...], compute: Callable[[], Array] | None) -> None:
         self.dtype, self.shape, self._compute = dtype, shape, compute
+        self.size = math.prod(shape)
         self._array: Array | None = None
 
     @staticmethod
@@ -31,10 +32,6 @@ class Tensor:
         tensor = Tensor(dtypes.from_numpy(array.dtype), array.shape, None)
         tensor._array = array
         return tensor
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
+from operator import attrgetter
 
 from ..dims import Condition, Dim, Expr, Facts
 from ..errors import ShapeError, TooComplex
@@ -18,6 +20,9 @@ from .mapping import map_dims
 
 NESTED: dict[str, Callable[[Inference, Node], Sequence[Info]]] = {}
 """Rules for the ops that hold graphs."""
+
+_NodeRule = Callable[[Node, list[Info | None]], Sequence[Info]]
+_shape = attrgetter("shape")
 
 _SLIPS = (Malformed, TypeError, ValueError, LookupError, AttributeError, ArithmeticError, AssertionError)
 """What a rule raises on a node with the wrong inputs or attributes."""
@@ -80,21 +85,34 @@ class Inference:
         results = self._results.get(key)
         if results is None:
             results = self._first_time(node, inputs, key)
-        for value, info in zip(outputs, results):
-            value.info = info
+        if len(outputs) == 1:
+            outputs[0].info = results[0]
+        else:
+            for value, info in zip(outputs, results):
+                value.info = info
 
     def _first_time(self, node: Node, inputs: list[Info | None], key: object) -> Sequence[Info]:
-        if key in self._inexact and (results := self._results.get((key, recipe(node)))) is not None:
+        if self._inexact and key in self._inexact and (results := self._results.get((key, recipe(node)))):
             return results
-        fresh, known = len(self.facts.opaque), len(self.facts.conditions)
-        results = self._apply(node, inputs)
-        exact = fresh == len(self.facts.opaque)
+        facts, calls_function = self.facts, is_call(self.model, node)
+        fresh, known = len(facts.opaque), len(facts.conditions)
+        facts.asker = node
+        try:
+            results = self._within_limits(
+                self._by_function if calls_function else self._by_rule, node, inputs
+            )
+        except NodeError:
+            raise
+        except ShapeError as error:
+            raise NodeError(node, error) from None
+        if len(results) != len(node.outputs):
+            results = [*results, *[UNKNOWN] * len(node.outputs)][: len(node.outputs)]
+        exact = fresh == len(facts.opaque)
         if not exact:
             results = by_evaluation(self.call(node, inputs), self.model) or results
-        ranked = all(x.shape is not None for x in results)
-        if self.first_loss is None and not (exact and ranked):
+        if self.first_loss is None and (not exact or None in map(_shape, results)):
             self.first_loss = known
-        if not node.graphs and node.op in RULES and not is_call(self.model, node):
+        if not node.graphs and node.op in RULES and not calls_function:
             # A fresh dim stands for one size, so only a node that reads the same values may reuse it.
             self._results[key if exact else (key, recipe(node))] = results
             self._kept.append(node.attrs)  # so that its id is not reused
@@ -108,23 +126,13 @@ class Inference:
             inputs = [None if value is None else value.info for value in node.inputs]
         return Op(node, inputs, self.facts, self.model.opsets.get(node.domain, 1))
 
-    def _apply(self, node: Node, inputs: list[Info | None]) -> Sequence[Info]:
-        self.facts.asker = node
-        try:
-            results = self._within_limits(node, inputs)
-        except NodeError:
-            raise
-        except ShapeError as error:
-            raise NodeError(node, error) from None
-        spare = len(node.outputs) - len(results)
-        return [*results, *[UNKNOWN] * spare] if spare > 0 else results[: len(node.outputs)]
-
-    def _within_limits(self, node: Node, inputs: list[Info | None]) -> Sequence[Info]:
+    def _within_limits(self, infer: _NodeRule, node: Node, inputs: list[Info | None]) -> Sequence[Info]:
         """An expression that grows too large costs precision, not the model."""
-        with suppress(TooComplex):
-            return self._by_rule(node, inputs)
-        with suppress(TooComplex):
-            return self._by_rule(node, self._blurred(inputs))
+        try:
+            return infer(node, inputs)
+        except TooComplex:
+            with suppress(TooComplex):
+                return infer(node, self._blurred(inputs))
         return by_annotations(self.call(node, inputs))
 
     def _blurred(self, inputs: list[Info | None]) -> list[Info | None]:
@@ -143,8 +151,6 @@ class Inference:
         return [None if x is None else map_dims(bare(x), blur) for x in inputs]
 
     def _by_rule(self, node: Node, inputs: list[Info | None]) -> Sequence[Info]:
-        if is_call(self.model, node):
-            return self._by_function(node, inputs)
         op, rule = self.call(node, inputs), RULES.get(node.op)
         try:
             if node.op in NESTED:
@@ -187,6 +193,7 @@ class Inference:
     def _settle(self, graph: Graph, known: list[Facts]) -> None:
         """`known` holds the facts of this graph and of those around it."""
 
+        @cache
         def simplest(dim: Dim) -> Dim:
             with suppress(TooComplex):
                 for facts in known:
@@ -201,6 +208,6 @@ class Inference:
                     if info is None:
                         info = settled[value.info] = map_dims(value.info, simplest)
                     value.info = info
-            for inner in node.graphs.values():
+            for inner in node.graphs.values() if node.graphs else ():
                 if (scope := self.scopes.get(inner)) is not None:
                     self._settle(inner, known if scope.facts in known else [scope.facts, *known])

@@ -30,16 +30,17 @@ class NodeError(ShapeError):
 def check_results(op: Op, result: Info | Sequence[Info]) -> Sequence[Info]:
     """A rule's results as a list. An attribute of the wrong type can pass through a rule into them."""
     results = [result] if isinstance(result, Info) else result
-    if len(results) < op.output_count and not op.node.domain:
+    if len(results) < len(op.node.outputs) and not op.node.domain:
         raise Malformed(f"has {op.output_count} outputs, but the op gives {len(results)}")
     for info in results:
         if type(info.dtype) is not int or not (info.shape is None or type(info.shape) is tuple):
             raise TypeError(f"the rule for {op.name} must give an Info with an int dtype and a tuple of dims")
         for dim in info.shape or ():
-            if type(dim) is not int and type(dim) is not Expr:
+            if type(dim) is int:
+                if dim < 0:
+                    raise ShapeError(f"gives the shape {format_shape(info.shape)}, with a negative size")
+            elif type(dim) is not Expr:
                 raise TypeError(f"the rule for {op.name} gave the size {dim!r}, which is no int or dim")
-            if type(dim) is int and dim < 0:
-                raise ShapeError(f"gives the shape {format_shape(info.shape)}, with a negative size")
     return results
 
 

@@ -47,7 +47,7 @@ class StoredTensor(Tensor):
     __slots__ = ("is_external", "is_verbatim", "message", "name", "number", "payload")
 
     def __init__(self, dtype: int, shape: tuple[int, ...], name: str, message: bytes) -> None:
-        self.dtype, self.shape, self._compute, self._array = dtype, shape, None, None
+        Tensor.__init__(self, dtype, shape, None)
         self.name, self.message, self.number = name, message, RAW
         self.payload: Blob | None = None
         self.is_external = False

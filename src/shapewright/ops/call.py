@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 from ..dialects import resolve_onnx
 from ..dims import Dim, Expr, Facts, Shape, at_most, equal, format_shape, multiple
@@ -80,25 +80,27 @@ class Op:
         if given is not None:
             return elements(given)
         value = self.node.attrs.get(name, default)
-        return tuple(value) if isinstance(value, tuple | list | range) else (value,)
+        return tuple(value) if isinstance(value, (tuple, list, range)) else (value,)
 
     def sizes(self, name: str, default: Sequence[Dim] = ()) -> tuple[Dim | None, ...]:
         """`entries` of a setting that holds integers."""
-        return cast("tuple[Dim | None, ...]", self.entries(name, default))
+        return self.entries(name, default)  # type: ignore[return-value]
 
     def dims(self, name: str, default: Sequence[Dim] = ()) -> Shape:
         """A setting whose entries must all be known."""
         entries = self.entries(name, default)
-        if not all(isinstance(entry, int | Expr) for entry in entries):
-            raise Unknown
-        return cast(Shape, entries)
+        for entry in entries:
+            if not isinstance(entry, (int, Expr)):
+                raise Unknown
+        return entries  # type: ignore[return-value]
 
     def ints(self, name: str, default: Sequence[int] = ()) -> tuple[int, ...]:
         """A setting whose entries must all be numbers."""
         entries = self.entries(name, default)
-        if not all(isinstance(entry, int) for entry in entries):
-            raise Malformed(f'needs whole numbers for "{name}"') if name in self.node.attrs else Unknown
-        return cast("tuple[int, ...]", entries)
+        for entry in entries:
+            if not isinstance(entry, int):
+                raise Malformed(f'needs whole numbers for "{name}"') if name in self.node.attrs else Unknown
+        return entries  # type: ignore[return-value]
 
     def integer(self, name: str, default: int | None = None) -> int:
         """A setting that is one number. With no default, it must be given."""
@@ -160,7 +162,7 @@ class Op:
         return tuple([self.equal(left, right) for left, right in zip(a, b)])
 
     def at_most(self, a: Dim, b: Dim, what: str) -> None:
-        if not (type(a) is int and type(b) is int and a <= b):
+        if type(a) is not int or self.facts.lower(self.facts.simplify(b)) < a:
             self.facts.require(at_most(a, b), what=what)
 
     def multiple(self, dim: Dim, of: Dim, what: str) -> None:
