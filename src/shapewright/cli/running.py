@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import signal
 import sys
 from contextlib import suppress
@@ -30,8 +31,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if argv is None:
             # Leaving by an exception removes the temporary files.
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))
-            if not options.get("verify", options["command"] == "verify"):
-                gc.disable()  # only runs leave garbage that is worth scanning the graph for
+            # We hardly use BLAS, and importing NumPy would start a busy thread for each core.
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+            gc.disable()  # little garbage has cycles, and the collector would scan the graph again and again
         written = options.get("output") or options.get("html")
         stream = sys.stderr if written and is_standard_output(written) else sys.stdout
         try:

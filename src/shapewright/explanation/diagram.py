@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 
 from ..graph import Graph, Node, Value
 from ..ops import MULTIPLY_ADDS
+from ..report.words import op_name
 from .run_order import RunOrder
 from .valid_sizes import branches_of
-from .words import op_name
 
 _MOST_MERGED = 8
 

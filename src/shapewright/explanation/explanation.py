@@ -8,9 +8,11 @@ from html import escape
 from typing import Any
 
 from ..dims import product, substitute, symbols_of
+from ..dims.examples import closest
 from ..graph import Value, dtypes
 from ..inference import Inputs, names_in
 from ..inference.dim_names import DimNames, DimSizes
+from ..report.words import Rule, rules
 from .costs import costs_of
 from .findings import Findings, KeyValueCache, Port, as_data
 from .fixed_dims import LIKELY, Attempt, FixedDimTrials
@@ -19,9 +21,8 @@ from .suggestions import Adviser, CacheAttempt, Suggestion
 from .symbolic_model import SymbolicModel, symbolic_model
 from .targets import settings_for
 from .text import lines_of
-from .valid_sizes import branch_conditions, closest, failing_branches, with_no_empty_dim
+from .valid_sizes import branch_conditions, failing_branches, with_no_empty_dim
 from .verdict import Verdict, judge, judge_freed
-from .words import Rule, rules
 
 
 class Explanation:

@@ -7,12 +7,12 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..dims import Condition, Dim, Expr, Shape, substitute, symbols_of
+from ..dims.examples import all_hold
 from ..errors import ShapeError
 from ..graph import Info, Node, Scaled, Value
 from ..inference import NodeError
+from ..report.words import in_words, op_name
 from .size_checks import SizeChecks
-from .valid_sizes import all_hold
-from .words import in_words, op_name
 
 _MAX_OPERANDS = 16
 _MAX_ELEMENTS = 8

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..dims import Condition, Dim, Expr, Shape
+from ..report.words import Rule
 from .costs import Costs
 from .fixed_dims import FixedDim
 from .formulas import Formula
 from .suggestions import Suggestion
 from .verdict import Verdict
-from .words import Rule
 
 
 class Port(NamedTuple):

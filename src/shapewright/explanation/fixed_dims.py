@@ -6,17 +6,18 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from ..dims import Condition, Dim, Domain, Expr, substitute, symbol, symbols_of
+from ..dims.examples import all_hold, closest
 from ..errors import ShapewrightError
 from ..inference import Inference, Shapes, infer, names_in, substituted
 from ..inference.dim_names import LENGTHS, SEQUENCES, Axis, DimNames
 from ..inference.input_roles import is_batch_name
+from ..report.words import rules
 from ..retargeting import Freed, Request, Unclear
 from ..retargeting.batch import folding_node
 from ..retargeting.freeing import HeldSize
 from ..retargeting.traced import traced_sizes
 from .run_order import RunOrder
-from .valid_sizes import all_hold, closest, safe_conditions
-from .words import rules
+from .valid_sizes import safe_conditions
 
 Status = Literal["free", "bounded", "confirmable", "unclear", "blocked", "untried"]
 

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 from ..dims import Atom, Dim, evaluate
 from ..dims.expr import Monomial, all_terms, from_term
 from ..errors import TooComplex
-from .words import plain
+from ..report.words import plain
 
 Total: TypeAlias = dict[Monomial, int]
 """The coefficient of each product of atoms."""

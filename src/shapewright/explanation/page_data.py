@@ -10,6 +10,7 @@ from ..dims.expr import Monomial, all_terms
 from ..graph import Graph, Node, Value, dtypes
 from ..inference import Shapes, names_in
 from ..inference.dim_names import DimNames
+from ..report.words import dim_text, in_words, op_name, plain_condition, rules
 from .costs import stand_in
 from .diagram import Box, Diagram
 from .findings import Findings, as_data
@@ -20,7 +21,6 @@ from .suggestions import IF_CONFIRMED, Suggestion, pin_of, quoted, reshape_argum
 from .symbolic_model import SymbolicModel
 from .text import cache_words, notes_of, outlook, route
 from .valid_sizes import is_cap
-from .words import dim_text, in_words, op_name, plain_condition, rules
 
 
 def page_data(

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..dims import Dim, Shape, substitute, symbol, symbols_of
+from ..dims.examples import all_hold
 from ..inference import NodeError, Shapes, infer, names_in, substituted
 from ..inference.dim_names import DimNames
+from ..report.words import assignments, listed
 from .fixed_dims import CERTAIN, FixedDimTrials, Options, Trial, input_spec
 from .symbolic_model import SymbolicModel
-from .valid_sizes import all_hold
 from .verdict import Verdict
-from .words import assignments, listed
 
 IF_CONFIRMED = ", if a run confirms it"
 _OWN_SUFFIXES = (".tflite", ".circle")

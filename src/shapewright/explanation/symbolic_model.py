@@ -6,12 +6,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..dims import Condition, Dim, Expr, substitute
+from ..dims.examples import closest
 from ..inference import Inference, NodeError, Shapes, infer, names_in
 from ..inference.dim_names import DimNames
 from .fixed_dims import Trial
 from .question import Question
 from .run_order import RunOrder
-from .valid_sizes import closest, safe_conditions
+from .valid_sizes import safe_conditions
 
 
 class SymbolicModel(NamedTuple):

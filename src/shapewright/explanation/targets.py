@@ -9,19 +9,20 @@ from pathlib import Path
 
 from ..builder import NeedsOpset
 from ..dims import Dim, Domain, Expr, Shape, substitute, symbol, symbols_of
+from ..dims.examples import all_hold, closest
 from ..dims.facts import is_rising
 from ..errors import Refusal, UsageError
 from ..graph import Node, Value, dtypes
 from ..inference import NodeError, infer, names_in, substituted
 from ..inference.dim_names import DimNames
 from ..report.text import printable
+from ..report.words import Rule, assignments, first_few, plain_condition, rules
 from ..retargeting.batch import CannotBatch, free_batch
 from ..retargeting.batch.size_uses import ScaledByBatch
 from .findings import Findings
 from .suggestions import quoted, reshape_arguments
 from .symbolic_model import SymbolicModel
-from .valid_sizes import all_hold, closest, is_cap
-from .words import Rule, assignments, first_few, plain_condition, rules
+from .valid_sizes import is_cap
 
 _LARGEST_BATCH = 8
 _PROBE_ROWS = 3

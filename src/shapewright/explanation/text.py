@@ -8,12 +8,12 @@ from itertools import groupby
 
 from ..dims import Shape
 from ..report.text import printable, section, shortened, table
+from ..report.words import Rule, amount, assignments, first_few, listed, shape_text
 from .failure import Failure, Operand, Path
 from .findings import Findings, KeyValueCache, Port
 from .fixed_dims import FixedDim
 from .formulas import Formula
 from .verdict import Verdict
-from .words import Rule, amount, assignments, first_few, listed, shape_text
 
 _MOST_ROWS = 6
 _MOST_HOPS = 8

@@ -1,19 +1,18 @@
-"""Which sizes a model takes, in its branches too, and the closest such sizes to any others."""
+"""Which sizes a model takes, in its branches too."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ..dims import Condition, Relation, at_most, nearest_sizes, symbol
+from ..dims import Condition, Relation, at_most, symbol
+from ..dims.examples import all_hold, closest
 from ..dims.facts import is_rising
 from ..graph import Graph, Node
 from ..inference import Inference, NodeError
 from ..inference.branching import forget_scopes, negated, only_dim, truth_of
 from ..inference.conditions import of_inputs, shortest
 from ..ops import has_trait
-
-_MAX_HALVINGS = 64
 
 
 class Branch(NamedTuple):
@@ -125,47 +124,3 @@ def with_no_empty_dim(conditions: Sequence[Condition], sizes: Mapping[str, int])
 def is_cap(condition: Condition) -> bool:
     """Returns whether the condition is an upper limit, which any dim can only come closer to by growing."""
     return all(sign == "<=" and is_rising(left - right) for left, sign, right in condition.options)
-
-
-def all_hold(conditions: Sequence[Condition], sizes: Mapping[str, int]) -> bool:
-    """Returns whether `sizes` meet every condition that they decide."""
-    return all(c.holds(sizes) for c in conditions if c.symbols <= sizes.keys())
-
-
-def closest(
-    conditions: Sequence[Condition], sizes: Mapping[str, int], kept: Collection[str] = ()
-) -> dict[str, int]:
-    """Returns sizes near `sizes` that meet `conditions`, or else the best that moving single dims finds.
-
-    Where no single dim can mend a condition, as for `past + seq <= 48` at 128 each, its dims are halved.
-    assets/sizes.js does the same for the page.
-    """
-    first = moved = _moved_singly(conditions, sizes, kept)
-    for _ in range(_MAX_HALVINGS):
-        broken = [condition for condition in conditions if not all_hold([condition], moved)]
-        if not broken:
-            return moved
-        names = {name for condition in broken for name in condition.symbols if name not in kept}
-        halves = {name: moved[name] // 2 for name in names if moved[name] > 1}
-        if not halves:
-            break
-        moved = _moved_singly(conditions, moved | halves, kept)
-    return first
-
-
-def _moved_singly(
-    conditions: Sequence[Condition], sizes: Mapping[str, int], kept: Collection[str]
-) -> dict[str, int]:
-    moved = dict(sizes)
-    for _ in range(2 * len(moved)):
-        moves = [
-            (abs(size - moved[name]), -order, name, size)
-            for order, (name, near) in enumerate(nearest_sizes(conditions, moved).items())
-            for size in near
-            if name not in kept
-        ]
-        if not moves:
-            break
-        *_, name, size = min(moves)
-        moved[name] = size
-    return moved

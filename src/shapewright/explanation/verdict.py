@@ -7,15 +7,16 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..dims import Condition, Dim, Domain, Shape, nearest_sizes
+from ..dims.examples import all_hold, closest
 from ..graph import Model
 from ..inference import NodeError, infer, names_in, substituted
 from ..inference.dim_names import DimNames
+from ..report.words import Rule, first_few, rules
 from .failure import Failure, failure_of
 from .question import Question
 from .size_checks import SizeChecks
 from .symbolic_model import SymbolicModel
-from .valid_sizes import all_hold, closest, failing_branches, safe_conditions, with_no_empty_dim
-from .words import Rule, first_few, rules
+from .valid_sizes import failing_branches, safe_conditions, with_no_empty_dim
 
 
 class FailingBranch(NamedTuple):

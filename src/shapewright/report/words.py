@@ -9,11 +9,11 @@ from itertools import islice
 from typing import NamedTuple
 
 from ..dims import Atom, Condition, Dim, Domain, Expr, Facts, Relation, at_most, format_shape, symbol
+from ..dims.examples import all_hold, closest
 from ..dims.expr import combine, flattened
 from ..dims.substitution import map_atoms
 from ..errors import TooComplex
 from ..graph import Node
-from .valid_sizes import all_hold, closest
 
 _MAX_LISTED = 6
 _LONGEST_DIM = 48
