@@ -35,12 +35,11 @@ class Builder:
         self._root: Graph = outer._root if outer else graph
         self._constants: dict[object, Value] = outer._constants if outer else {}
         self._attrs: dict[object, Mapping[str, Any]] = outer._attrs if outer else {}
-        self._regroupings: dict[tuple[Shape | None, Shape], Regrouping] = {}
+        self._regroupings: dict[tuple[Shape | None, Shape], tuple[Regrouping, int]] = {}
         self._emitter: Emitter = Emitter(self, outer._emitter if outer else None)
         for value in graph.initializers:
             inference.constant(value)
-        for value in graph.inputs:
-            self._emitter.sources.note(value)
+        self._emitter.sources.note(graph.inputs)
 
     def inside(self: _Builder, subgraph: Graph) -> _Builder:
         """The builder of a subgraph of the node at hand. It reads outer dims and lends nothing outward."""
@@ -52,8 +51,7 @@ class Builder:
         self.graph.nodes.append(node)
         if infer:
             self.inference.node(node)
-        for value in node.outputs:
-            self._emitter.sources.note(value)
+        self._emitter.sources.note(node.outputs)
 
     def op(self, name: str, /, *inputs: Operand, **settings: Any) -> Value:
         return self.ops(name, 1, *inputs, **settings)[0]
@@ -77,22 +75,19 @@ class Builder:
         params, attrs = PARAMS.get(node.op, NO_ATTRS), {}
         for name, setting in settings.items():
             param = params.get(name)
-            setting = tuple(setting) if isinstance(setting, list | range) else setting
+            setting = tuple(setting) if isinstance(setting, (list, range)) else setting
             if param is not None and self.model.opsets.get(node.domain, 1) >= param.since:
                 node.set_input(param.index, self._input(node, setting))
             else:
                 attrs[name] = setting if param is None else self._attribute(node, name, setting)
         if node.op == "Slice" and len({x.info.dtype for x in node.inputs[1:] if x is not None}) > 1:
             node.set_inputs([node.inputs[0], *[x and self._as_int64(x) for x in node.inputs[1:]]])
-        inputs = list(node.inputs)
-        while inputs and inputs[-1] is None:
-            inputs.pop()
-        if len(inputs) < len(node.inputs):
-            node.set_inputs(inputs)
-        if any(setting is not None or name in node.attrs for name, setting in attrs.items()):
+        while node.inputs and node.inputs[-1] is None:
+            node.set_inputs(node.inputs[:-1])
+        if attrs and any(setting is not None or name in node.attrs for name, setting in attrs.items()):
             node.set_attrs(**attrs)
             # Inference and the writer cache by the identity of the attributes.
-            if all(isinstance(value, int | float | str | tuple) for value in node.attrs.values()):
+            if all(isinstance(value, (int, float, str, tuple)) for value in node.attrs.values()):
                 node.attrs = self._attrs.setdefault(repr(node.attrs), node.attrs)
 
     def _as_int64(self, x: Value) -> Value:
@@ -103,7 +98,7 @@ class Builder:
     def _input(self, node: Node, setting: Any) -> Value | None:
         if setting is None or isinstance(setting, Value):
             return setting
-        if isinstance(setting, np.ndarray | Tensor):
+        if isinstance(setting, (np.ndarray, Tensor)):
             return self.constant(setting)
         if isinstance(setting, float):
             return self.constant(np.array(setting, dtypes.to_numpy(node.input(0).info.dtype or dtypes.FLOAT)))
@@ -172,29 +167,30 @@ class Builder:
     def cheapest(self, spellings: Sequence[Shape]) -> Shape:
         """The first of the vectors that take the fewest new nodes."""
         distinct = list(dict.fromkeys(spellings))
+        if len(distinct) == 1:
+            return distinct[0]
         for spelling in (*filter(is_static, distinct), *distinct):
-            if len(distinct) == 1 or self._emitter.is_ready(spelling):
+            if self._emitter.is_ready(spelling):
                 return spelling
         return min(distinct, key=self._emitter.cost)
 
     def simple(self, shape: Sequence[Dim]) -> Shape:
-        return tuple([self.facts.simplify(dim) if isinstance(dim, Expr) else int(dim) for dim in shape])
+        return self.facts.simple_shape(shape)
 
     def shape_of(self, x: Value) -> Shape | None:
         return None if x.info.shape is None else self.simple(x.info.shape)
 
     def regrouping(self, source: Shape | None, shape: Shape) -> Regrouping:
         """The ways from `source` to `shape`. One that needs no sizes stays right as facts grow."""
-        ways = self._regroupings.get((source, shape))
-        if ways is None:
+        ways, revision = self._regroupings.get((source, shape), (None, None))
+        if ways is None or not (ways.is_free or revision == self.facts.revision):
             ways = regrouping(self.facts, source, shape, self.model.opset)
-            if ways.is_free:
-                self._regroupings[source, shape] = ways
+            self._regroupings[source, shape] = ways, self.facts.revision
         return ways
 
     def choose_target(self, node: Node, targets: Sequence[Target]) -> None:
-        pattern = self.cheapest([target.pattern for target in targets])
-        allowzero = next(target.allowzero for target in targets if target.pattern == pattern)
+        patterns = [target.pattern for target in targets]
+        pattern, allowzero = targets[patterns.index(self.cheapest(patterns))]
         self.set(node, shape=pattern, allowzero=1 if allowzero else None)
 
     def set_target(self, node: Node, shape: Sequence[Dim]) -> None:

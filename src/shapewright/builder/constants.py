@@ -70,15 +70,18 @@ def pool_constants(model: Model) -> None:
 
 
 def _collect(model: Model, graph: Graph, found: dict[Tensor, list[Value]]) -> None:
-    values = [value for value in graph.initializers if dense(value)]
-    graph.initializers = [value for value in graph.initializers if not dense(value)]
+    values: list[Value] = []
+    sparse: list[Value] = []
+    for value in graph.initializers:
+        (values if dense(value) else sparse).append(value)
+    graph.initializers = sparse
     for node in graph.take_nodes():
-        if node.op == "Constant" and dense(node.output):
-            values.append(node.output)
-            node.output.producer = None
+        if node.op == "Constant" and dense(value := node.output):
+            values.append(value)
+            value.producer = None
         else:
             graph.nodes.append(node)
-            for inner in node.graphs.values():
+            for inner in node.graphs.values() if node.graphs else ():
                 _collect(model, inner, found)
     for value in values:
         if graph is not model.graph:  # sibling subgraphs may use the same name
@@ -90,6 +93,8 @@ def _collect(model: Model, graph: Graph, found: dict[Tensor, list[Value]]) -> No
 def _split(group: list[Tensor]) -> list[list[Tensor]]:
     """Sets of equal weights. Only those that agree in a sample are read whole."""
     groups = [group]
+    if len(group) == 1:
+        return groups
     for key in Tensor.sample_key, Tensor.digest:
         finer: dict[object, list[Tensor]] = {}
         for index, tensors in enumerate(groups):
@@ -102,5 +107,5 @@ def _split(group: list[Tensor]) -> list[list[Tensor]]:
 def sort_constants(graph: Graph) -> None:
     """Puts the initializers in the order of their first use, which no earlier edit has a say in."""
     unplaced = dict.fromkeys(graph.initializers)
-    used = dict.fromkeys(value for node in graph.walk() for value in node.inputs if value in unplaced)
+    used = {value: None for node in graph.walk() for value in node.inputs if value in unplaced}
     graph.initializers = [value for value in used | unplaced if value is not None]

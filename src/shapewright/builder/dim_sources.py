@@ -41,7 +41,7 @@ class Sources:
         """The dims that are `c*p + k`, by `p`."""
         self.mentions: MutableMapping[str, tuple[Expr, ...]] = table(outer.mentions if outer else None)
         """The dims that hold each symbol."""
-        self.note = self._noted.append
+        self.note = self._noted.extend
 
     def update(self, entering: Graph | None = None) -> None:
         """Indexes what was noted, but for the results of the node that holds `entering`."""
@@ -61,7 +61,7 @@ class Sources:
             scope = scope._outer
 
     def _index(self, value: Value, shape: Shape) -> None:
-        shape = tuple(map(self._facts.simplify, shape))
+        shape = self._facts.simple_shape(shape)
         known = self.tensors.get(shape)
         if known is not None:
             if _is_shy(known) and not _is_shy(value):
@@ -77,5 +77,7 @@ class Sources:
                 for name in dim.symbols:
                     self.mentions[name] = (*self.mentions.get(name, ())[:16], dim)
         for start in range(len(shape)):
-            for stop in range(start + 1, len(shape) + 1):
-                self.runs.setdefault(shape[start:stop], (shape, start))
+            for stop in range(len(shape), start, -1):
+                if shape[start:stop] in self.runs:
+                    break  # and so are the shorter ones
+                self.runs[shape[start:stop]] = shape, start

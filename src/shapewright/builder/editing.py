@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..graph import Graph, Node, Value
+from ..graph import Graph, Node, Value, reads
 
 
 def is_live(node: Node) -> bool:
@@ -14,16 +14,14 @@ def is_live(node: Node) -> bool:
 
 def release(node: Node | None) -> list[Value]:
     """Unlinks `node` if nothing reads it, and then whatever only it read. Returns what lost a use."""
-    waiting, touched = [node], list[Value]()
+    waiting, touched = [node], []
     while waiting:
         node = waiting.pop()
         if node is not None and node.outputs and not is_live(node):
-            read = [value for value in node.inputs if value is not None]
-            for graph in node.graphs.values():
-                read += graph.captures()
+            for value in reads(node):
+                touched.append(value)
+                waiting.append(value.producer)
             node.unlink()
-            touched += read
-            waiting += [value.producer for value in read]
     return touched
 
 
@@ -35,7 +33,8 @@ def made_by(value: Value | None, *ops: str) -> Node | None:
 
 def sole_producer(value: Value | None, *ops: str) -> Node | None:
     """As `made_by`, if just one node reads `value`, so that the producer dies with that node."""
-    return made_by(value, *ops) if value is not None and len(value.uses) == 1 else None
+    node = value.producer if value is not None and len(value.uses) == 1 else None
+    return node if node is not None and node.op in ops else None
 
 
 def orders(node: Node) -> tuple[tuple[Value, Value], ...]:
@@ -45,12 +44,13 @@ def orders(node: Node) -> tuple[tuple[Value, Value], ...]:
 
 
 def drop_dead(graph: Graph) -> None:
-    for node in reversed(graph.take_nodes()):
+    kept = []
+    for node in reversed(graph.nodes):
         if is_live(node):
-            graph.nodes.append(node)
-            for inner in node.graphs.values():
+            kept.append(node)
+            for inner in node.graphs.values() if node.graphs else ():
                 drop_dead(inner)
         else:
             node.unlink()
             node.outputs = ()  # with no cycle left, its memory is free at once
-    graph.nodes.reverse()
+    graph.nodes = kept[::-1]

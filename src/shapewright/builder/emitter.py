@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any, Protocol
 
@@ -78,7 +79,7 @@ class Emitter:
 
     def _simple(self, dims: Sequence[Dim]) -> Shape:
         self.sources.update()
-        return tuple([self._facts.simplify(dim) if isinstance(dim, Expr) else int(dim) for dim in dims])
+        return self._facts.simple_shape(dims)
 
     def can_emit(self, dim: Dim) -> bool:
         (dim,) = self._simple([dim])
@@ -150,17 +151,17 @@ class Emitter:
 
     def _holder(self, dims: Shape) -> Shape | None:
         """An emitted vector that has all of `dims`."""
-        first = next(dim for dim in dims if isinstance(dim, Expr))
-        return next((held for held in self._holders.get(first, ()) if all(dim in held for dim in dims)), None)
+        first, wanted = dims[list(map(type, dims)).index(Expr)], set(dims)
+        return next(filter(wanted.issubset, self._holders.get(first, ())), None)
 
     def _pieces(self, dims: Shape) -> list[Shape]:
         """The cheapest cut of `dims` into parts for a Concat."""
         best: list[tuple[float, list[Shape]]] = [(0, [])]
         for stop in range(1, len(dims) + 1):
-            options = []
+            least, cut = math.inf, 0
             for start in range(stop == len(dims), stop):
                 part = dims[start:stop]
-                if is_static(part) or part in self._vectors:
+                if self.is_ready(part):
                     price = 0.0
                 elif len(part) == 1:
                     # Single dims are the likeliest to be used again.
@@ -169,8 +170,9 @@ class Emitter:
                     price = 0.8 + 0.2 * sum(isinstance(dim, int) for dim in part)
                 else:
                     continue
-                options.append((best[start][0] + price + 0.001, [*best[start][1], part]))
-            best.append(min(options, key=lambda option: option[0]))
+                if (total := best[start][0] + price + 0.001) < least:
+                    least, cut = total, start
+            best.append((least, [*best[cut][1], dims[cut:stop]]))
         return best[-1][1]
 
     def _vector(self, dims: Shape) -> Value:

@@ -24,10 +24,11 @@ class Regrouping(NamedTuple):
 
 
 def regrouping(facts: Facts, source: Shape | None, shape: Shape, opset: int) -> Regrouping:
-    targets = list(_exact_targets(facts, source, shape, opset))
-    for target in targets:
+    targets = []
+    for target in _exact_targets(facts, source, shape, opset):
         if is_static(target.pattern):
             return Regrouping([target], None, True)
+        targets.append(target)
     plain = None if source is None else _plain_regrouping(facts, source, shape)
     if plain and plain[0] == "Flatten" and opset < 9:  # until then it took only floats
         plain = None
@@ -43,15 +44,15 @@ def copying(source: Shape | None, shape: Shape) -> Target:
 
 
 def _exact_targets(facts: Facts, source: Shape | None, shape: Shape, opset: int) -> Iterator[Target]:
-    filled = [facts.lower(dim) >= 1 for dim in shape]
-    if all(filled) or opset >= 14:
-        yield Target(shape, not all(filled))
+    may_be_empty = [axis for axis, dim in enumerate(shape) if facts.lower(dim) < 1]
+    if not may_be_empty or opset >= 14:
+        yield Target(shape, bool(may_be_empty))
     own, copied = (*(source or ()), *[None] * len(shape)), copying(source, shape).pattern
     # Without allowzero, an entry that turns out to be 0 copies the source's axis.
-    if all(is_filled or _is_empty_with(facts, dim, old) for is_filled, dim, old in zip(filled, shape, own)):
+    if all(_is_empty_with(facts, shape[axis], own[axis]) for axis in may_be_empty):
         yield Target(copied, False)
-    for hole, dim in enumerate(shape):
-        if (type(dim) is not int or not dim) and all(filled[:hole] + filled[hole + 1 :]):
+    for hole, dim in enumerate(shape) if len(may_be_empty) < 2 else ():
+        if (type(dim) is not int or not dim) and may_be_empty in ([], [hole]):
             for entries in copied, shape:
                 yield Target((*entries[:hole], -1, *entries[hole + 1 :]), False)
 
@@ -74,6 +75,8 @@ def _plain_regrouping(facts: Facts, source: Shape, shape: Shape) -> tuple[str, d
 
 
 def _added_ones(short: Shape, long: Shape) -> tuple[int, ...] | None:
+    if len(long) - len(short) not in range(1, long.count(1) + 1):
+        return None
     axes: list[int] = []
     for axis, dim in enumerate(long):
         if short[axis - len(axes) :][:1] != (dim,):

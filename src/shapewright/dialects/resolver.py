@@ -19,7 +19,7 @@ def resolve_onnx(facts: Facts, shape: Shape, pattern: Sequence[Dim], allowzero: 
     A symbolic entry is a size, so it must not take a value that ONNX reads as a code.
     """
     shape, pattern = tuple(shape), tuple(pattern)
-    if all(isinstance(dim, int) for dim in shape + pattern):
+    if Expr not in map(type, shape + pattern):
         return _resolve_numbers(shape, pattern, bool(allowzero))
     return resolve(facts, _ONNX[bool(allowzero)], shape, pattern)
 
@@ -31,8 +31,8 @@ def _resolve_numbers(shape: Shape, pattern: Shape, allowzero: bool) -> Shape:
 
 def resolve(facts: Facts, grammar: Grammar, shape: Shape, pattern: Sequence[Dim]) -> Shape:
     order = -1 if grammar.reverse else 1
-    walk = _Walk(facts, grammar, [facts.simplify(size) for size in shape[::order]])
-    for step in read_steps(grammar, [facts.simplify(entry) for entry in pattern]):
+    walk = _Walk(facts, grammar, list(facts.simple_shape(shape[::order])))
+    for step in read_steps(grammar, facts.simple_shape(pattern)):
         try:
             walk.take(step)
         except ShapeError as error:
@@ -83,6 +83,8 @@ class _Walk:
             return size
         # Read as "copy" when it is 0, a multiple of the input's own size would still give 0.
         own = self.shape[self.cursor] if self.cursor < len(self.shape) else 1
+        if size == own or self.facts.lower(size) >= self.grammar.least:
+            return size
         times = divide_exactly(size, own) if isinstance(own, Expr) else None
         if not (isinstance(times, int) and times > 0) and not (own != 1 and self.facts.eq(size, own)):
             self.require_size(size, self.grammar.least)

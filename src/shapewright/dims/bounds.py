@@ -42,6 +42,8 @@ class Bounds:
         self._lower: dict[Expr, float] = {}
         self._atoms: dict[Atom, Interval] = {}
         self._steps_left = 0
+        self.revision = 0
+        """Counts the changes, for those who keep answers."""
 
     def narrow(self, dim: Expr, low: float = -_INF, high: float = _INF) -> None:
         """Records that `low <= dim <= high`."""
@@ -68,6 +70,7 @@ class Bounds:
                     self._limits[atoms] = (slack, *self._limits.get(atoms, ()))[:_MAX_LIMITS]
 
     def forget(self) -> None:
+        self.revision += 1
         self._lower.clear()
         self._atoms.clear()
 

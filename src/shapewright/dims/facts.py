@@ -31,10 +31,12 @@ class Facts(Bounds):
         self._aliases: dict[str, Dim] = {}
         self._residues = Residues()
         self._simple: dict[Expr, Dim] = {}
+        self._simple_shapes: dict[tuple[Dim, ...], tuple[Dim, ...]] = {}
 
     def forget(self) -> None:
         super().forget()
         self._simple.clear()
+        self._simple_shapes.clear()
 
     def branch(self) -> Facts:
         """A copy for code that may not run, whose conditions must not leak out."""
@@ -133,6 +135,15 @@ class Facts(Bounds):
                 known = map_atoms(dim, self._simple_atom)
                 known = self._residues.cancelled(known) if self._residues else known
             self._simple[dim] = known
+        return known
+
+    def simple_shape(self, shape: Iterable[Dim]) -> tuple[Dim, ...]:
+        """Each dim in its shortest form. NumPy's integers become Python's."""
+        dims = tuple(shape)
+        known = self._simple_shapes.get(dims)
+        if known is None:
+            known = tuple([self.simplify(dim) if isinstance(dim, Expr) else int(dim) for dim in dims])
+            self._simple_shapes[dims] = known
         return known
 
     def _simple_atom(self, atom: Atom) -> Dim:

@@ -68,6 +68,11 @@ def to_numpy(dtype: int) -> np.dtype[Any]:
     return kind
 
 
+@cache
+def _little_endian(dtype: int) -> np.dtype[Any]:
+    return to_numpy(dtype).newbyteorder("<")
+
+
 def from_numpy(dtype: np.dtype[Any]) -> int:
     if dtype in _NUMBERS:
         return _NUMBERS[dtype]
@@ -76,7 +81,7 @@ def from_numpy(dtype: np.dtype[Any]) -> int:
 
 def packed(array: np.ndarray[Any, Any], dtype: int) -> np.ndarray[Any, Any]:
     """Returns the bytes of `raw_data`: little-endian, with narrow elements side by side from the low bit."""
-    flat = np.ascontiguousarray(array, to_numpy(dtype).newbyteorder("<")).reshape(-1).view(np.uint8)
+    flat = np.ascontiguousarray(array, _little_endian(dtype)).reshape(-1).view(np.uint8)
     if BITS[dtype] >= 8:
         return flat
     bits = np.unpackbits(flat[:, None], axis=1, count=BITS[dtype], bitorder="little")
@@ -87,7 +92,7 @@ def unpacked(content: bytes, dtype: int, count: int) -> np.ndarray[Any, Any]:
     """Returns the `count` elements that `packed` has stored."""
     kind = to_numpy(dtype)
     if BITS[dtype] >= 8:
-        return np.frombuffer(content, kind.newbyteorder("<")).astype(kind, copy=False)
+        return np.frombuffer(content, _little_endian(dtype)).astype(kind, copy=False)
     bits = np.unpackbits(np.frombuffer(content, np.uint8), count=count * BITS[dtype], bitorder="little")
     return np.packbits(bits.reshape(count, BITS[dtype]), axis=1, bitorder="little").reshape(-1).view(kind)
 

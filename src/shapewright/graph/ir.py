@@ -111,7 +111,9 @@ class Node:
                 value.uses[self] = None
 
     def set_input(self, index: int, value: Value | None) -> None:
-        inputs = [*self.inputs, *[None] * (index + 1 - len(self.inputs))]
+        inputs = list(self.inputs)
+        while len(inputs) <= index:
+            inputs.append(None)
         inputs[index] = value
         self.set_inputs(inputs)
 
@@ -128,7 +130,7 @@ class Node:
     def unlink(self) -> None:
         """Stops using any value, from its subgraphs too. The caller drops it from its graph."""
         self.set_inputs(())
-        for graph in self.graphs.values():
+        for graph in self.graphs.values() if self.graphs else ():
             for node in (*graph.nodes, graph.sink):
                 node.unlink()
 

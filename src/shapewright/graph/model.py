@@ -67,7 +67,7 @@ class Model:
             for value in node.outputs:
                 if value.uses:
                     kept.append(node)
-                    for inner in node.graphs.values():
+                    for inner in node.graphs.values() if node.graphs else ():
                         self._tidy(inner)
                     break
             else:

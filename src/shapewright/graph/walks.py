@@ -9,8 +9,10 @@ from .ir import Graph, Node, Value
 
 def reads(node: Node) -> list[Value]:
     """Returns the node's inputs, and the outer values that its subgraphs use."""
-    inner = [value for graph in node.graphs.values() for value in graph.captures()]
-    return [value for value in (*node.inputs, *inner) if value is not None]
+    values = [value for value in node.inputs if value is not None]
+    for graph in node.graphs.values() if node.graphs else ():
+        values += graph.captures()
+    return values
 
 
 def downstream(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import TypeAlias
 
 from .spans import Blob, Span, excerpt
@@ -72,23 +72,30 @@ def split(message: Blob, numbers: tuple[int, ...]) -> tuple[list[list[Blob]], by
                 data = excerpt(message, base, _WINDOW)
                 refill = end if len(data) == end else len(data) - LARGE - _LONGEST_HEADER
             start, tag = at, data[at]
-            tag, at = (tag, at + 1) if tag < 128 else _read_varint(data, at)
-            if tag & 7 == _SIZED and tag > 7:
-                size = data[at]
-                size, at = (size, at + 1) if size < 128 else _read_varint(data, at)
-            else:
+            at += 1
+            if tag > 127:
+                tag, at = _read_varint(data, start)
+            if tag & 7 != _SIZED or tag < 8:
                 size = _scalar_size(tag, data, at)
+            elif (size := data[at]) < 128:
+                at += 1
+            elif data[at + 1] < 128:
+                size += (data[at + 1] - 1) << 7
+                at += 2
+            else:
+                size, at = _read_varint(data, at)
             stop = at + size
             if stop > end:
                 raise Truncated
-            if tag not in places:
+            place = places.get(tag)
+            if place is None:
                 if size > MAX_UNMODELLED:
                     raise Oversized
                 rest += data[start:stop] if size < LARGE else excerpt(message, base + start, stop - start)
-            elif size < LARGE or span is None:
-                found[places[tag]].append(data[at:stop])
+            elif span is None or size < LARGE:
+                found[place].append(data[at:stop])
             else:
-                found[places[tag]].append(Span(span.source, span.offset + base + at, size))
+                found[place].append(Span(span.source, span.offset + base + at, size))
             at = stop
     except IndexError:
         raise Truncated from None
@@ -129,6 +136,7 @@ def varint(number: int) -> bytes:
     return bytes(encoded)
 
 
+@lru_cache(maxsize=1 << 10)
 def integer(number: int, value: int) -> bytes:
     return varint(number << 3) + varint(value)
 
@@ -137,9 +145,8 @@ def fixed32(number: int, content: bytes) -> bytes:
     return varint(number << 3 | _FIXED32) + content
 
 
+@lru_cache(maxsize=1 << 12)
 def header(number: int, size: int) -> bytes:
-    if size < 128 and number < 16:
-        return _BYTES[number << 3 | _SIZED] + _BYTES[size]
     return varint(number << 3 | _SIZED) + varint(size)
 
 
@@ -148,12 +155,13 @@ def field(number: int, content: bytes) -> bytes:
 
 
 def text(number: int, content: str) -> bytes:
-    return field(number, content.encode("utf-8", "surrogateescape"))
+    encoded = content.encode("utf-8", "surrogateescape")
+    return header(number, len(encoded)) + encoded
 
 
 def nested(number: int, pieces: Sequence[Piece]) -> list[Piece]:
     """A field whose content is `pieces`."""
-    return [header(number, size_of(pieces)), *pieces]
+    return [header(number, sum(map(len, pieces))), *pieces]
 
 
 def size_of(pieces: Iterable[Piece]) -> int:

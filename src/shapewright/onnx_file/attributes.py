@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 import struct
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,29 +64,29 @@ class Subgraphs(NamedTuple):
 
 
 def read_attribute(blob: Blob, folder: DataFolder) -> tuple[str, Any]:
-    found, rest = wire.split(blob, _MESSAGE_NUMBERS)
-    view = schema.AttributeView.FromString(rest)
+    view = schema.AttributeView.FromString(blob if type(blob) is bytes else _without_messages(blob))
     name, kind = view.name, view.type
     if view.reference:
         return name, Reference(view.reference, kind)
     if kind not in _FIELDS:
         raise InvalidModel(f'attribute "{name}" has no valid type', hint="export the model again")
     if kind in _MESSAGE_FIELDS:
-        value = _message_value(name, kind, found[_MESSAGE_NUMBERS.index(_FIELDS[kind])], folder)
+        (messages,), _ = wire.split(blob, (_FIELDS[kind],))
+        value = _message_value(name, kind, messages, folder)
     elif kind in (INT, FLOAT, STRING):
         return name, view.i if kind == INT else view.f if kind == FLOAT else schema.decoded(view.s)
+    elif kind == STRINGS:
+        value = tuple(map(schema.decoded, view.strings))
     else:
-        value = tuple(
-            view.ints
-            if kind == INTS
-            else view.floats
-            if kind == FLOATS
-            else map(schema.decoded, view.strings)
-        )
+        value = tuple(view.ints[:] if kind == INTS else view.floats[:])
     if value == ():
         value = EmptyList()
         value.kind = kind
     return name, value
+
+
+def _without_messages(blob: Blob) -> bytes:
+    return wire.split(blob, _MESSAGE_NUMBERS)[1]
 
 
 def _message_value(name: str, kind: int, blobs: list[Blob], folder: DataFolder) -> Any:
@@ -103,7 +104,9 @@ def _message_value(name: str, kind: int, blobs: list[Blob], folder: DataFolder) 
 
 def attribute_notes(blob: Blob) -> tuple[str, bytes]:
     """Its name, and its doc string and unknown fields."""
-    view = schema.AttributeView.FromString(wire.split(blob, _MESSAGE_NUMBERS)[1])
+    view = schema.AttributeView.FromString(blob) if type(blob) is bytes else None
+    if view is None or view.type in _MESSAGE_FIELDS:
+        view = schema.AttributeView.FromString(_without_messages(blob))
     return view.name, schema.unmodelled(view)
 
 
@@ -133,7 +136,7 @@ def encode_attribute(
     """`encode` gives the message of a tensor or a graph."""
     if isinstance(value, Reference):
         return [wire.text(1, name) + notes + wire.integer(20, value.kind) + wire.text(21, value.name)]
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):
         kinds = set(map(_kind_of, value))
         kind = _LISTS[min(kinds)] if kinds else getattr(value, "kind", INTS)  # ints among floats are floats
     else:
@@ -153,7 +156,12 @@ def encode_attribute(
 
 
 def _kind_of(value: Any) -> int:
-    return next(kind for cls, kind in _KINDS if isinstance(value, cls))
+    return _kind_of_type(type(value))
+
+
+@cache
+def _kind_of_type(given: type) -> int:
+    return next(kind for cls, kind in _KINDS if issubclass(given, cls))
 
 
 _KINDS: list[tuple[Any, int]] = [

@@ -180,24 +180,25 @@ class Reader:
         known, find, define, parse = scope.values.get, scope.find, scope.define, schema.parse_node
         for blob in blobs:
             view, encoded = parse(blob)
-            inputs = [known(name) or find(name) for name in view.inputs[:]]
             op, domain = view.op_type, view.domain
             if domain and (domain := schema.domain_of(domain)):
                 op = f"{domain}.{op}"
+            inputs = [known(name) or find(name) for name in view.inputs[:]]
             node = Node(op, inputs, (), NO_ATTRS, view.name, domain)
             node.origin, node.dirty, constant = blob, False, None
             if encoded:
                 key = tuple(encoded)
-                node.attrs, subgraphs, constant, node.dirty = self._attributes.get(
-                    key
-                ) or self._read_attributes(key)
+                attributes = self._attributes.get(key) or self._read_attributes(key)
+                node.attrs, subgraphs, constant, node.dirty = attributes
                 if subgraphs:
                     node.graphs = {name: self.graph(inner, scope) for name, inner in subgraphs.items()}
-            node.outputs = outputs = [define(name) for name in view.outputs[:]]
-            for value in outputs:
+            node.outputs = outputs = []
+            for name in view.outputs[:]:
+                value = define(name)
                 value.producer = node
                 if op == "Constant":
                     value.const = constant
+                outputs.append(value)
             nodes.append(node)
         return nodes
 

@@ -34,7 +34,7 @@ _VIEWS = {
     "Type": "TensorType tensor 1, Holder sequence 4, Holder optional 9",
     "Holder": "Type item 1",
     "TensorType": "int32 dtype 1, Shape shape 2",
-    "Shape": "Dimension* dims 1",
+    "Shape": "bytes* dims 1",
     "Dimension": "int64* size 1, string name 2",
 }
 
@@ -67,7 +67,7 @@ def _view(name: str) -> Any:
 ModelView, GraphView, FunctionView = _view("Model"), _view("Graph"), _view("Function")
 NodeView, CallView, AttributeView = _view("Node"), _view("Call"), _view("Attribute")
 TensorView, SparseView = _view("Tensor"), _view("Sparse")
-ValueInfoView, TypeView = _view("ValueInfo"), _view("Type")
+ValueInfoView, TypeView, DimensionView = _view("ValueInfo"), _view("Type"), _view("Dimension")
 
 
 def parse_node(blob: Blob) -> tuple[Any, list[Blob]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..graph import dtypes, wire
@@ -34,8 +35,7 @@ class AnnotationReader:
         view = schema.ValueInfoView.FromString(message)
         name = view.name
         # Few annotations differ in more than the name, which comes first.
-        start = wire.text(1, name)
-        key = message.removeprefix(start)
+        key = message.removeprefix(wire.text(1, name))
         annotation = self._known.get(key)
         if annotation is None:
             kind = view.type
@@ -45,7 +45,7 @@ class AnnotationReader:
 
 def declared_type(kind: bytes) -> Declared | None:
     view, holders = schema.TypeView.FromString(kind), []
-    while holder := next(filter(view.HasField, _HOLDERS), None):
+    while not view.HasField("tensor") and (holder := next(filter(view.HasField, _HOLDERS), None)):
         holders.append(holder)
         view = getattr(view, holder).item
     container = " ".join(holders)
@@ -54,11 +54,13 @@ def declared_type(kind: bytes) -> Declared | None:
     tensor = view.tensor
     if tensor.dtype not in dtypes.NAMES:
         raise dtypes.unknown(tensor.dtype)
-    dims = tuple(map(_dim, tensor.shape.dims)) if tensor.HasField("shape") else None
+    dims = tuple(map(_dim, tensor.shape.dims[:])) if tensor.HasField("shape") else None
     return Declared(tensor.dtype, dims, container)
 
 
-def _dim(view: Any) -> int | str | None:
+@lru_cache(maxsize=1 << 10)
+def _dim(message: bytes) -> int | str | None:
+    view = schema.DimensionView.FromString(message)
     return view.size[-1] if view.size else view.name or None
 
 
@@ -76,7 +78,7 @@ def _encoded(declared: Declared, holders: list[str], old: bytes) -> bytes:
         item = _encoded(declared, holders[1:], bytes(wire.merged(items)))
         return wire.field(number, wire.field(1, item) + rest) + notes
     view = schema.TypeView.FromString(wire.field(_TENSOR, inner)).tensor
-    old_dims = [schema.unmodelled(dim) for dim in view.shape.dims]
+    old_dims = [schema.unmodelled(schema.DimensionView.FromString(dim)) for dim in view.shape.dims]
     tensor = wire.integer(1, declared.dtype)
     if declared.dims is not None:
         dim_notes = old_dims if len(old_dims) == len(declared.dims) else [b""] * len(declared.dims)
@@ -85,6 +87,7 @@ def _encoded(declared: Declared, holders: list[str], old: bytes) -> bytes:
     return wire.field(number, tensor + schema.unmodelled(view)) + notes
 
 
+@lru_cache(maxsize=1 << 10)
 def _encoded_dim(dim: int | str | None) -> bytes:
     return b"" if dim is None else wire.text(2, dim) if isinstance(dim, str) else wire.integer(1, int(dim))
 

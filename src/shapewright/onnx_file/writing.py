@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from ..errors import InvalidModel
@@ -39,6 +40,7 @@ class Writer:
         self._annotations = AnnotationWriter()
         self._only_annotated: Graph | None = None
         self._attributes: dict[tuple[Any, ...], list[Piece]] = {}
+        self._attribute_notes = cache(attribute_notes)
 
     def model(self, model: Model) -> list[Piece]:
         self._annotations = AnnotationWriter(model.states_symbols)
@@ -130,8 +132,8 @@ class Writer:
             encoded = value.name.encode()
             fields += header(NodeField.OUTPUT, len(encoded)), encoded
         if name:
-            fields.append(wire.field(NodeField.NAME, name.encode()))
-        fields.append(wire.field(NodeField.OP_TYPE, node.op_type.encode()))
+            fields.append(wire.text(NodeField.NAME, name))
+        fields.append(wire.text(NodeField.OP_TYPE, node.op_type if node.domain else node.op))
         old_attributes, notes = _old_parts(node.origin)
         if notes:
             notes = true_node_notes(node, notes)
@@ -139,6 +141,8 @@ class Writer:
             notes = wire.text(NodeField.DOMAIN, node.domain) + notes
         if node.graphs:
             attributes = self._encode_attributes({**node.attrs, **_graph_attributes(node)}, old_attributes)
+        elif not node.attrs:
+            attributes = []
         else:
             key = id(node.attrs), *old_attributes
             if key not in self._attributes:
@@ -147,7 +151,7 @@ class Writer:
         return [b"".join(fields), *attributes, notes]
 
     def _encode_attributes(self, attrs: Mapping[str, Any], old: list[Blob]) -> list[Piece]:
-        notes = dict(map(attribute_notes, old))
+        notes = dict(map(self._attribute_notes, old))
         pieces = []
         for name in [name for name in notes | dict(attrs) if name in attrs]:
             pieces += wire.nested(

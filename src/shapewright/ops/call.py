@@ -27,16 +27,12 @@ class Malformed(Exception):
 class Op:
     """Results are cached by op, attributes and input infos, so a rule must read nothing else."""
 
-    __slots__ = ("facts", "inputs", "node", "opset")
+    __slots__ = ("facts", "inputs", "name", "node", "opset")
 
     def __init__(self, node: Node, inputs: Sequence[Info | None], facts: Facts, opset: int) -> None:
-        self.node, self.inputs, self.facts = node, inputs, facts
+        self.node, self.name, self.inputs, self.facts = node, node.op, inputs, facts
         self.opset = opset
         """The version of the node's own domain."""
-
-    @property
-    def name(self) -> str:
-        return self.node.op
 
     @property
     def output_count(self) -> int:

@@ -103,10 +103,11 @@ def binary(op: Op, *inputs: Info) -> Info:
     dtype = dtypes.BOOL if op.name in COMPARISONS else first.dtype or (op.name != "Pow") * inputs[-1].dtype
     if op.opset < 7 and op.attr("broadcast"):
         return Info(dtype, first.shape)
-    if any(x.shape is None for x in inputs):
+    shapes = [x.shape for x in inputs if x.shape is not None]
+    if len(shapes) < len(inputs):
         return Info(dtype)
-    shape = op.broadcast(*[x.dims for x in inputs])
-    if op.name not in scalars.COMPUTED or any(x.data is None for x in inputs):
+    shape = op.broadcast(*shapes)
+    if first.data is None or op.name not in scalars.COMPUTED or any(x.data is None for x in inputs):
         extent, counting = combined(op.facts, op.name, inputs)
         return Info(dtype, shape, extent=extent, counting=counting)
     if len(inputs) == 1:

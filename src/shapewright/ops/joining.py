@@ -33,23 +33,24 @@ describe_op("Concat", traits="joins", inputs="data...")
 
 @shape_rule("Concat")
 def concat(op: Op, *inputs: Info) -> Info:
-    dtype = max(x.dtype for x in inputs)
+    dtype = max([x.dtype for x in inputs])
     ranked = [x for x in inputs if x.shape is not None]
     if not ranked:
         return Info(dtype)
+    shapes = [x.dims for x in ranked]
     # onnxruntime skips the checks for an empty input.
-    filled = [x for x in ranked if 0 not in x.dims] or ranked[:1]
+    filled = [x for x, shape in zip(ranked, shapes) if 0 not in shape] or ranked[:1]
     dims = list(filled[0].dims)
     axis = op.axis(len(dims), 1)
     for x in filled[1:]:
         for index, dim in enumerate(op.shape_of(x, len(dims))):
-            if index != axis:
+            if index != axis and dim != dims[index]:
                 dims[index] = op.equal(dims[index], dim, f"equal sizes on axis {index}")
     try:
-        total = _rejoined(op, sum(x.dims[axis] for x in ranked if x.rank == len(dims)))
+        total = _rejoined(op, sum([shape[axis] for shape in shapes if len(shape) == len(dims)]))
     except TooComplex:
         total = op.fresh()
-    dims[axis] = total if len(ranked) == len(inputs) else total + op.fresh()
+    dims[axis] = total if len(shapes) == len(inputs) else total + op.fresh()
     shape = tuple(dims)
     if small_count(shape) is None or all(x.data is None for x in inputs):
         return Info(dtype, shape)

@@ -49,7 +49,8 @@ def reshape(op: Op, x: Info, *_: Info) -> Info:
 
 
 def _may_be_code(op: Op, size: Dim) -> bool:
-    return op.facts.upper(size) < 1 or (op.facts.lower(size) == -1 and op.facts.upper(size) < 1 << 20)
+    least = op.facts.lower(size)
+    return least < 1 and op.facts.upper(size) < (1 << 20 if least == -1 else 1)
 
 
 @shape_rule("Flatten")

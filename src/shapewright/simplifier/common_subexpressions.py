@@ -23,19 +23,26 @@ class CommonSubexpressions:
         self._nodes: MutableMapping[object, Node] = table(outer._nodes if outer else None)
         self._keys: dict[int, tuple[Mapping[str, Any], str]] = outer._keys if outer else {}
 
+    def restart(self) -> None:
+        """Forgets the nodes, for another pass."""
+        self._nodes.clear()
+
     def earlier(self, node: Node, by_shape: bool = False) -> Node | None:
         """A node that computes the same. With `by_shape`, regroupings are compared by their results."""
         inputs: Any = node.inputs
         first = inputs[0] if inputs else None
-        if first is None or len(first.uses) < 2 or not self._merges or not is_repeatable(node):
+        if first is None or len(first.uses) < 2 or not self._merges:
             return None
-        if by_shape and node.op in REGROUPING and node.output.info.shape is not None:
-            key: object = first, node.output.info.shape
+        op, attrs, outputs = node.op, node.attrs, node.outputs
+        if by_shape and op in REGROUPING and outputs[0].info.shape is not None:
+            key: object = first, outputs[0].info.shape
         else:
-            operands = frozenset(inputs) if node.op in _COMMUTATIVE and not node.attrs else tuple(inputs)
-            key = node.op, operands, self._key(node.attrs), *[not value.name for value in node.outputs]
+            operands = frozenset(inputs) if op in _COMMUTATIVE and not attrs else tuple(inputs)
+            is_single = len(outputs) == 1 and outputs[0].name
+            left_out = None if is_single else tuple([not value.name for value in outputs])
+            key = op, operands, self._key(attrs) if attrs else "", left_out
         twin = self._nodes.get(key)
-        if twin is not None and twin is not node and is_live(twin):
+        if twin is not None and twin is not node and is_live(twin) and is_repeatable(node):
             return twin
         self._nodes[key] = node
         return None

@@ -45,7 +45,12 @@ class Folder:
         for value in node.inputs:
             if not (value is None or value.const or value.info.data is not None or value in self.tensors):
                 return
-        if not is_repeatable(node) or node.output.info.known or self._held > _MAX_HELD:
+        if (
+            not node.outputs
+            or node.outputs[0].info.known
+            or not is_repeatable(node)
+            or self._held > _MAX_HELD
+        ):
             return
         inputs = [dense(x) or self.tensors.get(x) or known_tensor(x.info) if x else None for x in node.inputs]
         if inputs.count(None) > node.inputs.count(None):

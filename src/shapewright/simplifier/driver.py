@@ -32,6 +32,7 @@ class Driver:
         self.reveals_more = False
         """Whether a rewrite has exposed something that only a new inference can use."""
         self._changes = self._limit = 0
+        self._seen = CommonSubexpressions(merges=MERGE_DUPLICATES not in skip)
         self._due: dict[Node, int] = {}
         """The nodes to try, each with how far downstream a pattern that holds it may end."""
 
@@ -54,7 +55,8 @@ class Driver:
         before = -1
         while before < self._changes:
             before = self._changes
-            self._sweep(build, CommonSubexpressions(merges=MERGE_DUPLICATES not in self._skip))
+            self._seen.restart()
+            self._sweep(build, self._seen)
 
     def _sweep(self, build: RewriteBuilder, seen: CommonSubexpressions) -> None:
         due = self._due
@@ -65,8 +67,14 @@ class Driver:
                 continue
             reach = due.pop(node, None)
             if reach:
-                due.update({u: max(reach - 1, due.get(u, 0)) for value in node.outputs for u in value.uses})
-            if (reach is not None and self._rewrite(build, node)) or self._share(build, node, seen):
+                for value in node.outputs:
+                    for user in value.uses:
+                        if due.get(user, -1) < reach:
+                            due[user] = reach - 1
+            if reach is not None and self._rewrite(build, node):
+                continue
+            twin = seen.earlier(node, by_shape=True)
+            if twin is not None and self._share(build, node, twin):
                 continue
             for subgraph in runnable(build, node.graphs.values()) if node.graphs else ():
                 # One more use of each outer value, so that no rewrite moves its work into a loop.
@@ -98,10 +106,7 @@ class Driver:
                 release(scrap)
         return False
 
-    def _share(self, build: RewriteBuilder, node: Node, seen: CommonSubexpressions) -> bool:
-        twin = seen.earlier(node, by_shape=True)
-        if twin is None:
-            return False
+    def _share(self, build: RewriteBuilder, node: Node, twin: Node) -> bool:
         if any(old.info.shape != new.info.shape for old, new in zip(node.outputs, twin.outputs)):
             self.reveals_more = True
             return False
@@ -112,24 +117,29 @@ class Driver:
         self, build: RewriteBuilder, replacements: Mapping[Value, Value], added: list[Node]
     ) -> None:
         self._changes += 1
+        due, waiting = self._due, build.waiting
         fresh = {value for node in added for value in node.outputs}
         for old, new in replacements.items():
             if new in fresh and old.name:
                 fresh.remove(new)
                 _inherit(old, new)
-            self._due.update(dict.fromkeys(old.uses, _REACH))
+            for user in old.uses:
+                due[user] = _REACH
             build.roundings.note_merge(old, new)
             old.replace_with(new)
         touched = [value for node in added for value in node.inputs if value is not None]
-        for node in (*[old.producer for old in replacements], *reversed(added)):
+        for old in replacements:
+            touched += release(old.producer)
+        for node in reversed(added):
             touched += release(node)
-        self._due.update(dict.fromkeys(added, _REACH))
-        build.waiting.update(dict.fromkeys(reversed(added)))
-        for value in (*touched, *replacements.values()):
+            due[node], waiting[node] = _REACH, None
+        for value in {*touched, *replacements.values()}:
             if len(value.uses) <= (_MAX_SIBLINGS if value.const is None else 1):
-                self._due.update({user: _REACH for user in value.uses if user not in build.waiting})
+                for user in value.uses:
+                    if user not in waiting:
+                        due[user] = _REACH
                 if value.producer is not None:
-                    self._due.setdefault(value.producer, 0)
+                    due.setdefault(value.producer, 0)
 
     def _fold(self, build: RewriteBuilder, node: Node) -> Replacement:
         """f(constants) is a constant, where storing it takes no more room."""
