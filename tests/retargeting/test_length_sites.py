@@ -129,6 +129,24 @@ def test_an_uncut_last_map_of_one_window_is_not_taken_for_global_attention():
         sw.reshape(pyramid(windows=(3, 3, 3))(12, 12), MAP)
 
 
+def test_an_attention_across_as_many_patches_as_one_has_cells_follows_the_map():
+    def export(h, w):
+        body, constants = "x0 = Identity(x)", {}
+        for i, (rows, columns) in enumerate([(h // 2, w // 2), (h // 4, w // 4)]):
+            body += f"""
+                c{i} = Reshape(x{i}, cut{i})  t{i} = Transpose<perm=[0,3,5,2,4,1]>(c{i})
+                q{i} = Reshape(t{i}, tokens{i})  k{i} = Transpose<perm=[0,2,1]>(q{i})
+                s{i} = MatMul(q{i}, k{i})  p{i} = Softmax(s{i})  o{i} = MatMul(p{i}, q{i})
+                m{i} = ReduceMean(o{i}, one)  x{i + 1} = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x{i})"""
+            constants |= {
+                f"cut{i}": ints(1, 2, rows, 2, columns, 2),
+                f"tokens{i}": ints(4, rows * columns, 2),
+            }
+        return image(f"{body}  y = Add(m0, m1)", one=ints(1), **constants)(h, w)
+
+    assert_equal_to_export(sw.reshape(export(8, 8), IMAGE), export, 12, 20)
+
+
 def test_a_table_of_biases_fixes_the_window_of_a_map_that_was_not_cut():
     export = pyramid(windows=(3, 6), biased=True)
     result = sw.reshape(export(12, 12), MAP)

@@ -33,6 +33,20 @@ def _near(node: Node, reach: int) -> list[Node]:
     return found
 
 
+def attention_after(node: Node) -> Node | None:
+    """Returns the softmax or the attention that takes the node's result, entry by entry."""
+    pending, seen = [node], {node}
+    while pending:
+        node = pending.pop(0)
+        if has_trait(node, "softmax", "attends"):
+            return node
+        if has_trait(node, "elementwise", "regroups", "repeats", "cuts"):
+            users = [user for user in node.output.uses if user not in seen]
+            seen.update(users)
+            pending += users
+    return None
+
+
 def _added_up(solver: SizeSolver, node: Node | None) -> list[Dim]:
     """Returns the sizes of the axes that `node` adds up over."""
     if node is None or not has_trait(node, "sums", "averages", "attends"):

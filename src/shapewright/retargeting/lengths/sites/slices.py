@@ -12,6 +12,7 @@ from ....ops import Op
 from ....ops.slicing import ENDLESS, TO_THE_END, cut
 from ..choices import Candidate, Site
 from ..lookalikes import shares, sizes_as_candidates
+from ..neighbours import attention_after
 from ..solver import TOO_SMALL_TO_TELL, SizeSolver, Stage, handles
 from ..windows import roll_of
 
@@ -267,6 +268,8 @@ def _sliced(solver: SizeSolver, node: Node, index: int, whole: Dim, start: Dim, 
     if isinstance(end, int) and axis.size < end < ENDLESS:
         last = solver.facts.min(end, last)
     axis.span = first, last
+    if (start, baked(last), step) == (0, axis.size - 1, 1):
+        tie_mask(solver, node, whole, last + 1)  # transformers makes a mask one key too wide
 
     def check() -> None:
         for site, literal, dim in zip(sites, (start, end), axis.span):
@@ -280,6 +283,12 @@ def _sliced(solver: SizeSolver, node: Node, index: int, whole: Dim, start: Dim, 
 
     solver.review(check)
     return (last - first + step - 1) // step if baked(last) >= baked(first) else 0
+
+
+def tie_mask(solver: SizeSolver, node: Node, axis: Dim, size: Dim) -> None:
+    """Takes an open `axis` for `size`, if `node` cuts a constant mask down to the keys of an attention."""
+    if node.input(0) not in solver.roles.data and any(map(attention_after, node.output.uses)):
+        solver.default(Stage.POSITIONS, axis, partial(solver.equations.equate, axis, size), after=(size,))
 
 
 def _write_position(solver: SizeSolver, site: Site, literal: int, position: Dim, whole: Dim) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import isqrt
+
 from ....dims import Dim, at_most, equal, multiple
 from ....ops import Op
 from ..choices import Candidate, Site
@@ -15,15 +17,17 @@ def softmax(solver: SizeSolver, op: Op) -> None:
     queries, tokens = (1, 1, *op.input(0).dims)[-2:]
 
     def check() -> None:
-        size = solver.baked_value(tokens)
+        size, sides = solver.baked_value(tokens), solver.equations.factors(tokens)
+        window = isqrt(size)
         # Where a map of one window is still cut, the exporter has dropped no such cut.
-        is_window = any(
-            side * side == size and 1 not in n for side, n in solver.window_counts.items() if len(n) > 1
-        )
+        counts = solver.window_counts.get(window, ())
+        is_window = window**2 == size and len(counts) > 1 and 1 not in counts
+        # Nor where the tokens are the windows themselves, as in MobileViT.
+        is_window = is_window and any(solver.equations.whole_of(side, window) is None for side in sides)
         if is_window and solver.varies(tokens) and solver.resolve(queries) == solver.resolve(tokens):
             unclear = f"attends over {size} positions, which may be the whole map or one window"
             whole = Candidate("whole", "attends over the whole map")
-            agree = [equal(side, solver.baked_value(side)) for side in solver.equations.factors(tokens)]
+            agree = [equal(side, solver.baked_value(side)) for side in sides]
             solver.ask(Site(op.node, "window"), "window", unclear, [whole], tokens, agree=agree)
 
     solver.review(check)

@@ -15,7 +15,7 @@ from .. import patterns
 from ..choices import Site
 from ..roles import is_setting
 from ..sites.pools import pool_in_bins
-from ..sites.slices import picked, rolled
+from ..sites.slices import picked, rolled, tie_mask
 from ..solver import SizeSolver, Stage, handles
 
 _FEW = 8
@@ -38,6 +38,8 @@ def gather(solver: SizeSolver, op: Op) -> Info | None:
             solver.constants[:] = [use for use in solver.constants if use.node is not node]
             return x.with_shape(*x.dims[:axis], count, *x.dims[axis + 1 :])
         _tie_frames(solver, node, whole, picks.dims)
+        if list(map(solver.baked_value, picks.dims)) == [solver.baked_value(whole)]:
+            tie_mask(solver, node, whole, picks.dims[0])  # Gemma 3 takes all its keys by index
         solver.review(partial(_review_picks, solver, node, whole, picks))
     return None
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from ....builder import Builder
 from ....dims import Dim, at_most
-from ....graph import Array, Node, Value, dtypes
+from ....graph import Array, Value, dtypes
 from ....ops import has_trait
 from .. import patterns
+from ..neighbours import attention_after
 from .coordinates import emit_line, with_box_sizes
 from .table import Emit, Option, Table, floats, positions
 
@@ -18,24 +19,10 @@ _SMALLEST_WINDOW = 9
 """It has more entries than a point or a box."""
 
 
-def _attention_after(node: Node) -> Node | None:
-    """Returns the softmax or the attention that takes the node's result, entry by entry."""
-    pending, seen = [node], {node}
-    while pending:
-        node = pending.pop(0)
-        if has_trait(node, "softmax", "attends"):
-            return node
-        if has_trait(node, "elementwise", "regroups", "repeats", "cuts"):
-            users = [user for user in node.output.uses if user not in seen]
-            seen.update(users)
-            pending += users
-    return None
-
-
 def _may_be_window(table: Table) -> bool:
     """Returns whether it has an entry for each query and key of a sequence that attends to itself."""
     solver, (*_, rows, columns) = table.solver, (1, 1, *table.shape)
-    attention = None if table.is_on_map or not solver.varies(columns) else _attention_after(table.node)
+    attention = None if table.is_on_map or not solver.varies(columns) else attention_after(table.node)
     if attention is None:
         return False
     *_, queries, _ = 1, 1, *(solver.info(attention.input(0)).shape or ())
@@ -135,6 +122,9 @@ def distances(table: Table) -> Emit | None:
     if is_mask and rows == columns and height > 2 and edges.tolist() == [-0.5, 0.5]:
         table.forced("marks the diagonal alone")
         return partial(by_index, None, zero)
+    if is_mask and edges.tolist() == [-0.5] and _is_window_apart(table):
+        table.forced("carries on a causal mask that has no room for a window")
+        return partial(by_index, None, zero)
     if is_mask:
         return partial(by_index, None, zero) if table.may_extend("mask", what) else cut.emit
     if values.dtype.kind in "iu" and line and values.min() == 0:  # row - column + n - 1, or the reverse
@@ -149,6 +139,25 @@ def distances(table: Table) -> Emit | None:
         return partial(by_index, line, zero) if table.may_extend("ramp", what) else cut.emit
     table.solver.decisions.bound(table.node, "cuts a table of distances", table.limits, table.takes(what))
     return cut.emit
+
+
+def _is_window_apart(table: Table) -> bool:
+    """Returns whether the node that takes a causal mask shows that it holds no window far out.
+
+    A product with an upper triangle drops all that it says of earlier keys. And where it is joined with a
+    comparison of the queries' positions and the keys', that is the window.
+    """
+    node, solver = table.node, table.solver
+    others = [x.producer for x in node.inputs if x and x.producer and x is not table.value]
+    if len(table.value.uses) > 1 or len(others) != 1 or others[0].output in solver.roles.data:
+        return False
+    (other,) = others
+    if node.op == "Mul" and other.op == "Trilu":
+        (offset,) = solver.baked.call(other).sizes("k", (0,))
+        return other.attrs.get("upper", 1) == 1 and offset in (0, 1)
+    compares = has_trait(other, "compares") and all(x in solver.counting for x in other.inputs)
+    seen = solver.probe.array(other.output) if compares and (node.op == "And" or node.op == "Or") else None
+    return seen is not None and seen.flat[0] == seen.flat[1]  # it is no second causal mask
 
 
 def _hides_oldest(array: Array) -> bool:
