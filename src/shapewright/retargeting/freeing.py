@@ -16,6 +16,7 @@ from .batch import CannotBatch, free_batch, varies_by_row
 from .decisions import Decision, Policy
 from .preparing import expose
 from .request import Request
+from .shortcuts import take_shortcuts
 from .traced import is_narrow
 
 
@@ -87,6 +88,7 @@ def _attempt(
         freed.inference, freed.decisions = found.inference, found.decisions
         freed.note_edits(found.edited)
         guards += found.guards
+    take_shortcuts(freed.inference)
     given = [
         guard.options[0] for guard in guards if len(guard.options) == 1 and not guard.symbols & batches.keys()
     ]

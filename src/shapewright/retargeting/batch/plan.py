@@ -1,9 +1,10 @@
-"""Lists the strategies of every node that the batch reaches, through Ifs and Loops, and has them chosen."""
+"""Lists the strategies of every node that the batch reaches, through Ifs and loops, and has them chosen."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
+from itertools import repeat
 
 from ...dims import symbols_of
 from ...graph import Graph, Node, Value, downstream, reads
@@ -15,6 +16,9 @@ from .places import NEW_PLACE, TRANSPOSE_COST, fronts, inner_size
 from .row_loop import REGION, outline, shared_sizes, varies
 from .search import CannotBatch, Step, choose, movable
 from .strategies import EXPAND_COST, Strategy, strategies_of
+
+_Carried = tuple[Value | None, Value, Value, Value]
+"""A value that a loop carries: before it, at the start of a trip, at the end of one, and after it."""
 
 
 class Plan:
@@ -99,6 +103,8 @@ class Plan:
                 return False
             if node.op == "If":
                 return self._if(inference, node)
+            if node.op == "Scan":
+                return self._scan(inference, node)
             return node.op == "Loop" and self._loop(inference, node)
         key = (
             node.op,
@@ -170,35 +176,73 @@ class Plan:
             )
             return True
         carried = list(zip(node.inputs[2:], body.inputs[2:], body.outputs[1:], node.outputs))
+        reached = self._reached_in(inference, body, carried)
+        if any(value in reached for value in (*node.inputs[:2], body.outputs[0])):
+            return False
+        self._enter(inference, node, carried, reached)
+        for value, output in zip(body.outputs[1 + len(carried) :], node.outputs[len(carried) :]):
+            self._stack(node, value, output, 0)
+        return True
+
+    def _scan(self, inference: Inference, node: Node) -> bool:
+        body, count = node.graphs["body"], len(node.inputs) - node.attrs["num_scan_inputs"]
+        if inference.model.opset < 9:  # it has a batch axis of its own
+            return False
+        carried = list(zip(node.inputs[:count], body.inputs, body.outputs, node.outputs))
+        scanned = zip(node.inputs[count:], body.inputs[count:], node.attrs.get("scan_input_axes", repeat(0)))
+        batched = [(x, inner, axis) for x, inner, axis in scanned if x and x in self._options]
+        made = zip(body.outputs[count:], node.outputs[count:], node.attrs.get("scan_output_axes", repeat(0)))
+        stacked = list(made)
+        # A scalar has no axis for the rows, and a new one would move the axis that is scanned.
+        shaped = [inner for _, inner, _ in batched] + [inner for inner, _, axis in stacked if axis]
+        if not all(value.info.shape for value in shaped):
+            return False
+        for x, inner, axis in batched:
+            places = [place for place in self._joint_places([], [inner]) if place.axis >= 0]
+            if not places:
+                raise CannotBatch(node, f'steps through the rows of "{x.name}"')
+            strategies = [
+                Strategy("join", (_around(place, axis % x.info.rank),), (place,)) for place in places
+            ]
+            self._add(Step(node, [x], [inner], strategies))
+        self._enter(inference, node, carried, self._reached_in(inference, body, carried))
+        for value, output, axis in stacked:
+            self._stack(node, value, output, axis and axis % output.info.rank)
+        return True
+
+    def _reached_in(self, inference: Inference, body: Graph, carried: Sequence[_Carried]) -> set[Value]:
+        """Returns the values that the batch reaches, in some trip of a loop."""
         reached = set(self._options)
         while True:
             seeds = {inner for first, inner, last, _ in carried if first in reached or last in reached}
             known = len(reached)
             reached = downstream(body, reached | seeds, partial(_passes_values, inference.facts.opaque))
             if len(reached) == known:
-                break
-        if any(value in reached for value in (*node.inputs[:2], body.outputs[0])):
-            return False
+                return reached
+
+    def _enter(
+        self, inference: Inference, node: Node, carried: Sequence[_Carried], reached: set[Value]
+    ) -> None:
+        """Lists the steps of a loop's body, and those of the values that it carries."""
+        body, entered = node.graphs["body"], {}
         self.entered.add(node)
-        entered = {}
         for first, inner, last, _ in carried:
-            if first is not None and inner in seeds:
+            if first is not None and inner in reached:
                 entered[inner] = self._joint_places([first], [first, inner, last])
                 self._join(node, [first], inner, entered[inner])
         self._list(inference.scopes[body], body)
         for _, inner, last, output in carried:
             if inner in entered:
                 self._join(node, [last], output, entered[inner], follows=inner)
-        for value, output in zip(body.outputs[1 + len(carried) :], node.outputs[len(carried) :]):
-            if value in self._options:
-                places = [place for place in self._joint_places([value], [value]) if place.axis >= 0]
-                strategies = [
-                    Strategy("join", (place,), (place._replace(axis=place.axis + 1),)) for place in places
-                ]
-                if not strategies and self.baked == 1:  # the rows of a scalar lie inside the trips
-                    strategies = [Strategy("join", (NEW_PLACE,), (BatchPlace(0, output.info.dims[0]),))]
-                self._add(Step(node, [value], [output], strategies))
-        return True
+
+    def _stack(self, node: Node, value: Value, output: Value, axis: int) -> None:
+        """Adds the step at which a loop stacks the `value` of each trip along `axis`."""
+        if value in self._options:
+            places = [place for place in self._joint_places([value], [value]) if place.axis >= 0]
+            strategies = [Strategy("join", (place,), (_around(place, axis),)) for place in places]
+            if not strategies and self.baked == 1:  # the rows of a scalar lie inside the trips
+                strategies = [Strategy("join", (NEW_PLACE,), (BatchPlace(0, output.info.dims[0]),))]
+            self._add(Step(node, [value], [output], strategies))
 
     def _takes_rows_in_turn(self, loop: Node, body: Graph) -> bool:
         """Whether each trip reads its own row and nothing else of the batch, and the results are stacked."""
@@ -231,6 +275,11 @@ class Plan:
         front = 10 * TRANSPOSE_COST if 1 in shape[:-1] else TRANSPOSE_COST / 10
         costs.setdefault(BatchPlace(0) if shape else NEW_PLACE, front)
         return [Strategy("join", (place,), (place,), cost) for place, cost in costs.items()]
+
+
+def _around(place: BatchPlace, axis: int) -> BatchPlace:
+    """Returns where `place` is once a new axis is put at `axis`."""
+    return place._replace(axis=place.axis + (place.axis >= axis))
 
 
 def _state_places(graph: Graph, inputs: Mapping[Value, BatchPlace]) -> dict[str, BatchPlace]:

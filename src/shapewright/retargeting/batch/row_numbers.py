@@ -4,14 +4,38 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...dims import Dim, Shape
+from ...dims import Dim, Facts, Shape
 from ...graph import Array, Value, dtypes
 from ...inference.rows import BatchPlace
-from ...ops import Op
+from ...ops import Op, has_trait
+from ...ops.extents import extent_of
 from .edits import Operands
 from .places import inner_size
 from .search import CannotBatch
 from .strategies import Strategy
+
+
+def _may_be_negative(indices: Value, facts: Facts) -> bool:
+    """Returns False if the indices are only copies, sums and products of numbers from 0 up."""
+    pending, seen = [indices], set()
+    while pending:
+        value = pending.pop()
+        node, extent = value.producer, extent_of(value.info)
+        if value in seen or (extent and facts.lower(extent[0]) >= 0):
+            continue
+        seen.add(value)
+        if value.const is not None:
+            if (value.const.array() < 0).any():
+                return True
+        elif node is None:
+            return True
+        elif node.op == "Add" or node.op == "Mul" or has_trait(node, "joins"):
+            pending += filter(None, node.inputs)
+        elif has_trait(node, "identity", "casts", "regroups", "reorders", "repeats", "cuts", "gathers"):
+            pending.append(node.input(0))
+        elif not has_trait(node, "finds_positions") or node.input(0).info.dtype in dtypes.INTEGERS:
+            return True
+    return False
 
 
 class RowNumbers:
@@ -41,10 +65,10 @@ class RowNumbers:
             return build.cast(build.scalar(sizes[0]) if node.op == "Gather" else build.vector(sizes), dtype)
 
         indices, sized = node.input(1), np.vectorize(self._operands.probe.size, otypes=[object])
-        if baked == 1:  # an index below 0 counts from the end of its own row
-            indices = build.op("Mod", indices, operand([dims[axis] for axis in columns]))
-        elif steps is None or (sized(steps) != sized(np.array(stride, object))).any():
+        if baked > 1 and (steps is None or (sized(steps) != sized(np.array(stride, object))).any()):
             raise CannotBatch(node, "reads from other rows than its own")
+        if baked == 1 and _may_be_negative(indices, build.facts):  # it counts from the end of its own row
+            indices = build.op("Mod", indices, operand([dims[axis] for axis in columns]))
         starts = build.op("Mul", self._rows(shape, place, dtype), operand(stride))
         node.set_input(1, build.op("Add", indices, starts))
 
@@ -52,7 +76,7 @@ class RowNumbers:
         """Clears the batch column of NonMaxSuppression for the nodes after it."""
         operands, build, users = self._operands, self._operands.build, list(selected.uses)
         plain = build.op("Mul", selected, np.array([0, 1, 1]))
-        self._ragged[selected.info.dims[0]] = build.op("Gather", selected, np.array(0), axis=1)
+        self._ragged[selected.info.dims[0]] = build.op("Gather", selected, np.array([0]), axis=1)
         for user in users:
             user.set_inputs([plain if value is selected else value for value in user.inputs])
         operands.stand_in(selected, plain)

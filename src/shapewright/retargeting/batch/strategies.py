@@ -249,6 +249,14 @@ def _selection(op: Op, options: Options, baked: int) -> Iterator[Strategy]:
         yield Strategy("select", (BatchPlace(0), BatchPlace(0)), (BatchPlace(0, ragged=True),))
 
 
+@_carries("ai.onnx.ml.ArrayFeatureExtractor")
+def _extraction(op: Op, options: Options, baked: int) -> Iterator[Strategy]:
+    """It flattens its indices, so their rows follow one another on the last axis of the result."""
+    if not options[0] and not any(place.ragged for place in options[1]):
+        for place in places_at(_dims(op, 1), 1, baked):
+            yield Strategy("lane", (None, place), (BatchPlace(op.outputs[0].rank - 1),), plain=True)
+
+
 @_carries("Resize")
 def _resizing(op: Op, options: Options, baked: int) -> Iterator[Strategy]:
     """A Resize to sizes that an input gives takes the batch if its first size is that of its data."""

@@ -260,7 +260,9 @@ class _Padding:
         )
         is_likely = is_idiom or _is_ported(solver) or (solver.windows.pads_maps and window.stride == 2)
         ways = [same, self._keep] if is_likely else [self._keep, same]
-        return self._ask(ways, named, idiom=is_idiom, agree=agree)
+        chosen = self._ask(ways, named, idiom=is_idiom, agree=agree)
+        # Within the bound both give the same, and runtimes fuse a constant Pad into its convolution.
+        return self._keep if solver.decisions.made[-1].grade == "bounded" else chosen
 
     def _settle(self, new: Dim, window: Window | None) -> None:
         solver = self._solver
