@@ -84,8 +84,10 @@ def _cancel(facts: Facts, shape: Sequence[Dim], sizes: Sequence[Dim]) -> _Ratio:
         else:
             below.append(size)
     top, bottom = product(above), product(below)
-    if bottom == 1:
-        return _Ratio(facts.simplify(top), 1, shared)
+    if top == bottom:
+        return _Ratio(1, 1, shared)
+    if isinstance(bottom, int) and (whole := divide_exactly(top, bottom)) is not None:
+        return _Ratio(facts.simplify(whole), 1, shared)
     ratio = _reduced(top, bottom, shared, below + above)
     ratio = _reduced(facts.simplify(ratio.top), facts.simplify(ratio.bottom), ratio.shared, ())
     for quotient, dividend, divisor in _floors(ratio.bottom):

@@ -20,12 +20,13 @@ _SAMPLE_BYTES = 64
 class Tensor:
     """An immutable constant. `compute` gives its value; large values are not kept."""
 
-    __slots__ = ("_array", "_compute", "dtype", "shape", "size")
+    __slots__ = ("_array", "_compute", "_content", "dtype", "shape", "size")
 
     def __init__(self, dtype: int, shape: tuple[int, ...], compute: Callable[[], Array] | None) -> None:
         self.dtype, self.shape, self._compute = dtype, shape, compute
         self.size = math.prod(shape)
         self._array: Array | None = None
+        self._content: bytes | None = None
 
     @staticmethod
     def of(array: Array) -> Tensor:
@@ -49,6 +50,10 @@ class Tensor:
             self._array = array
         return array
 
+    def numbers(self) -> list[Any]:
+        """Its elements, flat, as Python's own numbers."""
+        return self.array().ravel().tolist()  # type: ignore[no-any-return]
+
     def _load(self) -> Array:
         assert self._compute is not None
         return self._compute()
@@ -58,11 +63,14 @@ class Tensor:
 
     def content(self) -> wire.Piece:
         """Its elements as `raw_data` holds them; for strings, its `string_data` fields."""
+        if self._content is not None:
+            return self._content
         if self.dtype == dtypes.STRING:
             items = self.array().flat
             return b"".join(wire.field(6, s) if isinstance(s, bytes) else wire.text(6, s) for s in items)
         if self._array is not None and self._array.size <= _KEPT_ELEMENTS:
-            return bytes(self._packed())
+            self._content = bytes(self._packed())
+            return self._content
         return wire.Deferred(self.nbytes, self._packed)
 
     def _packed(self) -> bytes | memoryview:

@@ -10,15 +10,16 @@ from ..graph import Info, Scalar, Scaled
 
 def map_dims(info: Info, change: Callable[[Dim], Dim]) -> Info:
     """`info` with `change` applied to its shape, values, extent, length and items."""
+    dtype, shape, data, container, items, extent, counting, length = info
     return Info(
-        info.dtype,
-        info.shape and tuple(map(change, info.shape)),
-        info.data and tuple([_mapped(value, change) for value in info.data]),
-        info.container,
-        info.items and tuple([map_dims(item, change) for item in info.items]),
-        info.extent and (change(info.extent[0]), change(info.extent[1])),
-        info.counting,
-        info.length and change(info.length),
+        dtype,
+        shape and tuple(map(change, shape)),
+        data and tuple([value if type(value) is int else _mapped(value, change) for value in data]),
+        container,
+        items and tuple([map_dims(item, change) for item in items]),
+        extent and (change(extent[0]), change(extent[1])),
+        counting,
+        length and change(length),
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,10 @@ _FIELD_OF = {
     dtypes.UINT32: _UINT64S,
     dtypes.UINT64: _UINT64S,
 }
+_STRUCT_CODES = {dtypes.INT64: "q", dtypes.INT32: "i", dtypes.FLOAT: "f"}
 _PAYLOADS = (RAW, _FLOATS, _DOUBLES, _INT32S, _INT64S, _UINT64S)
+_AS_RAW = (RAW, _FLOATS, _DOUBLES)
+"""Packed floats are the same bytes as `raw_data`."""
 EXTERNAL = 1
 _MAX_RANK = 64
 _REEXPORT = "the file is damaged; export or download it again"
@@ -62,11 +66,16 @@ class StoredTensor(Tensor):
 
     @property
     def is_raw(self) -> bool:
-        """Packed floats are the same bytes as `raw_data`."""
-        return self.payload is not None and self.number in (RAW, _FLOATS, _DOUBLES)
+        return self.payload is not None and self.number in _AS_RAW
 
     def content(self) -> wire.Piece:
-        return self.payload if self.payload is not None and self.is_raw else super().content()
+        return self.payload if self.payload is not None and self.number in _AS_RAW else super().content()
+
+    def numbers(self) -> list[Any]:
+        code = _STRUCT_CODES.get(self.dtype)
+        if code and self.number == RAW and type(self.payload) is bytes:  # five times as fast as NumPy
+            return list(struct.unpack(f"<{self.size}{code}", self.payload))
+        return super().numbers()
 
     def elements(self) -> list[wire.Piece]:
         """The fields that hold the elements, in the form that they came in."""
@@ -164,7 +173,7 @@ def read_tensor(blob: Blob, folder: DataFolder) -> StoredTensor:
         _check_typed(tensor, view)
     else:
         tensor.number, tensor.payload = number, payload
-        if tensor.is_raw and len(payload) != tensor.nbytes:
+        if number in _AS_RAW and len(payload) != tensor.nbytes:
             raise _wrong_size(tensor, len(payload), tensor.nbytes, "bytes")
     return tensor
 

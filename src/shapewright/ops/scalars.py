@@ -31,7 +31,7 @@ def info_of(tensor: Tensor) -> Info:
     dtype, shape = tensor.dtype, tensor.shape
     if dtype in _WIDE_INTEGERS or dtype == dtypes.BOOL:
         if tensor.size <= MAX_DATA:
-            flat = tensor.array().ravel().tolist()
+            flat = tensor.numbers()
             return Info(dtype, shape, tuple(map(int, flat) if dtype == dtypes.BOOL else flat))
         if dtype != dtypes.BOOL and tensor.size <= _MAX_INDICES:
             array = tensor.array().ravel()
@@ -39,7 +39,7 @@ def info_of(tensor: Tensor) -> Info:
             counting = high - low + 1 == array.size and bool((np.diff(array) == 1).all())
             return Info(dtype, shape, extent=(low, high), counting=counting)
     elif dtype in _WIDE_FLOATS and len(shape) < 2 and tensor.size <= _MAX_FLOATS:
-        return Info(dtype, shape, tuple(tensor.array().ravel().tolist()))
+        return Info(dtype, shape, tuple(tensor.numbers()))
     return Info(dtype, shape)
 
 

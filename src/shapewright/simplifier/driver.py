@@ -127,17 +127,20 @@ class Driver:
                 due[user] = _REACH
             build.roundings.note_merge(old, new)
             old.replace_with(new)
-        touched = [value for node in added for value in node.inputs if value is not None]
+        read = {*replacements.values(), *[x for node in added for x in node.inputs if x is not None]}
+        released: list[Value] = []
         for old in replacements:
-            touched += release(old.producer)
+            released += release(old.producer)
         for node in reversed(added):
-            touched += release(node)
+            released += release(node)
             due[node], waiting[node] = _REACH, None
-        for value in {*touched, *replacements.values()}:
+        for value in read.union(released):
             if len(value.uses) <= (_MAX_SIBLINGS if value.const is None else 1):
+                # Where a value has a new reader, the patterns that hold both are reached through that one.
+                reach = 0 if value in read else _REACH
                 for user in value.uses:
                     if user not in waiting:
-                        due[user] = _REACH
+                        due[user] = max(reach, due.get(user, 0))
                 if value.producer is not None:
                     due.setdefault(value.producer, 0)
 
