@@ -57,6 +57,48 @@ def test_sides_whose_product_is_baked_need_traced_at():
     assert_same(result, export(5, 7), x=floats(1, 2, 5, 7))
 
 
+def test_a_minus_one_that_swallows_the_sides_of_a_map_needs_traced_at():
+    def export(h, w):
+        body = "rows = Reshape(x, to)  y = Softmax(rows)"
+        return model(f"(float[1,2,h,w] x) => (y) {{ {body} }}", to=[1, -1, h * w])
+
+    with pytest.raises(sw.Refusal, match="--traced-at h=SIZE --traced-at w=SIZE"):
+        sw.reshape(export(4, 6), "1,2,h,w")
+    result = sw.reshape(export(4, 6), "1,2,h,w", traced_at={"h": 4, "w": 6})
+    assert_same(result, export(5, 7), x=floats(1, 2, 5, 7))
+
+
+def test_frames_that_are_cut_from_one_named_axis_are_no_sign():
+    source = model("(float[1,n] x) => (y) { y = Reshape(x, to) }", to=[1, -1, 4])
+    assert_same(sw.reshape(source, "1,n"), source, x=floats(1, 12))
+
+
+def from_keras(first, second):
+    source = model(
+        f"(float[1,2,h,w] x) => (y) {{ a = Conv<strides=[2,2], {first}>(x, k)  y = Conv<{second}>(a, k) }}",
+        k=floats(2, 2, 3, 3),
+    )
+    source.producer_name = "tf2onnx"
+    return source
+
+
+SAME = 'auto_pad="SAME_UPPER"'
+
+
+def test_same_padding_that_tf2onnx_spelled_out_needs_traced_at():
+    source = from_keras("pads=[0,0,1,1]", "pads=[1,1,1,1]")
+    with pytest.raises(sw.Refusal, match="--traced-at h=SIZE --traced-at w=SIZE"):
+        sw.reshape(source, "1,2,h,w")
+    result = sw.reshape(source, "1,2,h,w", traced_at={"h": 8, "w": 8})
+    assert_same(result, from_keras(SAME, SAME), x=floats(1, 2, 9, 7))
+
+
+@pytest.mark.parametrize("pads", [("pads=[0,0,1,1]", SAME), ("pads=[1,1,1,1]", "pads=[1,1,1,1]")])
+def test_a_padding_layer_in_a_dynamic_keras_model_is_no_sign(pads):
+    source = from_keras(*pads)
+    assert_same(sw.reshape(source, "1,2,h,w"), source, x=floats(1, 2, 9, 7))
+
+
 def test_a_name_on_the_wrong_axis_of_an_output_is_no_sign():
     source = model("(float[batch,3] x) => (float[batch,?] y) { y = Transpose(x) }")
     assert list(sw.reshape(source, batch=True).to_proto().graph.node) == list(source.graph.node)

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from ..dims import Condition, Dim, Domain, Expr, Facts, Relation, equal, symbol, symbols_of
 from ..errors import Refusal
-from ..graph import downstream
+from ..graph import Node, downstream
 from ..inference import Inference, allowed_sizes
+from ..ops import has_trait
 
 
 class DeclaredSize(NamedTuple):
@@ -43,15 +44,49 @@ def traced_sizes(inference: Inference, names: Collection[str]) -> dict[str, int]
 
 
 def require_no_hidden_size(inference: Inference, names: Sequence[str]) -> None:
-    """Refuses where a condition shows that one of `names` is baked, but not at which size."""
+    """Refuses where a condition or a padding shows that one of `names` is baked, but not at which size."""
     for condition in inference.conditions():
         if len(condition.symbols) == 1:
             allowed = allowed_sizes(inference, min(condition.symbols))
             is_baked = is_narrow(allowed, allowed.high or 0)
         else:
-            is_baked = all(_fixes(option) for option in condition.options)
+            is_baked = all(map(_fixes, condition.options)) or _cuts_across(inference, condition, names)
         if is_baked and (own := [name for name in names if name in condition.symbols]):
             raise ask_for_sizes(condition, own)
+    if inference.model.producer == "tf2onnx" and (node := _spelled_padding(inference, names)):
+        own = [name for name in names if name in symbols_of(*node.input(0).info.dims)]
+        raise _ask(str(node), "has padding that tf2onnx works out only from a fixed size", own)
+
+
+def _cuts_across(inference: Inference, condition: Condition, names: Sequence[str]) -> bool:
+    """Returns whether a Reshape cuts rows of a fixed length from a map, with no regard for its sides."""
+    if len(condition.symbols.intersection(names)) < 2:
+        return False
+    for node in inference.model.graph.walk():
+        if node.op == "Reshape" and str(node) == condition.node:
+            last, target = (node.input(0).info.shape or (1,))[-1], node.input(1).info.data or (None,)
+            is_literal = all(isinstance(entry, int) for entry in target) and target[-1] not in (-1, 0, 1)
+            return is_literal and not symbols_of(last).isdisjoint(names)
+    return False
+
+
+def _spelled_padding(inference: Inference, names: Sequence[str]) -> Node | None:
+    """Returns a strided window whose "same" padding suits one remainder of a named dim.
+
+    On a map of unknown size tf2onnx writes `auto_pad`. So if no window there has it, pads that are
+    uneven, or all 0, were worked out from a size.
+    """
+    nodes = [
+        node
+        for node in inference.model.graph.walk()
+        if has_trait(node, "convolves", "pools")
+        and not symbols_of(*(node.input(0).info.shape or ())[2:]).isdisjoint(names)
+    ]
+    pads = [node.attrs["pads"] for node in nodes if "pads" in node.attrs]
+    is_worked_out = any(not any(own) or own[: len(own) // 2] != own[len(own) // 2 :] for own in pads)
+    if not is_worked_out or any(node.attrs.get("auto_pad") == "SAME_UPPER" for node in nodes):
+        return None
+    return next((n for n in nodes if "pads" in n.attrs and max(n.attrs.get("strides", (1,))) > 1), None)
 
 
 def fixed_products(inference: Inference, name: str) -> list[Condition]:
@@ -105,9 +140,13 @@ def _fixes(relation: Relation) -> bool:
 
 
 def ask_for_sizes(condition: Condition, names: Sequence[str]) -> Refusal:
+    return _ask(condition.node, f"needs {condition}", names)
+
+
+def _ask(node: str, sign: str, names: Sequence[str]) -> Refusal:
     listed = " and ".join(f"`{name}`" for name in names)
     return Refusal(
-        f"the file names {listed}, but {condition.node} needs {condition}, so a size is baked inside",
-        node=condition.node,
+        f"the file names {listed}, but {node} {sign}, so a size is baked inside",
+        node=node,
         hint="give the size at which it was exported: " + " ".join(f"--traced-at {n}=SIZE" for n in names),
     )
