@@ -10,6 +10,7 @@ distinct value after the first, and a single value is fitted by plain numbers on
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise, permutations, product
@@ -114,8 +115,8 @@ def fit(
     spare, found = len(set(values)) - 1, list[Formula]()
     if all(value % 1 == 0 for value in values):
         found += _whole_fits(np.array(values, np.int64), columns, spare, remainders)
-    if any(isinstance(value, float) for value in values) and any(values):
-        found += _real_fits(np.array(values), columns, spare, (*_PLAIN_FACTORS, *factors), tolerance)
+    if columns and any(isinstance(value, float) for value in values) and any(values):
+        found += _real_fits(values, columns, spare, factors, tolerance)
     least = min((formula.cost for formula in found), default=0)
     return list(dict.fromkeys(formula for formula in found if formula.cost == least))
 
@@ -220,22 +221,52 @@ def _curves(dim: Expr, column: tuple[int, ...]) -> tuple[list[Formula], Array]:
     return shapes, np.array(rows, float).reshape(-1, len(column))
 
 
-def _real_fits(
-    y: Array, columns: Mapping[Expr, tuple[int, ...]], spare: int, plain: Sequence[float], tolerance: float
-) -> Iterator[Formula]:
-    """`c * g(d)**p`, and `c` times a ratio of dims; with two values to spare, also `c * d + b`."""
-    tables = [_curves(dim, column) for dim, column in columns.items()]
-    for (p, top), (q, bottom) in permutations(columns.items(), 2):
+class _Scaled(NamedTuple):
+    """Curves, and the plain numbers that each may be multiplied by."""
+
+    shapes: list[Formula]
+    curves: Array
+    factors: Array
+    firsts: list[float]
+    """All their products in the first export, sorted."""
+
+
+@lru_cache(maxsize=512)
+def _scaled(
+    columns: tuple[tuple[Expr, tuple[int, ...]], ...], plain: tuple[float, ...], spare: bool
+) -> _Scaled:
+    tables = [_curves(dim, column) for dim, column in columns]
+    for (p, top), (q, bottom) in permutations(columns, 2):
         if min(*top, *bottom) > 0 and (spare or p.symbols != q.symbols):
             tables.append(([Formula(p, q, cost=2)], np.divide([top], [bottom])))
-    if not tables:
-        return
     shapes, curves = [shape for own, _ in tables for shape in own], np.concatenate([own for _, own in tables])
-    slack = tolerance * np.maximum(abs(y), abs(y).max() / 16)
-    ratios = curves @ y / (curves * curves).sum(1)
     # A plain number may stand inside the power or outside it: `sqrt(2/n)`, `2/sqrt(n)`.
-    powers, bases = np.array([[shape.power] for shape in shapes]).reshape(-1, 1), np.array([1, *plain], float)
-    factors = np.sign(y.sum()) * np.hstack([bases ** np.ones_like(powers), bases**powers, bases**-powers])
+    powers = np.array([[shape.power] for shape in shapes]).reshape(-1, 1)
+    bases = np.array([1, *_PLAIN_FACTORS, *plain], float)
+    factors = np.hstack([bases ** np.ones_like(powers), bases**powers, bases**-powers])
+    return _Scaled(shapes, curves, factors, np.sort(factors * curves[:, :1], axis=None).tolist())
+
+
+def is_near(number: float, ordered: Sequence[float], tolerance: float) -> bool:
+    """Returns whether a sorted list has an entry within a relative `tolerance` of a positive `number`."""
+    index = bisect_left(ordered, number * (1 - tolerance))
+    return index < len(ordered) and ordered[index] <= number * (1 + tolerance)
+
+
+def _real_fits(
+    values: Sequence[float],
+    columns: Mapping[Expr, tuple[int, ...]],
+    spare: int,
+    plain: Sequence[float],
+    tolerance: float,
+) -> Iterator[Formula]:
+    """`c * g(d)**p`, and `c` times a ratio of dims; with two values to spare, also `c * d + b`."""
+    shapes, curves, factors, firsts = _scaled(tuple(columns.items()), tuple(plain), spare > 0)
+    if not spare and not is_near(abs(values[0]), firsts, 2 * tolerance):
+        return  # as for nearly every learned number
+    y = np.array(values)
+    slack = tolerance * np.maximum(abs(y), abs(y).max() / 16)
+    ratios, factors = curves @ y / (curves * curves).sum(1), np.sign(y.sum()) * factors
     is_plain = (abs(factors[..., None] * curves[:, None] - y) <= slack).all(-1)
     is_tuned = (abs(ratios[:, None] * curves - y) <= slack).all(1) & (spare > 0)
     for row in np.flatnonzero(is_plain.any(1) | is_tuned).tolist():

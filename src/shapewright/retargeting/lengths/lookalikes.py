@@ -18,7 +18,7 @@ from ...graph import Node, Tensor, Value, downstream, dtypes
 from ...ops import attribute_holds, has_trait, input_holds
 from ...ops.windows import CONVOLUTIONS, windows
 from .choices import Candidate, Site
-from .fit import Formula, fit
+from .fit import Formula, fit, is_near
 from .neighbours import Neighbourhood, coordinates
 from .solver import HANDLERS, TOO_SMALL_TO_TELL, SizeSolver
 
@@ -82,7 +82,7 @@ def review_numbers(solver: SizeSolver) -> None:
             sides[site.node.op].add(number)
     for doubt in doubts:
         numbers = sides[doubt.site.node.op]
-        _ask(solver, doubt, doubt.number in numbers and len(numbers) > 1)
+        _ask(solver, doubt, doubt.number in numbers and len(numbers) > 1, finder.is_typed(abs(doubt.number)))
     for value, port in zip(graph.outputs, graph.ports):
         if value not in solver.roles.data:
             _review_output(solver, value, port.name)
@@ -96,17 +96,9 @@ def _small_numbers(solver: SizeSolver, value: Value) -> Sequence[object]:
     return info.data or () if array is None else array.ravel().tolist()
 
 
-def _is_one_of(number: float, others: Sequence[float], tolerance: float = 2e-3) -> bool:
+def _is_one_of(number: float, others: Sequence[float]) -> bool:
     """Returns whether `number` or its reciprocal is among `others`."""
-    return any(math.isclose(number**sign, other, rel_tol=tolerance) for other in others for sign in (1, -1))
-
-
-def _is_typed(solver: SizeSolver, number: float) -> bool:
-    """Returns whether it has few digits, or comes plainly from a well-known number or a fixed size."""
-    if number % 1 == 0 or math.isclose(number, float(f"{number:.3g}"), rel_tol=_LAST_BIT):
-        return True
-    known = [*_FAMILIAR, *solver.fixed_sizes, *[math.log(2**power) for power in range(2, 12)]]
-    return any(_is_one_of(number**power, known, 1e-6) for power in (1, 2, 4))
+    return any(math.isclose(number**sign, other, rel_tol=2e-3) for other in others for sign in (1, -1))
 
 
 class _Finder:
@@ -123,6 +115,13 @@ class _Finder:
         self._diagonals = [a * a + b * b for a, b in pairwise(sides)]
         self._maps = [dims[0] for dims in solver.lookalikes.values()]
         self._fits: dict[object, list[Formula]] = {}
+        self._known = sorted([*_FAMILIAR, *solver.fixed_sizes, *[math.log(2**n) for n in range(2, 12)]])
+
+    def is_typed(self, number: float) -> bool:
+        """Returns whether it has few digits, or comes plainly from a well-known number or a fixed size."""
+        if number % 1 == 0 or math.isclose(number, float(f"{number:.3g}"), rel_tol=_LAST_BIT):
+            return True
+        return any(is_near(number**power, self._known, 1e-6) for power in (1, -1, 2, -2, 4, -4))
 
     def doubts(self, node: Node) -> Iterator[_Doubt]:
         if node in self._solver.explained or self._live.isdisjoint((*node.inputs, *node.outputs)):
@@ -161,12 +160,12 @@ class _Finder:
     def _fit(self, number: float, dims: Sequence[Dim], slack: float, *factors: float) -> list[Formula]:
         """Returns the simplest formulas of each of `dims` that give `number`."""
         solver, found = self._solver, []
-        for dim in dict.fromkeys(dims):
+        for dim in [dim for dim in dict.fromkeys(dims) if not isinstance(dim, int)]:
             key = (number, dim, slack, factors)
             if key not in self._fits and solver.varies(dim) and solver.baked_value(dim) > TOO_SMALL_TO_TELL:
                 point = [float(number)], [solver.equations.baked_values]
                 self._fits[key] = fit(*point, [dim], remainders=False, factors=factors, tolerance=slack)
-            found += [own for own in self._fits.get(key, []) if factors or own.dim == dim]
+            found += [own for own in self._fits.get(key, ()) if factors or own.dim == dim]
         return found
 
     def _suspects(self, place: Neighbourhood, holds: str | None, number: float) -> list[Dim]:
@@ -203,7 +202,7 @@ class _Finder:
         if holds in _SIZES:
             return [own for own in self._fit(number, self._maps, 0) if own.is_whole]
         is_half = node.output.info.dtype in (dtypes.FLOAT16, dtypes.BFLOAT16)
-        is_typed = is_half or _is_typed(solver, number)
+        is_typed = is_half or self.is_typed(number)
         if is_typed and isinstance(operand, str) and holds == "factor" and has_trait(node, "elementwise"):
             return []  # the slope of an activation
         # Scales may be roots and logarithms. But on an image, a whole root such as 16 of 256 is a stride.
@@ -257,7 +256,7 @@ def _is_explained(solver: SizeSolver, place: Neighbourhood, number: float) -> bo
     return node.op == "Mul" and any(number * side in solver.lengths.values() for side in sides)  # a stride
 
 
-def _ask(solver: SizeSolver, doubt: _Doubt, is_on_pyramid: bool) -> None:
+def _ask(solver: SizeSolver, doubt: _Doubt, is_on_pyramid: bool, is_typed: bool) -> None:
     site, number, fits, place, can_compute = doubt
     node, operand, entry = site
     if is_on_pyramid and isinstance(operand, int) and (node.input(operand).info.shape or ())[-1:] == (2,):
@@ -267,7 +266,7 @@ def _ask(solver: SizeSolver, doubt: _Doubt, is_on_pyramid: bool) -> None:
     fits = [own._replace(factor=math.copysign(own.factor, number)) for own in fits]
     dims, shown = [own.dim for own in fits], f"{number:.6g}"
     is_mean = dims[0] == place.count and fits[0].cost < 2
-    is_likely = can_compute and (is_mean or bool(place.axes) or not _is_typed(solver, abs(number)))
+    is_likely = can_compute and (is_mean or bool(place.axes) or not is_typed)
     # JAX has no mean, and spells it as a sum and a division.
     is_sure = is_on_pyramid or dims[0] in place.sampled_sides or (is_mean and solver.is_from("jax2onnx"))
     options = [Candidate(f"fit {i}", f"computes the {shown} as `{own}`", own) for i, own in enumerate(fits)]
