@@ -184,6 +184,8 @@ class Evidence:
         checked: dict[str, bool] = {}
         for name, baked in freed.lengths.items():
             for check in verification.check_padding, verification.check_prefix:
+                if checked.get(name) and not self.verify:
+                    break  # one law is enough to confirm a choice
                 try:
                     own = check(original, result, name, baked, sample=samples, progress=progress)
                 except Mismatch:

@@ -106,14 +106,11 @@ class Plan:
             if node.op == "Scan":
                 return self._scan(inference, node)
             return node.op == "Loop" and self._loop(inference, node)
-        key = (
-            node.op,
-            id(node.attrs),
-            node.outputs[0].info,
-            tuple([bool(v.uses) for v in node.outputs[1:]]),
-            *[v and v.info for v in node.inputs],
-            *options,
-        )
+        # An elementwise op's lanes do not depend on its numbers, which differ from layer to layer.
+        infos = [v and v.info for v in (node.outputs[0], *node.inputs)]
+        if has_trait(node, "elementwise"):
+            infos = [info._replace(data=None) if info and info.data else info for info in infos]
+        key = (node.op, id(node.attrs), *[bool(v.uses) for v in node.outputs[1:]], *infos, *options)
         known = self._known.get(key)
         if known is None:
             strategies = strategies_of(inference.call(node), options, self.baked)

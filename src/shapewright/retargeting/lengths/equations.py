@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from ...dims import Dim, Expr, divide_exactly, evaluate, product, substitute, symbol, symbols_of
+from ...dims import Dim, Expr, Shape, divide_exactly, evaluate, product, substitute, symbol, symbols_of
 from ...dims.expr import common_factor
 
 _DATA_DEPENDENT = 9973
@@ -38,10 +38,16 @@ class Equations:
         self._waiting: dict[str, list[tuple[Dim, object]]] = defaultdict(list)
         self._resolved: dict[Dim, Dim] = {}
         self._current: dict[Dim, Dim] = {}
+        self._shapes: dict[Shape, Shape] = {}
         self._count = 0
 
     def baked_value(self, dim: Dim) -> int:
         return dim if isinstance(dim, int) else evaluate(dim, self.baked_values)
+
+    @property
+    def version(self) -> tuple[int, int, int]:
+        """Changes whenever a symbol is made, solved or frozen."""
+        return self._count, len(self._values), len(self.frozen)
 
     def _symbol(self, baked: int) -> Expr:
         self._count += 1
@@ -74,6 +80,12 @@ class Equations:
                 solved = [n for n in dim.symbols if n in self._values and not self._is_group(symbol(n))]
                 known = substitute(dim, {name: self.current(self._values[name]) for name in solved})
             self._current[dim] = known
+        return known
+
+    def current_shape(self, shape: Shape) -> Shape:
+        known = self._shapes.get(shape)
+        if known is None:
+            known = self._shapes[shape] = tuple(map(self.current, shape))
         return known
 
     def _is_group(self, dim: Dim) -> bool:
@@ -196,6 +208,7 @@ class Equations:
         self._unknown.remove(name)
         self._resolved.clear()
         self._current.clear()
+        self._shapes.clear()
         asker = self.asker
         for gap, waiter in self._waiting.pop(name, ()):
             self.asker = waiter

@@ -32,6 +32,7 @@ _LAST_BIT = 1.3e-7
 """Relative, in float32. It keeps the chance that a learned number fits some formula under 1 in 10,000."""
 _ARITHMETIC = frozenset(["data", "term", "factor", "limit", "exponent", "fill", "coordinates", None])
 _SIZES = frozenset(["size", "position"])
+_ANY_NUMBER = _ARITHMETIC | _SIZES
 
 
 def shares(solver: SizeSolver, node: Node, count: int, whole: Dim) -> list[Dim]:
@@ -89,7 +90,7 @@ def review_numbers(solver: SizeSolver) -> None:
 
 
 def _small_numbers(solver: SizeSolver, value: Value) -> Sequence[object]:
-    info, count = value.info, product(value.info.shape or ())
+    info, count = value.info, value.const.size if value.const else product(value.info.shape or ())
     if not isinstance(count, int) or count > _FEW or info.dtype not in dtypes.FLOATS | dtypes.INTEGERS:
         return ()
     array = None if info.known else solver.probe.array(value)
@@ -144,15 +145,17 @@ class _Finder:
             if node.op == "Div" and node.input(0) not in self._reached:
                 yield 0, "size", node.input(0).info.data or ()
             return
-        kinds = _ARITHMETIC if node.op in HANDLERS and node not in solver.unsolved else _ARITHMETIC | _SIZES
+        kinds = _ARITHMETIC if node.op in HANDLERS and node not in solver.unsolved else _ANY_NUMBER
         for slot, value in enumerate(node.inputs):
-            holds, is_declared = input_holds(node, slot), Site(node, slot, 0) in solver.sites
-            if value is None or holds not in kinds or is_declared or (node, slot) in self._rebuilt:
+            if value is None or (holds := input_holds(node, slot)) not in kinds:
                 continue
+            numbers: Sequence[object] = ()
             if holds in _SIZES:
-                yield slot, holds, solver.info(value).data or ()
+                numbers = solver.info(value).data or ()
             elif value not in self._reached and value not in solver.roles.data:
-                yield slot, holds, _small_numbers(solver, value)
+                numbers = _small_numbers(solver, value)
+            if numbers and Site(node, slot, 0) not in solver.sites and (node, slot) not in self._rebuilt:
+                yield slot, holds, numbers
         for name, given in node.attrs.items():
             if (holds := attribute_holds(node, name)) in kinds and getattr(given, "size", 1) <= _FEW:
                 yield name, holds, np.ravel(given.array() if isinstance(given, Tensor) else given).tolist()

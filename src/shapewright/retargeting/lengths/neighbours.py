@@ -165,6 +165,10 @@ def coordinates(solver: SizeSolver) -> dict[Value, tuple[Dim, ...]]:
     found = {value: sizes(dims) for value, dims in solver.counting.items()}
     sampled: dict[Value, dict[Dim, None]] = defaultdict(dict)
     for node in solver.baked.model.graph.walk():
+        if found.keys().isdisjoint(node.inputs) and not has_trait(
+            node, "finds_positions", "counts", "resamples"
+        ):
+            continue
         sources = [x for x in node.inputs[: 1 if has_trait(node, "gathers") else None] if x and x in found]
         if has_trait(node, "finds_positions"):
             positions = [value for value in node.outputs if value.info.dtype == dtypes.INT64]

@@ -112,6 +112,8 @@ class SizeSolver:
         """For each axis whose padding may follow its size, that size."""
         self.resized: list[tuple[Dim, Dim]] = []
         """Each axis that a Resize is given a size for, before and after."""
+        self.cuts: dict[object, Shape] = {}
+        """The shapes that Reshapes have given, for the layers that repeat them."""
         self.skewed: set[Value] = set()
         """The padded tables of relative positions, viewed with their last two sizes exchanged."""
         self.window_counts: dict[int, set[int]] = defaultdict(set)
@@ -142,7 +144,7 @@ class SizeSolver:
         return self.info(value).shape or ()
 
     def _current(self, info: Info) -> Info:
-        shape = info.shape and tuple(map(self.equations.current, info.shape))
+        shape = info.shape and self.equations.current_shape(info.shape)
         return info if shape == info.shape else info._replace(shape=shape)
 
     def call(self, node: Node, inputs: Sequence[Info | None]) -> Op:

@@ -40,7 +40,12 @@ def reshape(solver: SizeSolver, op: Op) -> Info | None:
         return None
     baked = list(map(equations.baked_value, sizes))
     dims = _relative_shift(solver, op.node, x.shape, baked)
-    dims = dims or _Cutter(solver, op.node, x.shape, pattern).cut(baked)
+    if not dims:
+        # A cut that adds nothing to the equations serves the same Reshape in the next layer too.
+        key = (x.shape, *baked, cuts_windows(op.node), equations.version)
+        dims = solver.cuts.get(key) or _Cutter(solver, op.node, x.shape, pattern).cut(baked)
+        if key[-1] == equations.version:
+            solver.cuts[key] = dims
     literals: dict[int, Dim] = {}
     for axis, (dim, entry) in enumerate(zip(dims, pattern)):
         if _divides_by_baked(solver, dims[axis : axis + 2], pattern[axis : axis + 2]):

@@ -21,6 +21,8 @@ def fold_tables(baked: Inference) -> None:
     """
     graph, probe = baked.model.graph, Probe(baked)
     data = downstream(graph, graph.inputs, lambda node: not has_trait(node, "reads_shape"))
+    if all(node.op == "Constant" or node.output in data for node in graph.nodes):
+        return
     fed = downstream(graph, graph.inputs)
     sines = downstream(graph, [node.output for node in graph.nodes if node.op == "Sin"]) - fed
     written = downstream(graph, [node.output for node in graph.nodes if has_trait(node, "scatters")]) - fed

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate
 
 import numpy as np
@@ -81,7 +81,7 @@ def plan_rebuilds(solver: SizeSolver) -> None:
             site.node.set_inputs([None])
         site.node.set_input(int(site.operand), built[key, build.graph])
 
-    sides = _image_sides(solver)
+    sides = cache(partial(_image_sides, solver))
     lookups = {table.node: table for table in _lookups_on_maps(solver, sides)}
     for node, table in lookups.items():
         plans[node] = _plan(table)
@@ -92,7 +92,7 @@ def plan_rebuilds(solver: SizeSolver) -> None:
             if key not in plans:
                 sizes = solver.equations.baked_values
                 plans[key] = _plan(
-                    _longest(Table(solver, site, value, value.const.array(), dims, sizes, sides))
+                    _longest(Table(solver, site, value, value.const.array(), dims, sizes, sides()))
                 )
             solver.edits[node].insert(0, partial(edit, site, key, False))
 
@@ -124,7 +124,7 @@ def _image_sides(solver: SizeSolver) -> frozenset[str]:
     return solver.decisions.lengths_in(*sides)
 
 
-def _lookups_on_maps(solver: SizeSolver, sides: frozenset[str]) -> Iterator[Table]:
+def _lookups_on_maps(solver: SizeSolver, sides: Callable[[], frozenset[str]]) -> Iterator[Table]:
     """Yields the rows that are read from a table of weights for the cells of a map, or for their distances.
 
     Their indices would count on, but a row of such a table belongs to a place on the baked map.
@@ -139,7 +139,7 @@ def _lookups_on_maps(solver: SizeSolver, sides: frozenset[str]) -> Iterator[Tabl
         source, dims = node.input(0), solver.info(node.output).shape or ()
         free = [axis for axis, dim in enumerate(dims) if solver.varies(dim)]
         is_weight = source.info.dtype in dtypes.FLOATS and not solver.varies(*solver.info(source).shape or ())
-        if not free or not is_weight or not solver.decisions.lengths_in(*dims) <= sides:
+        if not free or not is_weight or not solver.decisions.lengths_in(*dims) <= sides():
             continue
         indices = solver.probe.array(node.input(1)) if has_trait(node, "gathers") else np.arange(2)
         pieces = [piece for axis in free for piece in solver.equations.pieces(dims[axis])]
@@ -151,7 +151,7 @@ def _lookups_on_maps(solver: SizeSolver, sides: frozenset[str]) -> Iterator[Tabl
         is_relative = is_relative and has_trait(node, "gathers") and node.input(1).const is not None
         array = solver.probe.array(node.output) if counts_cells or is_relative else None
         if array is not None:
-            yield Table(solver, Site(node, 0), source, array, dims, solver.equations.baked_values, sides)
+            yield Table(solver, Site(node, 0), source, array, dims, solver.equations.baked_values, sides())
 
 
 def _plan(table: Table) -> Emit:
