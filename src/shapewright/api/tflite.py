@@ -90,7 +90,7 @@ def is_tflite(source: object) -> bool:
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source[4:8]) in _IDENTIFIERS
     if isinstance(source, str | os.PathLike) and os.path.isfile(source):
-        with suppress(OSError), open(source, "rb") as stream:
+        with suppress(OSError), open(source, "rb", buffering=0) as stream:
             return stream.read(8)[4:] in _IDENTIFIERS
     return isinstance(source, LiteResult)
 

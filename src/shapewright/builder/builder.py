@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from ..dims import Dim, Expr, Shape
-from ..graph import NO_ATTRS, Array, Graph, Node, Tensor, Value, dtypes
+from ..graph import NO_ATTRS, Array, Graph, Info, Node, Tensor, Value, dtypes
 from ..inference import Inference
 from ..ops import PARAMS
 from ..ops.slicing import TO_THE_END
@@ -62,6 +62,14 @@ class Builder:
         self.keep(node)
         return list(node.outputs)
 
+    def known_op(self, info: Info, name: str, /, *inputs: Operand, **settings: Any) -> Value:
+        """As `op`, where the result is known, and the node asks nothing new of the sizes."""
+        node = self._node(name, 1, inputs)
+        self.set(node, **settings)
+        node.output.info = info
+        self.keep(node, infer=False)
+        return node.output
+
     def _node(self, name: str, count: int, inputs: Sequence[Operand]) -> Node:
         if self.model.opset < INTRODUCED.get(name, 0):
             raise NeedsOpset(INTRODUCED[name], f"the op {name}")
@@ -104,7 +112,7 @@ class Builder:
             return self.constant(np.array(setting, dtypes.to_numpy(node.input(0).info.dtype or dtypes.FLOAT)))
         if not isinstance(setting, tuple):
             return self.scalar(setting)
-        if any(isinstance(entry, float) for entry in setting):
+        if not is_static(setting) and any(isinstance(entry, float) for entry in setting):
             return self.constant(np.array(setting, np.float32))
         return self.vector(setting)
 
@@ -137,9 +145,10 @@ class Builder:
 
     def numbers(self, numbers: Shape) -> Value:
         """A constant int64 vector."""
-        if numbers not in self._constants:
-            self._constants[numbers] = self.constant(np.array(numbers, np.int64))
-        return self._constants[numbers]
+        value = self._constants.get(numbers)
+        if value is None:
+            value = self._constants[numbers] = self.constant(np.array(numbers, np.int64))
+        return value
 
     def share_constants(self) -> None:
         """Lets `constant` return the initializers that the main graph has now."""

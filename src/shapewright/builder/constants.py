@@ -62,11 +62,13 @@ def pool_constants(model: Model) -> None:
         small = tensor.size <= SHARED_ELEMENTS
         alike.setdefault(content_key(tensor) if small else (tensor.dtype, tensor.shape), []).append(tensor)
     for group in alike.values():
-        for equal in [group] if group[0].size <= SHARED_ELEMENTS else _split(group):
-            first, *others = [value for tensor in equal for value in found[tensor]]
+        for equal in [group] if len(group) == 1 or group[0].size <= SHARED_ELEMENTS else _split(group):
+            first = found[equal[0]][0]
             root.initializers.append(first)
-            for value in others:
-                value.replace_with(first)
+            for tensor in equal:
+                for value in found[tensor]:
+                    if value is not first:
+                        value.replace_with(first)
 
 
 def _collect(model: Model, graph: Graph, found: dict[Tensor, list[Value]]) -> None:
@@ -93,8 +95,6 @@ def _collect(model: Model, graph: Graph, found: dict[Tensor, list[Value]]) -> No
 def _split(group: list[Tensor]) -> list[list[Tensor]]:
     """Sets of equal weights. Only those that agree in a sample are read whole."""
     groups = [group]
-    if len(group) == 1:
-        return groups
     for key in Tensor.sample_key, Tensor.digest:
         finer: dict[object, list[Tensor]] = {}
         for index, tensors in enumerate(groups):

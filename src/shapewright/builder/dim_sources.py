@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import MutableMapping
+from operator import attrgetter
 from typing import Any
 
 from ..dims import Expr, Facts, Shape
@@ -13,6 +14,7 @@ from ..graph import Graph, Value
 _FUSED_WITH_USER = frozenset(
     ["Conv", "ConvTranspose", "MatMul", "Gemm", "BatchNormalization", "DequantizeLinear", "Pad", "Sigmoid"]
 )
+_op = attrgetter("op")
 
 
 def table(outer: MutableMapping[Any, Any] | None) -> MutableMapping[Any, Any]:
@@ -24,7 +26,7 @@ def _is_shy(value: Value) -> bool:
     """Whether one more use would keep a runtime from fusing it away."""
     if value.producer is None:
         return False
-    return value.producer.op in _FUSED_WITH_USER or any(user.op == "QuantizeLinear" for user in value.uses)
+    return value.producer.op in _FUSED_WITH_USER or "QuantizeLinear" in map(_op, value.uses)
 
 
 class Sources:
@@ -49,8 +51,9 @@ class Sources:
             if entering and value.producer and entering in value.producer.graphs.values():
                 break
             self._indexed += 1
-            if value.name and value.info.shape and not value.info.container:
-                self._index(value, value.info.shape)
+            info = value.info
+            if value.name and info.shape and not info.container:
+                self._index(value, info.shape)
 
     def refresh(self) -> None:
         """Indexes everything again, in the forms that newer facts give."""

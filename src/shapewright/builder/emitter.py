@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, MutableMapping, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -36,6 +37,7 @@ class NodeMaker(Protocol):
     facts: Facts
 
     def op(self, name: str, /, *inputs: Value | Array, **settings: Any) -> Value: ...
+    def known_op(self, info: Info, name: str, /, *inputs: Value | Array, **settings: Any) -> Value: ...
     def constant(self, content: Array) -> Value: ...
     def numbers(self, numbers: Shape) -> Value: ...
 
@@ -55,6 +57,8 @@ class Emitter:
         """Other ways to some dims, which are taken where they are shorter."""
 
     def vector(self, dims: Sequence[Dim]) -> Value:
+        if is_static(dims):
+            return self._build.numbers(tuple(dims))
         return self._vectors.get(tuple(dims)) or self._vector(self._ready(dims))
 
     def scalar(self, dim: Dim) -> Value:
@@ -180,7 +184,8 @@ class Emitter:
             return self._build.numbers(dims)
         if dims in self._vectors:
             return self._vectors[dims]
-        add = self._build.op
+        info = Info(dtypes.INT64, (len(dims),), dims)
+        add = partial(self._build.known_op, info)
         if dims in self.sources.tensors:
             value = add("Shape", self.sources.tensors[dims])
         elif self._is_readable(dims):
@@ -197,7 +202,7 @@ class Emitter:
             value = add("Unsqueeze", self._scalars[dims[0]], axes=(0,))
         else:
             value = self._compute(self._plans[dims[0]], 1)
-        value.info = Info(dtypes.INT64, (len(dims),), dims)
+        value.info = info
         self._vectors[dims] = value
         for dim in dict.fromkeys(dims):
             if isinstance(dim, Expr):

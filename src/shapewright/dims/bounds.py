@@ -107,7 +107,8 @@ class Bounds:
         known = self._atoms.get(atom)
         if known is None:
             low, high = self._derived(atom)
-            least, most = self._minima.get(atom.expr, low), -self._minima.get(-atom.expr, -high)
+            alone = atom.expr
+            least, most = self._minima.get(alone, low), -self._minima.get(-alone, -high)
             known = self._atoms[atom] = max(low, least), min(high, most)
         return known
 
@@ -136,7 +137,9 @@ class Bounds:
             for atom in atoms[1:]:
                 span = _times(span, self._atom(atom))
             total += _clamped(weight * span[weight < 0])
-        total = max(total, self._minima.get(primitive(dim), total)) + dim.const
+        if self._minima:
+            total = max(total, self._minima.get(primitive(dim), total))
+        total += dim.const
         if len(dim.terms) > 1 and depth < _MAX_DEPTH and self._steps_left > 0:
             self._steps_left -= len(dim.terms) // 8 + 1
             total = max(total, self._by_elimination(dim, depth + 1))

@@ -241,6 +241,9 @@ def _scaled(a: Expr, times: int, shift: int) -> Expr:
 def _multiply(a: Expr, b: Dim) -> Dim:
     if isinstance(b, int):
         return a if b == 1 else _scaled(a, b, 0) if b else 0
+    if len(a.terms) == len(b.terms) == 1 and not a.const and not b.const:
+        (left, c), (right, d) = a.terms[0], b.terms[0]
+        return _intern(((tuple(sorted(left + right, key=_by_key)), c * d),), 0)
     if len(a.terms) * len(b.terms) > 4 * MAX_WEIGHT:
         raise _too_many_parts()
     terms: dict[Monomial, int] = {}
@@ -307,13 +310,13 @@ def _without(atoms: Monomial, removed: Monomial) -> Monomial | None:
     return tuple(left)
 
 
+@_cached
 def common_factor(*dims: Dim) -> Dim:
     """The largest single term that divides every term of `dims`."""
     terms = [term for dim in dims for term in all_terms(dim)]
-    shared: Monomial = ()
-    for atom in terms[0][0]:
-        if all(_without(atoms, (*shared, atom)) is not None for atoms, _ in terms):
-            shared += (atom,)
+    shared: Monomial = terms[0][0]
+    for atoms, _ in terms[1:]:
+        shared = tuple([atom for i, atom in enumerate(shared) if shared[:i].count(atom) < atoms.count(atom)])
     return from_term(shared, math.gcd(*[c for _, c in terms]))
 
 

@@ -32,11 +32,13 @@ class Facts(Bounds):
         self._residues = Residues()
         self._simple: dict[Expr, Dim] = {}
         self._simple_shapes: dict[tuple[Dim, ...], tuple[Dim, ...]] = {}
+        self._extremes: dict[tuple[Kind, tuple[Dim, ...]], Dim] = {}
 
     def forget(self) -> None:
         super().forget()
         self._simple.clear()
         self._simple_shapes.clear()
+        self._extremes.clear()
 
     def branch(self) -> Facts:
         """A copy for code that may not run, whose conditions must not leak out."""
@@ -90,10 +92,15 @@ class Facts(Bounds):
         return self._extreme("max", dims)
 
     def _extreme(self, kind: Kind, dims: tuple[Dim, ...]) -> Dim:
-        kept = self._winners(kind, dims)
-        if len(kept) > 1 and (flat := flattened(kind, kept)) != kept:
-            kept = self._winners(kind, flat)
-        return kept[0] if len(kept) == 1 else combine(kind, kept)
+        if Expr not in map(type, dims):
+            return min(dims) if kind == "min" else max(dims)  # type: ignore[type-var]
+        known = self._extremes.get((kind, dims))
+        if known is None:
+            kept = self._winners(kind, dims)
+            if len(kept) > 1 and (flat := flattened(kind, kept)) != kept:
+                kept = self._winners(kind, flat)
+            known = self._extremes[kind, dims] = kept[0] if len(kept) == 1 else combine(kind, kept)
+        return known
 
     def _winners(self, kind: Kind, rivals: Iterable[Dim]) -> list[Dim]:
         """The rivals for the min or the max that no other is known to beat."""

@@ -76,10 +76,19 @@ def _balanced(relation: Relation) -> Relation:
 
 def _asker(name: str, merged: Condition, sources: list[Condition]) -> str:
     """The node that rejects the most of the sizes that `merged` rejects."""
+    if len({source.node for source in sources}) == 1:
+        return sources[0].node
     edges = [side for option in merged.options for side in (option.left, option.right)]
     near = [n + step for n in edges if isinstance(n, int) for step in (-1, 1)]
     rejected = [{name: n} for n in (*near, *range(1, 66)) if n > 0 and not merged.holds({name: n})]
-    return max(sources, key=lambda source: sum(not source.holds(sizes) for sizes in rejected)).node
+    best, most = sources[0], -1
+    for source in sources:
+        count = sum(not source.holds(sizes) for sizes in rejected)
+        if count > most:
+            best, most = source, count
+        if count == len(rejected):
+            break
+    return best.node
 
 
 def nearest_sizes(conditions: Sequence[Condition], sizes: Mapping[str, int]) -> dict[str, list[int]]:

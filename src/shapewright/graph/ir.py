@@ -34,7 +34,10 @@ class Value:
         """Makes every use read `other`, but for the node that makes `other`."""
         for node in list(self.uses):
             if node is not other.producer:
-                node.set_inputs([other if value is self else value for value in node.inputs])
+                node.inputs = [other if value is self else value for value in node.inputs]
+                node.dirty = True
+                del self.uses[node]
+                other.uses[node] = None
 
     def rename(self, name: str) -> None:
         self.name = name

@@ -52,7 +52,7 @@ class Tensor:
 
     def numbers(self) -> list[Any]:
         """Its elements, flat, as Python's own numbers."""
-        return self.array().ravel().tolist()  # type: ignore[no-any-return]
+        return self.array().ravel().tolist()
 
     def _load(self) -> Array:
         assert self._compute is not None

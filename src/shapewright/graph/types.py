@@ -67,7 +67,9 @@ class Info(NamedTuple):
 
     @property
     def rank(self) -> int:
-        return len(self.dims)
+        if self.shape is None:
+            raise Unknown
+        return len(self.shape)
 
     def with_shape(self, *dims: Dim) -> Info:
         return Info(self.dtype, dims)

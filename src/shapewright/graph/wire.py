@@ -147,6 +147,9 @@ def fixed32(number: int, content: bytes) -> bytes:
 
 @lru_cache(maxsize=1 << 12)
 def header(number: int, size: int) -> bytes:
+    if size < 1 << 14 and number < 16:
+        tag = number << 3 | _SIZED
+        return bytes((tag, size) if size < 128 else (tag, size & 127 | 128, size >> 7))
     return varint(number << 3 | _SIZED) + varint(size)
 
 

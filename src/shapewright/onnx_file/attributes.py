@@ -5,7 +5,6 @@ from __future__ import annotations
 import numbers
 import struct
 from collections.abc import Callable, Mapping
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -156,16 +155,12 @@ def encode_attribute(
 
 
 def _kind_of(value: Any) -> int:
-    return _kind_of_type(type(value))
-
-
-@cache
-def _kind_of_type(given: type) -> int:
-    return next(kind for cls, kind in _KINDS if issubclass(given, cls))
+    if type(value) is int:  # by far the commonest
+        return INT
+    return next(kind for cls, kind in _KINDS if isinstance(value, cls))
 
 
 _KINDS: list[tuple[Any, int]] = [
-    (int, INT),
     (str, STRING),
     (SparseTensor, SPARSE),
     (Tensor, TENSOR),

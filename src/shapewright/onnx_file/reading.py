@@ -15,7 +15,7 @@ from . import schema
 from .attributes import Subgraphs, constant_of, read_attribute
 from .calls import MAX_NESTING
 from .external import DataFolder
-from .fields import FunctionField, GraphField
+from .fields import FunctionField
 from .functions import Function
 from .references import quantization_parameters
 from .stored import read_sparse, read_tensor
@@ -24,14 +24,6 @@ from .value_infos import AnnotationReader
 _REDO = "export the model again, or undo the edit that caused this"
 
 
-_GRAPH_PARTS = (
-    GraphField.NODE,
-    GraphField.INITIALIZER,
-    GraphField.INPUT,
-    GraphField.OUTPUT,
-    GraphField.VALUE_INFO,
-    GraphField.SPARSE_INITIALIZER,
-)
 _FUNCTION_PARTS = (FunctionField.NODE, FunctionField.DEFAULT, FunctionField.VALUE_INFO)
 
 
@@ -108,9 +100,8 @@ class Reader:
         self._attribute_values: dict[Blob, tuple[str, Any, bool]] = {}
 
     def graph(self, blob: Blob, outer: _Scope | None = None) -> Graph:
-        (nodes, dense, inputs, outputs, infos, sparse), rest = wire.split(blob, _GRAPH_PARTS)
-        view, scope = schema.GraphView.FromString(rest), _Scope(outer)
-        graph = Graph(view.name)
+        view, (nodes, dense, inputs, outputs, infos, sparse) = schema.parse_graph(blob)
+        graph, scope = Graph(view.name), _Scope(outer)
         graph.inputs = [self._annotated(blob, scope) for blob in inputs]
         order = {value.name: place for place, value in enumerate(graph.inputs)}
         notes, tensors = schema.unmodelled(view), self._initializers(dense, sparse)
@@ -183,7 +174,9 @@ class Reader:
             op, domain = view.op_type, view.domain
             if domain and (domain := schema.domain_of(domain)):
                 op = f"{domain}.{op}"
-            inputs = [known(name) or find(name) for name in view.inputs[:]]
+            inputs = []
+            for name in view.inputs[:]:
+                inputs.append(known(name) or find(name))
             node = Node(op, inputs, (), NO_ATTRS, view.name, domain)
             node.origin, node.dirty, constant = blob, False, None
             if encoded:

@@ -74,7 +74,7 @@ def _checked_origin(model: Model) -> ModelOrigin:
 
 def _is_stream(path: Path) -> bool:
     """Returns whether the path is a pipe, the null device or the like, which must not be replaced."""
-    return path.exists() and not path.is_file() and not path.is_dir()
+    return os.path.exists(path) and not path.is_file() and not path.is_dir()
 
 
 def output_path(path: str | os.PathLike[str]) -> Path:

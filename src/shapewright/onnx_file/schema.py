@@ -18,7 +18,8 @@ _VIEWS = {
     "Model": "int64 ir_version 1, Opset* opsets 8, Entry* metadata 14",
     "Opset": "string domain 1, int64 version 2",
     "Entry": "bytes key 1, bytes value 2",
-    "Graph": "string name 2, Unread* notes 16",
+    "Graph": "bytes* nodes 1, string name 2, bytes* dense 5, bytes* inputs 11, bytes* outputs 12,"
+    "bytes* infos 13, bytes* sparse 15, Unread* notes 16",
     "Function": "string name 1, string* inputs 4, string* outputs 5, Opset* opsets 9, string domain 10,"
     "string overload 13, Unread* notes 14",
     "Node": "string* inputs 1, string* outputs 2, string name 3, string op_type 4, bytes* attributes 5,"
@@ -68,6 +69,19 @@ ModelView, GraphView, FunctionView = _view("Model"), _view("Graph"), _view("Func
 NodeView, CallView, AttributeView = _view("Node"), _view("Call"), _view("Attribute")
 TensorView, SparseView = _view("Tensor"), _view("Sparse")
 ValueInfoView, TypeView, DimensionView = _view("ValueInfo"), _view("Type"), _view("Dimension")
+
+
+_GRAPH_PARTS = ("nodes", "dense", "inputs", "outputs", "infos", "sparse")
+
+
+def parse_graph(blob: Blob) -> tuple[Any, list[list[Blob]]]:
+    """Its view, and its nodes, dense initializers, inputs, outputs, annotations and sparse initializers."""
+    if type(blob) is bytes:
+        view = GraphView.FromString(blob)
+        return view, [getattr(view, name)[:] for name in _GRAPH_PARTS]
+    fields = GraphView.DESCRIPTOR.fields_by_name
+    parts, rest = split(blob, tuple([fields[name].number for name in _GRAPH_PARTS]))
+    return GraphView.FromString(rest), parts
 
 
 def parse_node(blob: Blob) -> tuple[Any, list[Blob]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from ..dims import Expr
 from ..graph import dtypes, wire
 from ..graph.ir import Value
 from ..graph.spans import Blob
@@ -29,6 +30,7 @@ class Annotation(NamedTuple):
 class AnnotationReader:
     def __init__(self) -> None:
         self._known: dict[bytes, Annotation] = {}
+        self._types: dict[bytes, Declared | None] = {}
 
     def read(self, blob: Blob) -> tuple[str, Annotation]:
         message = bytes(blob)
@@ -39,7 +41,9 @@ class AnnotationReader:
         annotation = self._known.get(key)
         if annotation is None:
             kind = view.type
-            annotation = self._known[key] = Annotation(declared_type(kind), kind, schema.unmodelled(view))
+            if kind not in self._types:
+                self._types[kind] = declared_type(kind)
+            annotation = self._known[key] = Annotation(self._types[kind], kind, schema.unmodelled(view))
         return name, annotation
 
 
@@ -140,7 +144,7 @@ class AnnotationWriter:
             else:
                 key = info.dtype, info.shape, info.container, id(origin)
                 if key not in tails:
-                    is_static = all(isinstance(dim, int) for dim in info.shape or ())
+                    is_static = Expr not in map(type, info.shape or ())
                     stated = is_static or self._states_symbols or (origin and origin.notes)
                     tails[key] = self._tail(_as_declared(info), origin) if stated else b""
                 tail = tails[key]

@@ -32,9 +32,11 @@ class Cut(NamedTuple):
 
 def _position(facts: Facts, index: Dim, size: Dim, before: int, after: Dim) -> Dim:
     """Where `index` points, maybe outside the axis. An endless one gives `before` or `after`."""
-    if isinstance(index, int) and abs(index) >= ENDLESS and not isinstance(size, int):
-        return after if index > 0 else before
-    if isinstance(index, Expr) and facts.le(size - 1, index):  # negative only on an empty axis
+    if isinstance(index, int):
+        if abs(index) >= ENDLESS and not isinstance(size, int):
+            return after if index > 0 else before
+        return index + size if index < 0 else index
+    if facts.le(size - 1, index):  # negative only on an empty axis
         return index
     return index + size * is_below(facts, index, 0)
 
@@ -95,8 +97,11 @@ def slice_(op: Op, x: Info, *_: Info | None) -> Info:
         dims[axis] = op.fresh(dims[axis]) if part is None else part.count
     if x.data is None or not all(part and all(isinstance(n, int) for n in part) for part in taken.values()):
         return _with_extent(x, tuple(dims), taken)
-    array = as_array(x.data, x.dims)
     numbers: dict[int, Any] = taken
+    if x.rank == 1 and numbers:  # a part of a shape
+        first, count, step = numbers[0]
+        return Info(x.dtype, (count,), tuple([x.data[first + step * n] for n in range(count)]))
+    array = as_array(x.data, x.dims)
     for axis, (first, count, step) in numbers.items():
         array = array.take(np.arange(count) * step + first, axis)
     return from_array(x.dtype, array)

@@ -61,8 +61,11 @@ def rewrite(*ops: str, after: Iterable[str] = ()) -> Callable[[_Rewrite], _Rewri
 @lru_cache(maxsize=4096)
 def candidates(skip: frozenset[str], op: str, *makers: str) -> list[Rewrite]:
     """Returns the rewrites that may apply to a node of `op` whose inputs are made by `makers`."""
-    entries = [entry for entry in _ENTRIES.get(op, ()) if entry.name not in skip]
-    return [entry.apply for entry in entries if not entry.after or not entry.after.isdisjoint(makers)]
+    return [
+        apply
+        for name, after, apply in _ENTRIES.get(op, ())
+        if (not after or not after.isdisjoint(makers)) and name not in skip
+    ]
 
 
 def read_skipped(names: str | Iterable[str]) -> frozenset[str]:
