@@ -114,6 +114,17 @@ def test_heads_are_taken_apart_before_their_tokens_are_moved_last(parts):
     assert [len(node.attribute[0].ints) for node in nodes if node.op_type == "Transpose"] == [4, 4]
 
 
+@pytest.mark.parametrize("more, halves", [("y = Relu(c)", 1), ("y = Add(c, g)", 0)])
+def test_a_gelu_gets_back_the_half_that_was_moved_into_a_weight(more, halves):
+    export = image(
+        f"d = Div(x, root)  e = Erf(d)  a = Add(e, one)  g = Mul(x, a)  c = Conv(g, weight, bias)  {more}",
+        root=np.float32(2**0.5), one=np.float32(1), weight=floats(2, 2, 1, 1), bias=floats(2),
+    )  # fmt: skip
+    result = sw.reshape(export(6, 8), IMAGE, reference=export(7, 9))
+    assert_equal_to_export(result, export, 5, 11)
+    assert ops(result).count("Mul") == 1 + halves
+
+
 def test_padding_stays_a_constant_where_the_result_is_bounded_to_it():
     export = image(
         "p = Pad(x, pads)  y = Conv<strides=[2,2]>(p, weight)",

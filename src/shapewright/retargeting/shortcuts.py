@@ -1,12 +1,15 @@
-"""Replaces two spellings of exporters that cost little at fixed sizes, and much at free ones."""
+"""Replaces the few spellings by which a freed model would run slower than a dynamic export."""
 
 from __future__ import annotations
 
 from contextlib import suppress
 
+import numpy as np
+
 from ..builder import Builder
+from ..builder.constants import dense, derived
 from ..builder.editing import made_by
-from ..graph import Node, Unknown, Value
+from ..graph import Node, Unknown, Value, dtypes
 from ..inference import Inference
 from ..inference.element_flow import single_number
 from ..ops.slicing import cuts
@@ -24,13 +27,16 @@ def take_shortcuts(inference: Inference) -> None:
     for node in filter(_is_slow, graph.nodes):
         with suppress(Unknown):
             parts |= _parts(inference, node)
-    if parts:
+    gelus = {product for node in graph.nodes if node.op == "Erf" and (product := _doubled_gelu(node))}
+    if parts or gelus:
         build = Builder(inference, graph)
         for node in graph.take_nodes():
             if node.output in parts:
                 _pick_first(build, node, *parts[node.output])
             build.keep(node, infer=False)
-    if dropped or parts:
+            if node in gelus:
+                _halve(build, node.output)
+    if dropped or parts or gelus:
         inference.model.tidy()
 
 
@@ -46,6 +52,38 @@ def _drop_full_scatters(inference: Inference, scatters: list[Node]) -> bool:
                 node.output.replace_with(updates)
                 dropped = True
     return dropped
+
+
+def _doubled_gelu(erf: Node) -> Node | None:
+    """Returns the Mul of `x * (1 + erf(x/c))`, if an optimiser has moved its half into the next weights.
+
+    Runtimes then no longer fuse it into one Gelu.
+    """
+    scaled, adds = made_by(erf.input(0), "Div"), list(erf.output.uses)
+    if scaled is None or [add.op for add in adds] != ["Add"] or erf.output.info.dtype != dtypes.FLOAT:
+        return None
+    products = list(adds[0].output.uses)
+    if [product.op for product in products] != ["Mul"] or scaled.input(0) not in products[0].inputs:
+        return None
+    result = products[0].output
+    return products[0] if result.uses and all(_weighs(user, result) for user in result.uses) else None
+
+
+def _weighs(node: Node, x: Value) -> bool:
+    """Returns whether `node` multiplies `x` by a weight that nothing else reads."""
+    if node.op != "Conv" and node.op != "MatMul":
+        return False
+    return node.inputs[0] is x and dense(node.inputs[1]) is not None and len(node.input(1).uses) == 1
+
+
+def _halve(build: Builder, x: Value) -> None:
+    """Has each reader take half of `x` and twice its weight, which rounds the same."""
+    users, half = list(x.uses), build.op("Mul", x, np.array(0.5, np.float32))
+    for user in users:
+        weight, old = user.input(1), user.input(1).const
+        assert old is not None
+        doubled = derived(old.dtype, old.shape, lambda array: 2 * array, old)
+        user.set_inputs([half, build.constant(doubled, weight.name), *user.inputs[2:]])
 
 
 def _is_slow(node: Node) -> bool:
