@@ -307,3 +307,28 @@ def test_a_hugging_face_cache_opens(tmp_path, store):
 def test_a_proto_without_its_external_data_is_refused(tmp_path):
     with pytest.raises(InvalidModel, match="pass the model's path"):
         load(onnx.load(write(tmp_path / "m.onnx", "w.bin"), load_external_data=False))
+
+
+@pytest.mark.parametrize("kernel", ["copies", "stops halfway", "refuses"])
+def test_large_weights_are_copied_whole_whatever_the_kernel_does(tmp_path, monkeypatch, kernel):
+    weights = {"a": floats(512, 1024, seed=1), "b": floats(512, 1024, seed=2)}
+    proto = model("(float[1024] x) => (float[512,1024] y) { s = Add(x, a) y = Mul(s, b) }", **weights)
+    onnx.save(proto, tmp_path / "in.onnx", save_as_external_data=True, location="in.data")
+    calls = []
+
+    def copy(source, target, count, offset):
+        calls.append(offset)
+        if kernel == "refuses" or len(calls) > 1:
+            raise OSError(errno.EXDEV, "another device")
+        return os.write(target, os.pread(source, count // 2, offset))
+
+    if kernel != "copies":
+        if not hasattr(os, "copy_file_range"):
+            pytest.skip("needs copy_file_range")
+        monkeypatch.setattr(os, "copy_file_range", copy)
+
+    save(load(tmp_path / "in.onnx"), tmp_path / "out.onnx")
+
+    for tensor in onnx.load(tmp_path / "out.onnx").graph.initializer:
+        assert_array_equal(onnx.numpy_helper.to_array(tensor), weights[tensor.name])
+    assert calls or kernel == "copies"

@@ -81,8 +81,11 @@ def _domain(name: str, conditions: tuple[tuple[Relation, ...], ...]) -> Domain |
     probes = _around(edges, reach=2 * period + 2)
     if probes is None:
         return None
-    tests = [Condition(options).holds for options in conditions]
-    return _fit({n: all(holds({name: n}) for holds in tests) for n in probes}, period)
+    valid = probes
+    for options in conditions:
+        holds = Condition(options).holds
+        valid = [n for n in valid if holds({name: n})]
+    return _fit(dict.fromkeys(probes, False) | dict.fromkeys(valid, True), period)
 
 
 @lru_cache(maxsize=1 << 10)

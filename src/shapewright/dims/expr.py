@@ -69,7 +69,7 @@ class Atom:
 class Expr:
     """`const` plus a sum of `terms`, each a product of atoms with a coefficient."""
 
-    __slots__ = ("__weakref__", "atom", "const", "content", "depth", "symbols", "terms", "weight")
+    __slots__ = ("__weakref__", "atom", "const", "content", "depth", "name", "symbols", "terms", "weight")
     spell: ClassVar[Callable[[Expr], str]]
     """Set by `text`, which needs the algebra to find the shortest spelling."""
 
@@ -97,11 +97,8 @@ class Expr:
         """The largest number that divides every term."""
         self.symbols: frozenset[str] = symbols
         self.atom: Atom | None = first if weight == first.weight and terms[0][1] == 1 and not const else None
-
-    @property
-    def name(self) -> str:
+        self.name: str = self.atom.name if self.atom else ""
         """The symbol's name if this is a bare symbol, else the empty string."""
-        return self.atom.name if self.atom else ""
 
     def __add__(self, other: Dim) -> Dim:
         return _add(self, other) if isinstance(other, _DIM) else NotImplemented

@@ -6,12 +6,14 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TypeAlias
 
 from ..errors import InvalidModel
 
 CHUNK = 1 << 20
+_COPIED_AT_ONCE = 64 << 20
 
 _live: weakref.WeakSet[SourceFile] = weakref.WeakSet()
 _live_lock = threading.Lock()
@@ -27,7 +29,8 @@ class SourceFile:
     def __init__(self, path: Path, status: os.stat_result) -> None:
         self.path, self.size, self._stamp = path, status.st_size, _stamp(status)
         self._held: IO[bytes] | None = None
-        self._lock = threading.Lock()
+        self._open: IO[bytes] | None = None
+        self._lock = threading.RLock()
         with _live_lock:
             _live.add(self)
 
@@ -47,20 +50,44 @@ class SourceFile:
         if self._held is None and not self.is_unchanged() and self.path.exists():
             raise self._changed()
 
-    def read(self, offset: int, size: int) -> bytes:
+    @contextmanager
+    def opened(self) -> Iterator[IO[bytes]]:
+        """Keeps it open for several reads. Fails afterwards if someone else has written to it."""
         try:
             with self._lock:
-                if self._held is not None:
-                    return _read_at(self._held, offset, size)
-                with open(self.path, "rb", buffering=0) as stream:
-                    content = _read_at(stream, offset, size)
-                    if _stamp(os.fstat(stream.fileno())) != self._stamp:
-                        raise self._changed()
-                    return content
+                if stream := self._held or self._open:
+                    yield stream
+                    return
+                with open(self.path, "rb", buffering=0) as self._open:
+                    try:
+                        yield self._open
+                    finally:
+                        status, self._open = os.fstat(self._open.fileno()), None
+                        if _stamp(status) != self._stamp:
+                            raise self._changed()
         except FileNotFoundError:
             raise self._changed() from None
         except OSError as error:
             raise unreadable(self.path, error) from None
+
+    def read(self, offset: int, size: int) -> bytes:
+        with self._lock:
+            if self._open is not None:
+                return _read_at(self._open, offset, size)
+        with self.opened() as stream:
+            return _read_at(stream, offset, size)
+
+    def copy_to(self, descriptor: int, offset: int, size: int) -> int:
+        """Appends a part to another file within the kernel. Returns how many bytes went that way."""
+        done = 0
+        if hasattr(os, "copy_file_range"):
+            with self.opened() as stream, suppress(OSError):  # a plain write then tells what is wrong
+                while done < size:
+                    step = min(size - done, _COPIED_AT_ONCE)
+                    if not (copied := os.copy_file_range(stream.fileno(), descriptor, step, offset + done)):
+                        break
+                    done += copied
+        return done
 
     def chunks(self, offset: int, size: int) -> Iterator[bytes]:
         for start in range(0, size, CHUNK):
@@ -143,6 +170,13 @@ class Span:
 
     def chunks(self) -> Iterator[bytes | memoryview]:
         return self.source.chunks(self.offset, self.size)
+
+    def after_copying(self, descriptor: int) -> Span:
+        """Has the kernel append as much of it to a file as it can, and returns the rest."""
+        if not isinstance(self.source, SourceFile):
+            return self
+        copied = self.source.copy_to(descriptor, self.offset, self.size)
+        return Span(self.source, self.offset + copied, self.size - copied)
 
 
 Blob: TypeAlias = "bytes | Span"

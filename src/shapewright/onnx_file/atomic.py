@@ -10,12 +10,14 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from ..errors import UsageError
 from ..graph import wire
-from ..graph.spans import readers_of
+from ..graph.spans import CHUNK, Span, readers_of
 
 _LARGE_FILE = 1 << 25
+_BLOCK = 4096
 _HINTS = {
     errno.ENOENT: "create the folder first",
     errno.ENOSPC: "free some space, or save to another disk; the old files are untouched",
@@ -57,7 +59,7 @@ def draft(pieces: Sequence[wire.Piece], target: Path, *, durable: bool = False) 
     with scratch_path(target.parent) as path:
         with open(path, "xb", opener=create) as stream:
             _reserve(stream.fileno(), wire.size_of(pieces))
-            stream.writelines(wire.stream(pieces))
+            _write(pieces, stream)
             if durable:
                 stream.flush()
                 os.fsync(stream.fileno())
@@ -65,6 +67,22 @@ def draft(pieces: Sequence[wire.Piece], target: Path, *, durable: bool = False) 
             with suppress(PermissionError):  # some file systems have no modes
                 path.chmod(mode)
         yield path
+
+
+def _write(pieces: Sequence[wire.Piece], stream: IO[bytes]) -> None:
+    for piece in pieces:
+        if isinstance(piece, bytes):
+            stream.write(piece)
+            continue
+        # Btrfs and XFS can share whole blocks of the source. Others are copied faster in user space.
+        if isinstance(piece, Span) and piece.size >= CHUNK and _are_aligned(piece.offset, stream.tell()):
+            stream.flush()
+            piece = piece.after_copying(stream.fileno())
+        stream.writelines(piece.chunks())
+
+
+def _are_aligned(*offsets: int) -> bool:
+    return not any(offset % _BLOCK for offset in offsets)
 
 
 def _reserve(descriptor: int, size: int) -> None:

@@ -63,15 +63,16 @@ class Subgraphs(NamedTuple):
 
 
 def read_attribute(blob: Blob, folder: DataFolder) -> tuple[str, Any]:
-    view = schema.AttributeView.FromString(blob if type(blob) is bytes else _without_messages(blob))
+    found, rest = ([], blob) if type(blob) is bytes else wire.split(blob, _MESSAGE_NUMBERS)
+    view = schema.AttributeView.FromString(rest)
     name, kind = view.name, view.type
     if view.reference:
         return name, Reference(view.reference, kind)
     if kind not in _FIELDS:
         raise InvalidModel(f'attribute "{name}" has no valid type', hint="export the model again")
     if kind in _MESSAGE_FIELDS:
-        (messages,), _ = wire.split(blob, (_FIELDS[kind],))
-        value = _message_value(name, kind, messages, folder)
+        found = found or wire.split(blob, _MESSAGE_NUMBERS)[0]
+        value = _message_value(name, kind, found[_MESSAGE_NUMBERS.index(_FIELDS[kind])], folder)
     elif kind in (INT, FLOAT, STRING):
         return name, view.i if kind == INT else view.f if kind == FLOAT else schema.decoded(view.s)
     elif kind == STRINGS:
@@ -82,10 +83,6 @@ def read_attribute(blob: Blob, folder: DataFolder) -> tuple[str, Any]:
         value = EmptyList()
         value.kind = kind
     return name, value
-
-
-def _without_messages(blob: Blob) -> bytes:
-    return wire.split(blob, _MESSAGE_NUMBERS)[1]
 
 
 def _message_value(name: str, kind: int, blobs: list[Blob], folder: DataFolder) -> Any:
@@ -105,7 +102,7 @@ def attribute_notes(blob: Blob) -> tuple[str, bytes]:
     """Its name, and its doc string and unknown fields."""
     view = schema.AttributeView.FromString(blob) if type(blob) is bytes else None
     if view is None or view.type in _MESSAGE_FIELDS:
-        view = schema.AttributeView.FromString(_without_messages(blob))
+        view = schema.AttributeView.FromString(wire.split(blob, _MESSAGE_NUMBERS)[1])
     return view.name, schema.unmodelled(view)
 
 

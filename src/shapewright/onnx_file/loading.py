@@ -6,7 +6,7 @@ import gc
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError, EncodeError
 from ..errors import InvalidModel, TooComplex, UsageError
 from ..graph import wire
 from ..graph.model import Model
-from ..graph.spans import Blob, SourceBytes, SourceFile, Span, excerpt, unreadable
+from ..graph.spans import SourceBytes, SourceFile, Span, excerpt, unreadable
 from . import schema
 from .calls import check_calls
 from .diagnosis import not_a_model
@@ -57,12 +57,11 @@ def load(source: str | os.PathLike[str] | onnx.ModelProto | bytes) -> Model:
     else:
         content = _serialized(source)
         span, label = Span(SourceBytes(content), 0, len(content)), "the model"
-    blob = bytes(span) if span.size <= _READ_WHOLE else span
-    try:
-        with paused_gc():
-            return _read(blob, file)
-    except (wire.WireError, DecodeError) as error:
-        raise not_a_model(label, excerpt(blob, 0, 256), error) from None
+    with paused_gc(), file.opened() if file else nullcontext():
+        try:
+            return _read(span, file)
+        except (wire.WireError, DecodeError) as error:
+            raise not_a_model(label, excerpt(span, 0, 256), error) from None
 
 
 def source_path(model: Model) -> Path | None:
@@ -134,8 +133,10 @@ def _whole(message: Any) -> bytes:
     return content
 
 
-def _read(blob: Blob, file: SourceFile | None) -> Model:
-    (graphs, functions), rest = wire.split(blob, (ModelField.GRAPH, ModelField.FUNCTION))
+def _read(span: Span, file: SourceFile | None) -> Model:
+    (graphs, functions), rest = wire.split(span, (ModelField.GRAPH, ModelField.FUNCTION))
+    if span.size <= _READ_WHOLE:
+        graphs, functions = list(map(bytes, graphs)), list(map(bytes, functions))
     view = schema.ModelView.FromString(rest)
     if not graphs or view.ir_version < 1:
         raise wire.WireError
