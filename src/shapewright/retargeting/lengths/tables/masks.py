@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from ....builder import Builder
-from ....dims import Dim, at_most
+from ....dims import Dim, Shape, at_most
 from ....graph import Array, Value, dtypes
 from ....ops import has_trait
 from .. import patterns
@@ -109,6 +109,10 @@ def distances(table: Table) -> Emit | None:
 
     def by_index(line: patterns.Line | None, zero: Dim, build: Builder) -> Value:
         """Emits entry `zero + row - column` of the values, which go on as a line, or as the outermost."""
+        if is_mask and array.size == height * width and array.ndim == axis + 2 and len(edges) in (1, 2):
+            band = _band(build, values.ravel(), zero, (*[1] * axis, rows, columns))
+            if band is not None:
+                return band
         rank = values.ndim + 1 if line else axis + 2
         down, across = positions(build, zero, rows, axis, rank), positions(build, 0, columns, axis + 1, rank)
         index = build.op("Sub", down, across)
@@ -141,6 +145,26 @@ def distances(table: Table) -> Emit | None:
     return cut.emit
 
 
+def _band(build: Builder, values: Array, zero: Dim, shape: Shape) -> Value | None:
+    """Emits a mask with one or two edges by comparing positions, which is faster than a lookup."""
+    edges, (*lead, rows, columns) = patterns.changes(values, 0), shape
+    outer, inner = values[:1], values[edges[0] :][:1]
+    is_flag = {outer.item(), inner.item()} == {0, 1} and not np.signbit(values.astype(float)).any()
+    if not is_flag and values.dtype != np.float32:
+        return None
+
+    def down(start: Dim) -> Value:
+        return build.reshape(build.arange(start, start + rows), (*lead, rows, 1))
+
+    across = build.arange(0, columns)
+    inside = build.op("Greater", down(zero - edges[0] + 1), across)
+    if len(edges) > 1:
+        inside = build.op("And", inside, build.op("Less", down(zero - edges[1]), across))
+    if not is_flag:
+        return build.op("Where", inside, inner, outer)
+    return build.cast(inside if inner.item() else build.op("Not", inside), dtypes.from_numpy(values.dtype))
+
+
 def _is_window_apart(table: Table) -> bool:
     """Returns whether the node that takes a causal mask shows that it holds no window far out.
 
@@ -149,7 +173,8 @@ def _is_window_apart(table: Table) -> bool:
     """
     node, solver = table.node, table.solver
     others = [x.producer for x in node.inputs if x and x.producer and x is not table.value]
-    if len(table.value.uses) > 1 or len(others) != 1 or others[0].output in solver.roles.data:
+    is_shared = sum(use.value.const is table.value.const for use in solver.constants) > 1
+    if is_shared or len(others) != 1 or others[0].output in solver.roles.data:
         return False
     (other,) = others
     if node.op == "Mul" and other.op == "Trilu":
