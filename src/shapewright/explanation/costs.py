@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
-from ..dims import Dim, evaluate, product
+from ..dims import Dim, Shape, evaluate, product
 from ..dims.expr import combine, from_term
 from ..errors import ShapewrightError, TooComplex
-from ..graph import Graph, Info, Node, Unknown, Value, dtypes, reads
+from ..graph import Graph, Node, Unknown, Value, dtypes, reads
 from ..inference.branching import only_dim
 from ..ops import MULTIPLY_ADDS, PARAMS, RULES, has_trait
 from ..ops.products import PACKED_MATMULS
@@ -18,6 +19,7 @@ from .formulas import Formula, Total, add, value_of
 from .run_order import RunOrder
 
 _MAX_PEAKS = 64
+_MAX_REMEMBERED = 256
 _LATE_SIZE = 100
 
 
@@ -95,8 +97,8 @@ def _parameters(value: Value) -> int:
     for node in value.uses:
         if node.op in PACKED_MATMULS and node.optional_input(1) is value:
             return int(node.attrs["K"] * node.attrs["N"])
-        settings = [node.optional_input(param.index) for param in PARAMS.get(node.op, {}).values()]
-        if value not in settings:
+        params = PARAMS.get(node.op)
+        if not params or all(node.optional_input(param.index) is not value for param in params.values()):
             return tensor.size
     return 0
 
@@ -170,52 +172,60 @@ def _turns(order: RunOrder, node: Node, body: Graph) -> Dim:
     return facts.fresh("turns") if turns is None else turns
 
 
-def _bytes(info: Info) -> Dim | None:
-    if info.shape is None or info.dtype not in dtypes.BITS or info.container:
+@lru_cache(maxsize=1 << 10)
+def _bytes(dtype: int, shape: Shape | None) -> Dim | None:
+    if shape is None or dtype not in dtypes.BITS:
         return None
     with suppress(TooComplex):
-        return (product(info.shape) * dtypes.BITS[info.dtype] + 7) // 8
+        return (product(shape) * dtypes.BITS[dtype] + 7) // 8
     return None
 
 
-def _lives(order: RunOrder) -> dict[Value, tuple[int, int]]:
+def _lives(order: RunOrder) -> tuple[dict[Value, int], dict[Value, int]]:
     """Returns the first and the last step of each buffer. The caller holds the inputs and the outputs."""
-    end, shared = len(order.nodes), dict(order.passed)
-    lives = dict.fromkeys(order.graph.feeds, (0, end))
+    shared, feeds = dict(order.passed), order.graph.feeds
+    first, last = dict.fromkeys(feeds, 0), dict[Value, int]()
     for step, node in enumerate([*order.nodes, order.graph.sink]):
-        for value in [*reads(node), *order.operands(node)] if node.graphs else order.operands(node):
-            buffer = shared.get(value, value)
-            if buffer in lives:
-                lives[buffer] = lives[buffer][0], max(step, lives[buffer][1])
-        if (
-            has_trait(node, "regroups", "identity")
-            and (source := shared.get(node.input(0), node.input(0))) in lives
-        ):
-            shared[node.output] = source
-        else:
-            lives.update({v: (step, step) for v in node.outputs if v.name and order.is_activation(v)})
-    return lives
+        for value in [*reads(node), *order.operands(node)] if node.graphs else node.inputs:
+            if value is not None and (buffer := shared.get(value, value)) in first:
+                last[buffer] = step
+        if has_trait(node, "regroups", "identity"):
+            source = shared.get(node.input(0), node.input(0))
+            if source in first:
+                shared[node.output] = source
+                continue
+        for value in node.outputs:
+            if value.name and order.is_activation(value):
+                first[value] = last[value] = step
+    return first, last | dict.fromkeys(feeds, len(order.nodes))
 
 
 def _peaks(order: RunOrder, reference: _Reference, left_out: dict[Node, None]) -> list[Total]:
     """Returns the bytes in use at each step that may be the fullest at some size."""
     born: dict[int, list[Dim]] = defaultdict(list)
     freed: dict[int, list[Dim]] = defaultdict(list)
-    for value, (first, last) in _lives(order).items():
-        if (size := _bytes(value.info)) is not None:
-            born[first].append(size)
-            freed[last].append(size)
-        elif value.producer and not value.info.container:
+    first, last = _lives(order)
+    for value, step in first.items():
+        info = value.info
+        if not info.container and (size := _bytes(info.dtype, info.shape)) is not None:
+            born[step].append(size)
+            freed[last[value]].append(size)
+        elif value.producer and not info.container:
             left_out[value.producer] = None
     live: Total = {}
     peaks: list[Total] = [{}]
+    weighed: set[object] = set()  # like layers give the same totals
     grown = False
-    for step in range(len(order.nodes) + 1):
+    for step in sorted({*born, *freed}):
         for size in born.get(step, ()):
             add(live, size)
             grown = True
         if grown and step in freed:
-            peaks, grown = _with_peak(peaks, live, reference.of), False
+            if (key := tuple(live.items())) not in weighed:
+                peaks = _with_peak(peaks, live, reference.of)
+                if len(weighed) < _MAX_REMEMBERED:
+                    weighed.add(key)
+            grown = False
         for size in freed.get(step, ()):
             add(live, size, -1)
     return peaks

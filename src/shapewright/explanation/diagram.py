@@ -24,7 +24,7 @@ class Frame(NamedTuple):
     parent: int | None
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Box:
     kind: Literal["input", "op", "fork", "join", "output"]
     """An If or a loop begins at a fork, and ends at a join."""
@@ -62,16 +62,18 @@ class Diagram:
             self._add_outputs(value)
         self.boxes = _depth_first(self.boxes)
         for node in reversed(order.nodes):
-            box = next((self.box_of[value] for value in node.outputs if value in self.box_of), None)
-            if box is not None:
-                self.box_of |= {value: box for value in order.operands(node) if value not in self.box_of}
+            if (box := next(filter(None, map(self.box_of.get, node.outputs)), None)) is not None:
+                for value in order.operands(node):
+                    self.box_of.setdefault(value, box)
         for value, box in self.box_of.items():
-            box.baked |= dict.fromkeys(edited.get(value.name, ()))
+            if value.name in edited:
+                box.baked |= dict.fromkeys(edited[value.name])
 
     def _is_shown(self, node: Node) -> bool:
         if node.output.name in self._checked or any(map(self._order.is_activation, node.outputs)):
             return True
-        return any(self._is_shown(inner) for graph in self._order.subgraphs(node) for inner in graph.nodes)
+        graphs = self._order.subgraphs(node) if node.graphs else ()
+        return any(self._is_shown(inner) for graph in graphs for inner in graph.nodes)
 
     def _add_graph(self, graph: Graph, frame: int | None) -> None:
         for node in graph.nodes:
@@ -139,7 +141,11 @@ class Diagram:
 
 
 def _first_named(node: Node) -> Value:
-    return next((value for value in node.outputs if value.name), node.output)
+    return (
+        node.output
+        if node.output.name
+        else next((value for value in node.outputs if value.name), node.output)
+    )
 
 
 def _depth_first(boxes: list[Box]) -> list[Box]:

@@ -12,6 +12,7 @@ from ..dims.examples import closest
 from ..graph import Value, dtypes
 from ..inference import Inputs, names_in
 from ..inference.dim_names import DimNames, DimSizes
+from ..onnx_file import paused_gc
 from ..report.words import Rule, rules
 from .costs import costs_of
 from .findings import Findings, KeyValueCache, Port, as_data
@@ -51,10 +52,11 @@ class Explanation:
 
     def to_html(self) -> str:
         """The interactive page, which needs no other file."""
-        from .page import page_of
+        from .page import as_json, page_of
         from .page_data import page_data
 
-        data = page_data(self._findings, self._names, self._model, self._edited, self._general)
+        with paused_gc():
+            data = as_json(page_data(self._findings, self._names, self._model, self._edited, self._general))
         return page_of(self._findings.path, data)
 
     def save_html(self, path: str | os.PathLike[str]) -> None:

@@ -28,8 +28,9 @@ _SCALES = (1, 32, 1024)
 
 def add(total: Total, dim: Dim, times: int = 1) -> None:
     for atoms, weight in all_terms(dim):
-        total[atoms] = total.get(atoms, 0) + weight * times
-        if not total[atoms]:
+        if now := total.get(atoms, 0) + weight * times:
+            total[atoms] = now
+        else:
             del total[atoms]
 
 

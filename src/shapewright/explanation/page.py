@@ -23,7 +23,12 @@ _MODEL_SUFFIXES = {".onnx", ".tflite", ".circle"}
 _NAME_IT = "give the page a name that ends in .html"
 
 
-def page_of(path: str, data: object) -> str:
+def as_json(data: object) -> str:
+    """Returns JSON that can stand inside a script element."""
+    return json.dumps(data, separators=(",", ":"), check_circular=False).replace("<", "\\u003c")
+
+
+def page_of(path: str, data: str) -> str:
     """Returns the page for the model at `path`, with its scripts, its style and `data` inside."""
     parts = [f"/*\n{_asset('dagre.LICENSE')}*/", *[_asset(f"{name}.js") for name in _SCRIPTS]]
     script, style = "\n".join(parts), _asset("page.css")
@@ -32,7 +37,7 @@ def page_of(path: str, data: object) -> str:
         # The browser then runs these two and nothing else, whatever a name in the model holds.
         policy=f"default-src 'none'; img-src data:; script-src {_digest(script)}; style-src {_digest(style)}",
         style=style,
-        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+        data=data,
         script=script,
     )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -42,8 +43,15 @@ def page_data(
     tensors = {value: index for index, value in enumerate(dict.fromkeys([*_values(order), *shown]))}
     own, freed = versions[0], versions[-1]
     own.box_of = box_of
-    twins = {value: value for value in tensors} if freed is own else _twins(order, model.freed)
-    freed.box_of = {twin: box_of[value] for value, twin in twins.items() if value in box_of}
+    twins = {} if freed is own else _twins(order, model.freed)
+    if freed is not own:
+        freed.box_of = {twin: box_of[value] for value, twin in twins.items() if value in box_of}
+
+    def row(value: Value) -> tuple[object, ...]:
+        place = own.place(value)
+        freed_place = place if freed is own else freed.place(twins.get(value))
+        return *_described(value, order), box_of.get(value), place, freed_place
+
     verdict = findings.verdict and (findings.verdict.after_reshape or findings.verdict)
     paths = verdict.failure.paths if verdict and verdict.failure else []
     data = {
@@ -63,10 +71,7 @@ def page_data(
         "multiplyAdds": [tables.terms(total.items()) for total in costs.multiply_adds.totals],
         "peakBytes": [tables.terms(total.items()) for total in costs.peak_bytes.totals],
         "ports": [[tensors[value] for value in side] for side in (order.graph.feeds, order.graph.outputs)],
-        "tensors": [
-            [*_described(value, order), box_of.get(value), own.place(value), freed.place(twins.get(value))]
-            for value in tensors
-        ],
+        "tensors": [row(value) for value in tensors],
         "boxes": [_box(box, boxes, tensors) for box in boxes],
         "frames": [[frame.title, frame.label, frame.parent] for frame in diagram.frames],
     }
@@ -87,17 +92,17 @@ def _twins(own: RunOrder, freed: RunOrder) -> dict[Value, Value]:
     return {value: named[value.name].pop() for value in _values(own) if named.get(value.name)}
 
 
-def _described(value: Value, order: RunOrder) -> list[object]:
+def _described(value: Value, order: RunOrder) -> tuple[object, ...]:
     info, node = value.info, value.producer if value.const is None else None
     source = "input" if value.const is None and value.default is None else "constant"
-    return [
+    return (
         value.name,
-        op_name(node) if node else source,
+        sys.intern(op_name(node)) if node else source,
         str(node or ""),
         dtypes.name_of(info.dtype),
         0 if info.container else dtypes.BITS.get(info.dtype, 0),
         int(order.is_activation(value)),
-    ]
+    )
 
 
 def _box(box: Box, boxes: Mapping[Box, int], tensors: Mapping[Value, int]) -> list[object]:
@@ -156,20 +161,25 @@ class _Version:
         for fork in [step for step in steps if isinstance(step, Fork)]:
             self._known.update(fork.joined)
             for side in fork.sides:
-                number = self._sides[side.graph] = len(self._sides) + 1
-                self._side_of |= dict.fromkeys(side.graph.walk(), number)
+                number = self._sides[side.branch.graph] = len(self._sides) + 1
+                self._side_of |= dict.fromkeys(side.branch.graph.walk(), number)
                 self._number_sides(side.steps)
 
-    def place(self, value: Value | None) -> list[int] | None:
+    def place(self, value: Value | None) -> tuple[int, ...] | None:
         """Returns a tensor's simplest shape, its shape as a run meets it, its step and its side."""
         if value is None:
             return None
-        shapes = [self._tables.shape(info.shape) for info in (value.info, self._checks.infos[value])]
+        simplest, met = (
+            self._tables.shape(value.info.shape),
+            self._tables.shape(self._checks.infos[value].shape),
+        )
         node = value.producer if value.const is None else None
-        return [*shapes, self._steps[node], self._side_of.get(node, 0)] if node else [*shapes, -1, 0]
+        return (
+            (simplest, met, self._steps[node], self._side_of.get(node, 0)) if node else (simplest, met, -1, 0)
+        )
 
     def plain(self) -> dict[str, object]:
-        nodes = {str(node): node for node in reversed(self._order.nodes)}
+        nodes = {str(node): node for node in reversed(self._order.nodes)} if self._conditions else {}
         found = [
             {
                 "names": rule.dims,
@@ -231,8 +241,8 @@ class _Version:
             "required": fork.is_required,
             "sides": [
                 {
-                    "label": side.label,
-                    "number": self._sides[side.graph],
+                    "label": str(side.branch),
+                    "number": self._sides[side.branch.graph],
                     "steps": self._plain_steps(side.steps),
                 }
                 for side in fork.sides
@@ -243,7 +253,7 @@ class _Version:
 
 def _in_run_order(graph: Graph) -> Iterator[Node]:
     for node in graph.nodes:
-        for inner in node.graphs.values():
+        for inner in node.graphs.values() if node.graphs else ():
             yield from _in_run_order(inner)
         yield node
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from copy import copy
+from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
 
@@ -26,8 +26,7 @@ class Check(NamedTuple):
 class Side(NamedTuple):
     """One subgraph of a fork."""
 
-    label: str
-    graph: Graph
+    branch: Branch
     steps: list[Step]
 
 
@@ -51,24 +50,19 @@ Step = Check | Fork
 
 
 class SizeChecks:
-    """Infers a copy of a model in a single pass, so that no shape is simplified by a later condition."""
+    """Infers a model in a single pass, so that no shape is simplified by a later condition."""
 
     def __init__(self, model: Model, shapes: Shapes) -> None:
-        twins: dict[Value, Value] = {}
-        scratch = copy(model)
-        graph = scratch.graph = model.graph.clone(twins)
-        self._originals = dict(zip(graph.walk(), model.graph.walk()))
-        for number, twin in enumerate(self._originals):
-            twin.name = str(number)  # conditions name their node, and a file's names may repeat
         self._least = cache(Facts().lower)
-        inference, failure = start(scratch, shapes), None
-        try:
-            inference.graph(graph)
-        except NodeError as error:
-            failure = error
-        self.steps = self._steps(inference, graph, _by_node(inference), failure)
-        self.infos: dict[Value, Info] = {value: twin.info for value, twin in twins.items()}
-        """Each is true at any size at which the nodes before it run."""
+        with _borrowed(model.graph) as values:
+            inference, failure = start(model, shapes), None
+            try:
+                inference.graph(model.graph)
+            except NodeError as error:
+                failure = error
+            self.steps = self._steps(inference, model.graph, _by_node(inference), failure)
+            self.infos: dict[Value, Info] = {value: value.info for value in values}
+            """Each is true at any size at which the nodes before it run."""
 
     def checks(self, steps: Sequence[Step] | None = None) -> Iterator[Check]:
         """Yields every check, those in subgraphs too."""
@@ -85,23 +79,29 @@ class SizeChecks:
         steps: list[Step] = []
         signed: set[Dim] = set()
         for node in graph.nodes:
-            inner = [other for body in node.graphs.values() for other in body.walk()]
-            steps += [Check(self._originals[node], condition) for condition in asked.get(str(node), ())]
+            inner = [other for body in node.graphs.values() for other in body.walk()] if node.graphs else []
+            if asked:
+                steps += [Check(node, condition) for condition in asked.get(str(node), ())]
             if failure is not None and (failure.at is node or failure.at in inner):
-                return [*steps, Check(self._originals[failure.at], Condition(()))]
-            if (certain := certain_graph(scope, node)) is not None:
-                steps += self._steps(scope, certain, asked, None)
-            elif node.graphs:
-                if len(node.graphs) == 1:  # what a body asks of each turn, as its loop has passed it on
-                    named = {str(other): self._originals[other] for other in inner}
-                    passed_on = [c for c in scope.facts.conditions.values() if c.node in named]
-                    steps += [Check(named[condition.node], condition) for condition in passed_on]
-                steps.append(self._fork(scope, node))
-            for dim in [dim for value in node.outputs for dim in value.info.shape or ()]:
-                if dim not in signed and self._least(dim) < 0:
-                    signed.add(dim)
-                    steps.append(Check(self._originals[node], Condition((at_most(0, dim),))))
+                return [*steps, Check(failure.at, Condition(()))]
+            if node.graphs:
+                steps += self._inner_steps(scope, node, inner, asked)
+            for value in node.outputs:
+                for dim in value.info.shape or ():
+                    if dim not in signed:
+                        signed.add(dim)
+                        steps += [Check(node, Condition((at_most(0, dim),)))] if self._least(dim) < 0 else []
         return steps
+
+    def _inner_steps(
+        self, scope: Inference, node: Node, inner: list[Node], asked: dict[str, list[Condition]]
+    ) -> list[Step]:
+        if (certain := certain_graph(scope, node)) is not None:
+            return self._steps(scope, certain, asked, None)
+        # What a body asks of each turn, as its loop has passed it on.
+        named = {str(other): other for other in inner} if len(node.graphs) == 1 else {}
+        passed_on = [Check(named[c.node], c) for c in scope.facts.conditions.values() if c.node in named]
+        return [*passed_on, self._fork(scope, node)]
 
     def _fork(self, scope: Inference, node: Node) -> Fork:
         branches, joined = branches_of(scope, node), {}
@@ -110,12 +110,33 @@ class SizeChecks:
                 for dim, *sides in zip(*[value.info.shape or () for value in outputs]):
                     if isinstance(dim, Expr) and dim.name in scope.facts.opaque and dim not in sides:
                         joined[dim.name] = sides
-        return Fork(self._originals[node], condition_of(node), list(map(self._side, branches)), joined)
+        return Fork(node, condition_of(node), list(map(self._side, branches)), joined)
 
     def _side(self, branch: Branch) -> Side:
         scope, failure = (branch.scope, None) if branch.scope else branch.retried()
-        original = branch._replace(holder=self._originals[branch.holder])
-        return Side(str(original), original.graph, self._steps(scope, branch.graph, _by_node(scope), failure))
+        return Side(branch, self._steps(scope, branch.graph, _by_node(scope), failure))
+
+
+@contextmanager
+def _borrowed(graph: Graph) -> Iterator[list[Value]]:
+    """Yields every value, and afterwards gives each its info back. That spares a copy of the graph.
+
+    Meanwhile the nodes are numbered, since conditions name their node and a file's names may repeat.
+    """
+    nodes = list(graph.walk())
+    graphs = [graph, *[inner for node in nodes if node.graphs for inner in node.graphs.values()]]
+    values = [value for inner in graphs for value in (*inner.inputs, *inner.initializers)]
+    values += [value for node in nodes for value in node.outputs]
+    names, infos = [node.name for node in nodes], [value.info for value in values]
+    try:
+        for number, node in enumerate(nodes):
+            node.name = str(number)
+        yield values
+    finally:
+        for node, name in zip(nodes, names):
+            node.name = name
+        for value, info in zip(values, infos):
+            value.info = info
 
 
 def _by_node(scope: Inference) -> dict[str, list[Condition]]:

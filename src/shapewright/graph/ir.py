@@ -140,7 +140,8 @@ class Node:
     def __str__(self) -> str:
         if self.label:
             return self.label
-        return f'{self.op_type} "{self.name or next((out.name for out in self.outputs if out.name), "")}"'
+        name = self.name or next((out.name for out in self.outputs if out.name), "")
+        return f'{self.op_type if self.domain else self.op} "{name}"'
 
     __repr__ = __str__
 
@@ -218,12 +219,13 @@ def _twins(values: Iterable[Value], twins: dict[Value, Value]) -> list[Value]:
 
 
 def clone_node(node: Node, twins: dict[Value, Value]) -> Node:
-    inputs = [None if value is None else twins.get(value, value) for value in node.inputs]
+    inputs, dirty = list(node.inputs), node.dirty
+    for index, old in enumerate(inputs):
+        if old in twins:
+            new = inputs[index] = twins[old]
+            dirty = dirty or old.name != new.name
     copy = Node(node.op, inputs, _twins(node.outputs, twins), node.attrs, node.name, node.domain)
-    copy.origin, copy.dirty, copy.label = node.origin, node.dirty, node.label
-    for old, new in zip(node.inputs, inputs):
-        if old is not None and new is not None and old.name != new.name:
-            copy.dirty = True
+    copy.origin, copy.dirty, copy.label = node.origin, dirty, node.label
     if node.graphs:
         copy.graphs = {name: graph.clone(twins) for name, graph in node.graphs.items()}
     return copy

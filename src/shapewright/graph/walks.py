@@ -34,7 +34,7 @@ def _spread(graph: Graph, reached: set[Value], through: Callable[[Node], bool] |
             continue
         if through is None or through(node):
             reached.update(node.outputs)
-            for inner in node.graphs.values():
+            for inner in node.graphs.values() if node.graphs else ():
                 reached.update(inner.inputs)
                 _spread(inner, reached, through)
 
