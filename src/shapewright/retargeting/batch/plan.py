@@ -107,10 +107,12 @@ class Plan:
                 return self._scan(inference, node)
             return node.op == "Loop" and self._loop(inference, node)
         # An elementwise op's lanes do not depend on its numbers, which differ from layer to layer.
-        infos = [v and v.info for v in (node.outputs[0], *node.inputs)]
-        if has_trait(node, "elementwise"):
-            infos = [info._replace(data=None) if info and info.data else info for info in infos]
-        key = (node.op, id(node.attrs), *[bool(v.uses) for v in node.outputs[1:]], *infos, *options)
+        values = (node.outputs[0], *node.inputs)
+        if len(node.outputs) == 1 and has_trait(node, "elementwise"):
+            given: list[object] = [v and (v.info.shape, v.info.container) for v in values]
+        else:
+            given = [*[v and v.info for v in values], *[bool(v.uses) for v in node.outputs[1:]]]
+        key = (node.op, id(node.attrs), *given, *options)
         known = self._known.get(key)
         if known is None:
             strategies = strategies_of(inference.call(node), options, self.baked)

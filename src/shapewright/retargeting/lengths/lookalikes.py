@@ -127,8 +127,8 @@ class _Finder:
     def doubts(self, node: Node) -> Iterator[_Doubt]:
         if node in self._solver.explained or self._live.isdisjoint((*node.inputs, *node.outputs)):
             return
-        place = Neighbourhood(self._solver, node, self._coordinates)
         for operand, holds, entries in self._literals(node):
+            place = Neighbourhood(self._solver, node, self._coordinates)
             found, can_compute = [], isinstance(operand, int) and holds not in _SIZES
             for entry, n in enumerate(entries):
                 if isinstance(n, int | float) and 1e-30 < abs(n) < 2**40 and abs(n) not in _EVERYDAY:

@@ -137,7 +137,8 @@ class SizeSolver:
         info = self.infos.get(value)
         if info is None:
             return value.info
-        info = self.infos[value] = self._current(info)
+        if info.shape and self.equations.current_shape(info.shape) != info.shape:
+            info = self.infos[value] = self._current(info)
         return info
 
     def shape(self, value: Value) -> Shape:

@@ -119,18 +119,26 @@ def _retarget(solver: SizeSolver, node: Node, written: Sequence[int], literals: 
 
     def edit(build: Builder) -> None:
         op = build.inference.call(node)
-        shape, old = op.input(0).shape, op.dims("shape")
-        pattern = [entries.get(axis, entry) for axis, entry in enumerate(old)]
-        if shape is not None:
-            # A shorter target must not take the place of one that checks a condition.
-            if not op.attr("allowzero"):
-                pattern = [shape[axis] if size == 0 else size for axis, size in enumerate(pattern)]
-            rest = divide_exactly(product(shape), product(size for size in pattern if size != -1))
-            if rest == 1 or (rest is not None and -1 in pattern):
-                return build.set_target(node, [rest if size == -1 else size for size in pattern])
-        return write(build, node, "shape", dict(entries.items()))
+        pattern = tuple([entries.get(axis, entry) for axis, entry in enumerate(op.dims("shape"))])
+        target = _checks_nothing(op.input(0).shape, pattern, bool(op.attr("allowzero")))
+        if target is None:
+            write(build, node, "shape", dict(entries.items()))
+        else:
+            build.set_target(node, target)
 
     solver.edits[node].append(edit)
+
+
+@lru_cache(maxsize=1024)
+def _checks_nothing(shape: Shape | None, pattern: Shape, allowzero: bool) -> Shape | None:
+    """Returns the shape that `pattern` gives, if it fits at any size and so may be spelled shorter."""
+    if shape is None:
+        return None
+    sizes = [shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(pattern)]
+    rest = divide_exactly(product(shape), product(size for size in sizes if size != -1))
+    if rest is None or (rest != 1 and -1 not in sizes):
+        return None
+    return tuple([rest if size == -1 else size for size in sizes])
 
 
 class _Cutter:
