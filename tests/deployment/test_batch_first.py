@@ -63,6 +63,23 @@ def test_rows_that_disagree_on_a_flag_fail(options):
         run(result, x=floats(2, 3), gain=np.float32([3, 4]))
 
 
+@pytest.mark.parametrize("options", [{}, {"batch": 2}, {"batch": 2, "static": True, "max_rank": 4}])
+@pytest.mark.parametrize("shape", [(), (3,)])
+def test_rows_that_disagree_fail_in_openvino_too(options, shape):
+    openvino = pytest.importorskip("openvino")
+    port = f"float{list(shape)}" if shape else "float"
+    text = f"(float[batch, 2, 3] x, {port} gain) => (float[batch, 2, 3] y) {{ y = Mul(x, gain) }}"
+    core = openvino.Core()
+    result, _ = batch_first(text, **options)
+    compiled = core.compile_model(core.read_model(result.to_proto().SerializeToString()), "CPU")
+    x, gain = floats(2, 2, 3), np.full((2, *shape), 3, np.float32)
+
+    assert_allclose(compiled({"x": x, "gain": gain})[0], 3 * x, rtol=1e-2)
+    gain.flat[-1] = 4
+    with pytest.raises(RuntimeError):
+        compiled({"x": x, "gain": gain})
+
+
 @pytest.mark.parametrize("baked", ["1", "batch"])
 def test_the_batch_may_be_pinned_too(baked):
     text = f"(float[{baked}, 3] x) => (float[3, {baked}] y) {{ y = Transpose(x) }}"

@@ -77,9 +77,10 @@ def _common_row(build: Builder, x: Value) -> Value:
     differences = _differences(build, x)
     if isinstance(batch, int):
         # A static model may have no size that depends on data, so here an index leaves the axis.
-        row = build.op("Gather", x, build.op("Mul", differences, build.scalar(batch)))
+        # OpenVINO checks the index of a GatherND, and not that of a Gather.
+        row = build.op("GatherND", x, build.op("Mul", differences, build.numbers((batch,))))
     else:
-        # More than one row does not fit the Reshape. OpenVINO would let a wrong index pass.
+        # More than one row does not fit the Reshape, in any runtime.
         end = build.op("Add", differences, build.numbers((1,)))
         row = build.op("Reshape", build.op("Slice", x, starts=(0,), ends=end), shape=shape)
     build.graph.nodes[-1].name = f"shapewright needs the same {x.name} in every row"
