@@ -13,11 +13,13 @@ from .text import printable, section, shortened, table
 if TYPE_CHECKING:
     from ..inference import Rows
     from ..retargeting import Decision
-    from ..verification import Verification
+    from ..verification import Check, Verification
 
 Spelled = tuple[int | str, ...] | None
 
 _MOST_NOTES = 12
+_MOST_WORDED = 100
+_LONGEST_FORMULA = 48
 _GRADES = {
     "guess": "assumed",
     "confirmed": "confirmed by another export or a run",
@@ -135,7 +137,7 @@ class Report:
             lines.append(printable("rewrote " + ", ".join(f"{count:,} {what}" for what, count in counts)))
         lines += self._ops() + self._decisions()
         lines += section(
-            "conditions", table((c, f"from {c.node}" if c.node else "") for c in self.conditions)
+            "conditions", table((text, node and f"from {node}") for text, node in self._conditions())
         )
         notes = [*(self.verification.notes if self.verification else ()), *self.notes]
         lines += shortened([f"note: {printable(note)}" for note in dict.fromkeys(notes)], _MOST_NOTES, "")
@@ -145,6 +147,19 @@ class Report:
         from html import escape
 
         return f"<pre>{escape(str(self))}</pre>"
+
+    def _conditions(self) -> list[tuple[str, str]]:
+        """Returns each condition and its node: in words, but for `infer`, whose subject is the formulas."""
+        count = 0 if self.command == "infer" else _MOST_WORDED
+        worded = [condition for condition in self.conditions[:count] if condition.symbols]
+        rows = []
+        if worded:
+            from .words import rules
+
+            names = dict.fromkeys(name for condition in worded for name in sorted(condition.symbols))
+            found = [rule for rule in rules(names, worded) if rule.conditions]
+            rows = [(f"{', '.join(rule.dims)}: {rule.words}", rule.node) for rule in found]
+        return rows + [(str(c), c.node) for k, c in enumerate(self.conditions) if k >= count or not c.symbols]
 
     def _ops(self) -> list[str]:
         if not self.ops:
@@ -174,21 +189,44 @@ class Report:
         if checked is None:
             return [] if self.command == "infer" else ["not verified"]
         title = f"{'verified' if checked.verified else 'partly checked'} with {checked.runtime}"
-        lines = section(title, table([line] for line in dict.fromkeys(map(str, checked.checks))), most=30)
+        worst: dict[str, Check] = {}
+        for check in checked.checks:  # of those that differ only in their outcome, one is shown
+            key = str(check._replace(difference=None))
+            worst[key] = max(worst.get(key, check), check, key=lambda own: own.difference or 0)
+        lines = section(title, table([check] for check in map(str, worst.values())), most=30)
         return lines + [f"not compared: {printable(gap)}" for gap in checked.not_compared]
 
     def _not_static(self) -> list[str]:
         """Returns the line with which a pin begins, if it leaves a size of an input or an output open."""
         ports = [*self.inputs, *self.outputs] if self.command == "reshape" and self.ops else []
         left = [p.name for p in ports if p.after is None or not all(isinstance(dim, int) for dim in p.after)]
-        if not left:
+        if not left or not (
+            any(map(_is_pinned, self.inputs)) or {p.name for p in self.inputs}.isdisjoint(left)
+        ):
             return []
         more = f" and {len(left) - 3:,} more" if len(left) > 3 else ""
         return [printable(f"not static: sizes stay open in {', '.join(left[:3])}{more}")]
 
 
+def _is_pinned(port: Port) -> bool:
+    """Returns whether the port has fewer open sizes than it had."""
+    before, after = (
+        [dim for dim in dims or () if not isinstance(dim, int)] for dims in (port.before, port.after)
+    )
+    return port.before is None or len(after) < len(before)
+
+
+def _shape_text(dims: Spelled) -> str:
+    """A formula that is too long to read is left to `--json`."""
+
+    def is_long(dim: int | str) -> bool:
+        return isinstance(dim, str) and len(dim) > _LONGEST_FORMULA and "(" in dim
+
+    return format_shape(dims and ["?" if is_long(dim) else dim for dim in dims])
+
+
 def _port_row(port: Port) -> tuple[str, ...]:
-    after = format_shape(port.after)
-    shapes = (after, "") if port.before == port.after else (format_shape(port.before), f"-> {after}")
+    after = _shape_text(port.after)
+    shapes = (after, "") if port.before == port.after else (_shape_text(port.before), f"-> {after}")
     axes = ", ".join(f"{name} on axis {axis}" for name, axis in port.batch_axes.items())
     return port.name, port.dtype, *shapes, axes

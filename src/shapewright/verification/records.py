@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from ..dims import Shape
 from ..errors import Refusal
-from ..graph import Array, Model
+from ..graph import Array, Model, Node
 from ..inference import Inference
 from ..inference.input_roles import InputRole, input_roles
 
@@ -23,6 +23,9 @@ Oracle: TypeAlias = Callable[[Feeds], Outputs]
 ORIGINAL = "the original"
 FREED_MODEL = "the freed model"
 """What a pinned model is compared with after its dims were freed. That is no evidence for the freeing."""
+STEP_BEFORE = "the step before"
+"""What each later pass of a chain is compared with. That is no evidence for the earlier passes."""
+_OWN_MODELS = (STEP_BEFORE, FREED_MODEL)
 
 
 class _ModelParts(NamedTuple):
@@ -79,6 +82,8 @@ class Check(NamedTuple):
     against: str = ORIGINAL
     partial: bool = False
     """Whether it compared only the positions that the original has too."""
+    step: int = 0
+    """Which pass of a chain it checked."""
 
     def __str__(self) -> str:
         text = f"{self.kind}{at_sizes(self.sizes)}"
@@ -97,6 +102,8 @@ class FreedDim(NamedTuple):
     is_batch: bool = False
     can_grow: bool = False
     """Whether the result takes sizes above the baked one."""
+    step: int = 0
+    """Which pass of a chain freed it."""
 
 
 @dataclass(frozen=True)
@@ -115,8 +122,13 @@ class Verification:
 
     @property
     def uncovered(self) -> tuple[str, ...]:
-        """The outputs whose values no check compared."""
-        return _uncovered(self.checks)
+        """The outputs whose values no check compared, in some step."""
+        steps = dict.fromkeys(check.step for check in self.checks)
+        return tuple(dict.fromkeys(name for step in steps for name in _uncovered(self._covering(step))))
+
+    def _covering(self, step: int) -> list[Check]:
+        """Returns the checks that say something about a step."""
+        return [c for c in self.checks if c.step == step or (c.step > step and c.against not in _OWN_MODELS)]
 
     @property
     def complete(self) -> bool:
@@ -148,7 +160,9 @@ class Verification:
 
     def _evidence(self, dim: FreedDim) -> list[Check]:
         """Returns the checks that compared values at a new size of the dim."""
-        compared = [c for c in self.checks if c.difference is not None and c.against != FREED_MODEL]
+        compared = [
+            c for c in self._covering(dim.step) if c.difference is not None and c.against != FREED_MODEL
+        ]
         return [check for check in compared if check.sizes.get(dim.name, dim.baked) != dim.baked]
 
     def _largest(self, dim: FreedDim) -> int:
@@ -176,6 +190,18 @@ class Verification:
         if any(check.partial for check in self._evidence(dim)):
             return f"values beyond the first {dim.baked} positions of {dim.name}"
         return f"values at a {dim.name} above {dim.baked}"
+
+    def then(self, later: Verification) -> Verification:
+        """Returns the record with that of the next pass, whose original was the result of this one."""
+        step = 1 + max([own.step for own in self.checks] + [own.step for own in self.freed], default=0)
+        checks = [check._replace(step=check.step + step) for check in later.checks]
+        for k, check in enumerate(checks):
+            if check.against == ORIGINAL:
+                checks[k] = check._replace(
+                    kind=check.kind.replace(ORIGINAL, STEP_BEFORE), against=STEP_BEFORE
+                )
+        freed = [dim._replace(step=dim.step + step) for dim in later.freed]
+        return self + replace(later, checks=tuple(checks), freed=tuple(freed))
 
     def __add__(self, other: Verification) -> Verification:
         runtimes = dict.fromkeys(filter(None, [*self.runtime.split(" and "), *other.runtime.split(" and ")]))
@@ -221,6 +247,13 @@ class CannotLoad(CannotCheck):
 
 class CannotRun(CannotCheck):
     """The model loads, and fails on every input that was tried."""
+
+
+def of_ops(nodes: Iterable[Node], is_wanted: Callable[[Node], object]) -> list[Node]:
+    """Returns the nodes that are wanted. That must depend on the op alone, so one node of each is asked."""
+    nodes = list(nodes)
+    ops = {op for op, node in {node.op: node for node in nodes}.items() if is_wanted(node)}
+    return [node for node in nodes if node.op in ops]
 
 
 def at_sizes(sizes: Mapping[str, int]) -> str:
