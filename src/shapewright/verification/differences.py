@@ -128,10 +128,9 @@ class Difference:
             return
         self._gaps = gaps(pair.expected, pair.actual)
         self.largest = float(self._gaps.max())
-        self._allowed = (
-            tolerance * _magnitudes(pair.expected) if is_inexact(pair.expected) else np.zeros_like(self._gaps)
-        )
-        self._excess = np.maximum(self._gaps - self._allowed - slack, 0)
+        self._sizes = _magnitudes(pair.expected) if is_inexact(pair.expected) else np.zeros_like(self._gaps)
+        self._tolerance = tolerance
+        self._excess = np.maximum(self._gaps - tolerance * self._sizes - slack, 0)
 
     def within(self, noise: Noise | None = None) -> bool:
         if not self._excess.any():
@@ -145,6 +144,14 @@ class Difference:
             self._excess.max() <= _NOISE_MARGIN * noise.largest
             and self._excess.mean(dtype=np.float64) <= _NOISE_MARGIN * noise.mean
             and np.count_nonzero(self._excess) <= _NOISE_MARGIN * noise.count
+        )
+
+    def mean_share(self) -> float:
+        """Returns the mean difference, as a share of each element's size plus the typical one."""
+        if not self.largest:
+            return 0.0
+        return float(
+            np.divide(self._gaps, self._sizes, np.zeros_like(self._gaps), where=self._sizes > 0).mean()
         )
 
     def is_drowned(self, noise: Noise) -> bool:
@@ -162,7 +169,7 @@ class Difference:
     def describe(self, noise: Noise) -> list[str]:
         _, expected, actual = self.pair
         worst = int(self._excess.argmax())
-        tolerance = float(self._allowed[worst]) + _NOISE_MARGIN * noise.largest
+        tolerance = self._tolerance * float(self._sizes[worst]) + _NOISE_MARGIN * noise.largest
         return [
             f"largest difference {self.largest:.3g}, tolerance {tolerance:.3g}",
             f"{np.count_nonzero(self._excess):,} of {expected.size:,} values differ, "
@@ -172,7 +179,9 @@ class Difference:
 
 def _magnitudes(array: Array) -> Array:
     """Returns each element's size plus the typical one. By the peak, a mask value would hide the rest."""
-    sizes: Array = np.nan_to_num(np.abs(_widened(array)), nan=0, posinf=0)
+    sizes: Array = np.abs(_widened(array))
+    sizes[~np.isfinite(sizes)] = 0
     some = sizes[:: sizes.size // _TYPICAL_FROM | 1]
     some = some[(some > 0) & (some < _MASK_VALUE)]
-    return sizes + (float(np.median(some)) if some.size else 0.0)
+    some.sort()  # np.median would import numpy.ma
+    return sizes + (float(some[[(some.size - 1) // 2, some.size // 2]].mean()) if some.size else 0.0)

@@ -12,7 +12,9 @@ import numpy as np
 from ..graph import Graph, Model, Node, Tensor, Value, dtypes
 from ..onnx_file import inline_functions
 from ..ops import has_trait
-from .records import InferredModel
+from .records import InferredModel, of_ops
+
+DRAWS_NOTE = "the model draws random numbers; each draw was given one fixed value on both sides"
 
 _UNIFORM_DRAW = 0.6
 _NORMAL_DRAW = 0.25
@@ -25,7 +27,11 @@ def all_nodes(model: Model) -> Iterator[Node]:
 
 
 def has_draws(model: Model) -> bool:
-    return any(map(_draws, all_nodes(model)))
+    return any(map(_draws, of_ops(all_nodes(model), _may_draw)))
+
+
+def _may_draw(node: Node) -> bool:
+    return has_trait(node, "random") or node.op == "Dropout"
 
 
 def _draws(node: Node) -> bool:
@@ -38,16 +44,21 @@ def without_draws(subject: InferredModel) -> InferredModel:
     if not has_draws(subject.model):
         return subject
     model = subject.model.copy()
+    fix_draws(model)
+    return InferredModel(model, subject.inference)
+
+
+def fix_draws(model: Model) -> None:
     inline_functions(model)
-    graphs = [model.graph]
+    drawing = set(filter(_draws, of_ops(model.graph.walk(), _may_draw)))
+    graphs = [model.graph] if drawing else []
     for graph in graphs:
         for node in graph.take_nodes():
             graphs += node.graphs.values()
-            if _draws(node):
+            if node in drawing:
                 _fix(node, graph, model)
             else:
                 graph.nodes.append(node)
-    return InferredModel(model, subject.inference)
 
 
 def _fix(node: Node, graph: Graph, model: Model) -> None:

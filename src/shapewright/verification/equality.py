@@ -7,10 +7,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ..errors import Mismatch, Refusal, ShapewrightError, UsageError
+from ..graph import Value
 from ..inference import infer
 from .differences import Pair, paired
+from .draws import DRAWS_NOTE, has_draws
 from .foreign_ops import around_foreign_ops
 from .inputs import InputGenerator, Style
+from .joints import joints_of
 from .ports import Ports
 from .records import (
     FREED_MODEL,
@@ -28,15 +31,18 @@ from .records import (
     at_sizes,
     each_sample,
 )
+from .replay import Unsettled, replayed
 from .samples import matching
-from .schedule import Schedule
-from .shared_nodes import in_own_terms, is_worth_skipping, without_shared
+from .schedule import Round, Schedule
+from .shared_nodes import LAYER_BY_LAYER, in_own_terms, is_worth_skipping, without_shared
 from .sizes import ValidSizes, shape_at
-from .stretches import weight_bytes
 from .trials import Recorder, Trial
-from .verdict import compare
+from .verdict import compare, is_noisy
+from .weights import weight_bytes
 
-_LARGE_BYTES = 128 << 20
+_SMALL_BYTES, _LARGE_BYTES = 16 << 20, 128 << 20
+_MUCH_WORK = 2e9
+"""In multiply-adds. Less takes no longer than finding what the models share."""
 _MOST_ELEMENTS = 32 << 20
 
 
@@ -58,12 +64,23 @@ def check_equal(
 
     def check(ours: InferredModel, theirs: InferredModel) -> Verification:
         whole = _Equality(ours, theirs, dims or {}, sample, against)
-        is_costly = len(whole.rounds) > 1 and weight_bytes(ours.model) > _LARGE_BYTES
-        around = _around_weights(ours, theirs, dims or {}, against, progress) if is_costly else None
-        if around is None:
-            return compare(ours, theirs, whole.plan, progress, against=against)
+        size = weight_bytes(ours.model) if len(whole.rounds) > 1 else 0
+        around = _around_weights(ours, theirs, dims or {}, against, progress) if size > _LARGE_BYTES else None
+        is_costly = around is not None or (size > _SMALL_BYTES and whole.work() > _MUCH_WORK)
+        found, doubt = None, ""
+        if is_costly and not each_sample(sample):
+            try:
+                found = _replayed(whole, around is not None, against, progress)
+            except Unsettled as reason:
+                doubt, whole = str(reason), _Equality(ours, theirs, dims or {}, sample, against)
         # Only a whole run gives each layer values of the scale that it really gets.
-        return compare(ours, theirs, whole.plan_one_run, progress, against=against) + around
+        plan = whole.plan if around is None else whole.plan_one_run
+        found = found or compare(ours, theirs, plan, progress, against=against)
+        if doubt and is_noisy(found):
+            found += Verification(
+                skipped=(f"{doubt}, and rounding hides whether that matters to the outputs",)
+            )
+        return found if around is None else found + around
 
     try:
         return around_foreign_ops(original, result, check)
@@ -83,6 +100,21 @@ def check_equal(
         return reason.record()
 
 
+def _replayed(equality: _Equality, once: bool, against: str, progress: Progress) -> Verification | None:
+    """Compares the models with one run of the layers that they share. Returns None if they share too few."""
+    models = equality.ports.original, equality.ports.result
+    joints = joints_of(*models)
+    rounds = [equality.smallest_round()] if once else equality.rounds
+    if joints is None or max(_elements(joints.taps, own.sizes[1]) for own in rounds) > _MOST_ELEMENTS:
+        return None
+    found = replayed(joints, equality.plan_one_run if once else equality.plan, progress, against)
+    return Verification(notes=(DRAWS_NOTE,) * has_draws(models[0].model)) + found
+
+
+def _elements(values: Sequence[Value], sizes: Sizes) -> int:
+    return sum(math.prod(shape_at(value.info.shape, sizes) or ()) for value in values)
+
+
 def _around_weights(
     original: InferredModel, result: InferredModel, dims: Mapping[str, int], against: str, progress: Progress
 ) -> Verification | None:
@@ -92,6 +124,8 @@ def _around_weights(
     """
     opened = without_shared(original, result, is_worth_skipping)
     if opened is None or 2 * weight_bytes(opened[0].model) > weight_bytes(original.model):
+        return None
+    if _asks_more(opened[1], opened[0], result):
         return None
     try:
         from_data = opened[0].inference.facts.order.keys() - original.inference.facts.order.keys()
@@ -103,7 +137,17 @@ def _around_weights(
         return None
     if found.uncovered or not found.checks:
         return None
-    return replace(in_own_terms(found, original, result, ", layer by layer"), notes=())
+    return replace(in_own_terms(found, original, result, LAYER_BY_LAYER), notes=())
+
+
+def _asks_more(subject: InferredModel, *others: InferredModel) -> bool:
+    """Returns whether it has a condition that no other has. The sizes that break it would not be tried."""
+    known = {str(condition) for other in others for condition in other.inference.facts.conditions.values()}
+    return not all(
+        str(condition) in known
+        or any(other.inference.facts.decide(option) for other in others for option in condition.options)
+        for condition in subject.inference.conditions()
+    )
 
 
 def _fails_by_pin(original: InferredModel, result: InferredModel) -> bool:
@@ -135,13 +179,13 @@ class _Equality:
         against: str,
         small: Collection[str] = (),
     ) -> None:
-        self._ports, self._samples, self._kind = (
+        self.ports, self._samples, self._kind = (
             Ports(original, result),
             each_sample(sample),
             f"equal to {against}",
         )
-        self._ports.require_same_numbers()
-        self._space = _fixed(self._ports.space(), dims).keeping_small(small)
+        self.ports.require_same_numbers()
+        self._space = _fixed(self.ports.space(), dims).keeping_small(small)
         self._generator = InputGenerator(original, sample, others=[result])
         self._schedule = Schedule(self._generator, original, result)
         none: Exception = CannotCheck("no sizes that both models accept were found")
@@ -152,8 +196,14 @@ class _Equality:
 
     def output_elements(self) -> int:
         """Returns how many elements the answers of all rounds hold."""
-        shapes = [value.info.shape for value in self._ports.original.model.graph.outputs]
-        return sum(math.prod(shape_at(shape, own.sizes[0]) or ()) for own in self.rounds for shape in shapes)
+        return sum(_elements(self.ports.original.model.graph.outputs, own.sizes[0]) for own in self.rounds)
+
+    def work(self) -> int:
+        """Returns about how many multiply-adds the original takes for all rounds."""
+        return sum(self._schedule.likely_work(own.sizes) for own in self.rounds)
+
+    def smallest_round(self) -> Round:
+        return min(self.rounds, key=lambda own: math.prod(own.sizes[0].values()))._replace(number=0)
 
     def plan(self, recorder: Recorder) -> None:
         schedule, space = self._schedule, self._space
@@ -166,16 +216,15 @@ class _Equality:
     def plan_one_run(self, recorder: Recorder) -> None:
         """Adds the samples, and one trial at the smallest sizes."""
         self._add_samples(recorder)
-        smallest = min(self.rounds, key=lambda own: math.prod(own.sizes[0].values()))
-        self._schedule.record(recorder, self._space, [smallest._replace(number=0)], self._made)
+        self._schedule.record(recorder, self._space, [self.smallest_round()], self._made)
         recorder.require_any()
 
     def _add_samples(self, recorder: Recorder) -> None:
         schedule, space = self._schedule, self._space
         for inputs, _ in self._samples:
-            if chosen := schedule.choose(matching(space, 0, self._ports.original, inputs)):
+            if chosen := schedule.choose(matching(space, 0, self.ports.original, inputs)):
                 # The outputs of a node that was taken out are inputs too, which no sample has.
-                is_whole = inputs.keys() >= self._ports.original.shapes.keys()
+                is_whole = inputs.keys() >= self.ports.original.shapes.keys()
                 made = {} if is_whole else self._made(chosen, Style()).asked[0]
                 trial = self._trial(f"{self._kind} on the sample", chosen, made | inputs)
                 trial.is_real = True
@@ -183,16 +232,16 @@ class _Equality:
 
     def _made(self, chosen: Sequence[Sizes], style: Style) -> Trial:
         return self._trial(
-            self._kind, chosen, self._generator.feeds(chosen[0], style, self._ports.shapes(chosen))
+            self._kind, chosen, self._generator.feeds(chosen[0], style, self.ports.shapes(chosen))
         )
 
     def _trial(self, kind: str, chosen: Sequence[Sizes], feeds: Feeds) -> Trial:
         sizes = max(chosen[1], chosen[0], key=len)  # in the result's names, unless it has pinned some
-        return Trial(kind, sizes, [feeds], self._ports.for_result(feeds), self._pairs)
+        return Trial(kind, sizes, [feeds], self.ports.for_result(feeds), self._pairs)
 
     def _pairs(self, answers: list[Outputs], outputs: Outputs) -> Iterator[Pair]:
-        for answer, index in zip(answers[0], self._ports.outputs):
-            yield from paired(self._ports.result.output_names[index], answer, outputs[index])
+        for answer, index in zip(answers[0], self.ports.outputs):
+            yield from paired(self.ports.result.output_names[index], answer, outputs[index])
 
 
 def _fixed(space: ValidSizes, dims: Mapping[str, int]) -> ValidSizes:

@@ -10,7 +10,8 @@ from ..graph import Node
 from ..inference import infer
 from ..onnx_file import is_call
 from .records import CannotCheck, CannotLoad, InferredModel, Verification
-from .shared_nodes import in_own_terms, signature, without_shared
+from .sameness import signature
+from .shared_nodes import in_own_terms, without_shared
 
 Comparison = Callable[[InferredModel, InferredModel], Verification]
 

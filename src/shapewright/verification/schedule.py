@@ -20,6 +20,7 @@ MakeTrial = Callable[[Sequence[Sizes], Style], Trial]
 _SMALLEST_ROUND = 2
 _CHEAP, _SLOW = 1e9, 2e10
 """In multiply-adds a run."""
+_LIKELY_SIZE = 32
 _THRESHOLD_ROUNDS = 3
 _THRESHOLDS_A_ROUND = 8
 
@@ -57,6 +58,11 @@ class Schedule:
 
     def _work(self, chosen: list[Sizes]) -> int:
         return self._footprints[0].multiply_adds(chosen[0])
+
+    def likely_work(self, chosen: list[Sizes]) -> int:
+        """Returns the first model's multiply-adds, with a guess for each size that depends on the data."""
+        guesses = dict.fromkeys(self._subjects[0].inference.facts.opaque, _LIKELY_SIZE)
+        return self._footprints[0].multiply_adds(guesses | chosen[0])
 
     def rounds(self, space: ValidSizes, otherwise: Exception) -> list[Round]:
         """Returns the first rounds. Sizes repeat only for another style of input."""

@@ -21,9 +21,11 @@ from ..builder.runtime import onnxruntime_module
 from ..errors import ShapewrightError
 from ..graph import Model, dtypes
 from ..onnx_file import runnable
+from .draws import fix_draws, has_draws
 from .limits import LONG, RunFailure, bounding_python, machine_memory, run_bounded, time_limit
 from .records import CannotLoad, Feeds, InferredModel, Oracle, Outputs, Progress, tell
-from .stretches import STRETCH_BYTES, Run, Stretches, forget_shapes, weight_bytes
+from .stretches import MOST_IN_MEMORY, Part, Run, Stretches, forget_shapes
+from .weights import nested_bytes, weight_bytes
 
 REFERENCE = "onnx's reference evaluator"
 
@@ -88,9 +90,11 @@ def open_session(
     if ort is not None:
         load = partial(_load, ort, optimised, 1 if size <= _WHOLE_BYTES else _threads())
         ways: list[Callable[[], Run]] = []
-        if size > _WHOLE_BYTES:
-            ways.append(lambda: Stretches(model, load, annotated=not as_given))
-        if size <= STRETCH_BYTES:
+        if size - nested_bytes(model.graph.nodes) > _WHOLE_BYTES or size > MOST_IN_MEMORY:
+            ways.append(
+                lambda: Stretches(model, Part.whole(model.graph), load, partial(_prepare, as_given, False))
+            )
+        if size <= MOST_IN_MEMORY:
             ways.append(lambda: load(_in_one_piece(model), file))
             if as_given:
                 ways.append(lambda: load(_unannotated(_in_one_piece(model))))
@@ -99,7 +103,7 @@ def open_session(
                 return Session(partial(_run_bounded, ort, way()), _name(ort), seconds)
             except RunFailure as failure:
                 failures.append(failure)
-        if runtime or size > STRETCH_BYTES:
+        if runtime or size > MOST_IN_MEMORY:
             raise failures[0]
     if size > machine_memory() // _EVALUATOR_COPIES:
         raise RunFailure(f"only {REFERENCE} could run it, which would not fit in memory")
@@ -109,6 +113,17 @@ def open_session(
         raise (*failures, failure)[0] from None
     session.rejection = failures[0] if failures else None
     return session
+
+
+def open_part(model: Model, part: Part, *, as_given: bool = False) -> Session:
+    """Loads a part of a model into onnxruntime. A call returns the part's ends, with each draw fixed."""
+    ort, size = None if _has_foreign_ports(model) else onnxruntime_module(), weight_bytes(model)
+    if ort is None:
+        raise RunFailure("only onnxruntime runs a part of a model")
+    run = Stretches(
+        model, part, partial(_load, ort, False, _threads()), partial(_prepare, as_given, has_draws(model))
+    )
+    return Session(partial(_run_bounded, ort, run), _name(ort), time_limit(model, size))
 
 
 def open_for_user(model: Model, file: Path | None) -> Session:
@@ -130,6 +145,13 @@ def open_blameless(subject: InferredModel, label: str, progress: Progress, as_gi
         return open_session(subject.model, subject.file, as_given=as_given)
     except RunFailure as error:
         raise CannotLoad(f"{label} cannot be loaded here: {error}") from None
+
+
+def _prepare(as_given: bool, fixes_draws: bool, piece: Model) -> None:
+    if fixes_draws:
+        fix_draws(piece)
+    if as_given:
+        forget_shapes(piece)
 
 
 def _in_one_piece(model: Model) -> Model:

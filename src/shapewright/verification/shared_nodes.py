@@ -7,20 +7,22 @@ become outputs of the model, to be compared, and its outputs become inputs, whic
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
 
-from ..dims import Shape, symbols_of
+from ..dims import symbols_of
 from ..errors import ShapewrightError
 from ..graph import Declared, Info, Model, Node, Tensor, Value, dtypes
-from ..graph.spans import SourceFile, Span
 from ..inference import infer
+from .ports import Ports
 from .records import InferredModel, Verification
+from .sameness import Sameness, ValuePair, is_plain, look_alike, same_constant, signature
+from .stretches import can_be_passed
+from .weights import SMALLEST_WEIGHT, weights_among
 
 Pairs = list[tuple[Node, Node]]
 
-_WEIGHT_BYTES = 16 << 10
+LAYER_BY_LAYER = ", layer by layer"
 
 
 def without_shared(
@@ -40,11 +42,27 @@ def without_shared(
             unknown.update(v for v in node.outputs if v.info.shape is None or not v.info.dtype)
     if not pairs:
         return None
-    same_dims = original.shapes == result.shapes
-    for pair in pairs:
-        _take_out((ours, theirs), pair, same_dims)
+    models, same_dims = (ours, theirs), original.shapes == result.shapes
+    given = [own for pair in pairs for own in _stand_ins(models, pair, same_dims)]
+    positions = {value.name: k for k, value in enumerate(result.model.graph.feeds)}
+    feeds = theirs.graph.feeds
+    inputs = [feeds[positions[value.name]] for _, value in Ports(original, result).inputs]
+    are_same = Sameness(ours, theirs, [*zip(ours.graph.feeds, inputs), *given])
+    differing = {
+        (a, b): f"input {slot} of {_label(node)}"
+        for node, other in pairs
+        for slot, (a, b) in enumerate(zip(node.inputs, other.inputs))
+        if a is not None and b is not None and not are_same(a, b)
+    }
+    _hand_out(models, differing | {pair: f"{pair[0].name} on the way" for pair in are_same.assumed})
+    for side, model in enumerate(models):
+        _remove(model, {pair[side] for pair in pairs})
+    for a, b in given:
+        if a.uses or b.uses:
+            ours.graph.inputs.append(a)
+            theirs.graph.inputs.append(b)
     try:
-        return _inferred(ours, [node for node, _ in pairs]), _inferred(theirs, [node for _, node in pairs])
+        return _inferred(ours), _inferred(theirs)
     except ShapewrightError:  # a shape was guessed wrongly
         return None
 
@@ -71,30 +89,50 @@ def is_worth_skipping(node: Node, other: Node) -> bool:
     Such a size would be large or empty on the values that stand in for the skipped nodes' outputs.
     """
     pairs = [(a, b) for a, b in zip(node.inputs, other.inputs) if a is not None and b is not None]
-    for a, b in (*pairs, *zip(node.outputs, other.outputs)):
-        if a.info.shape is None or b.info.shape is None or _numbers(a.info.shape) != _numbers(b.info.shape):
-            return False
+    if not all(look_alike(a, b) for a, b in (*pairs, *zip(node.outputs, other.outputs))):
+        return False
     weights = [
-        (a.const, b.const) for a, b in pairs if a.const is not None and a.const.nbytes >= _WEIGHT_BYTES
+        (a.const, b.const) for a, b in pairs if a.const is not None and a.const.nbytes >= SMALLEST_WEIGHT
     ]
     if weights:
         is_activation = any(a.const is None for a, _ in pairs)
-        return is_activation and all(_same_constant(a, b) for a, b in weights)
+        return is_activation and all(same_constant(a, b) for a, b in weights)
     read = symbols_of(*[dim for a, _ in pairs for dim in a.info.shape or ()])
     known = read | symbols_of(*[entry for a, _ in pairs if a.info.known for entry in a.info.data or ()])
     return not symbols_of(*[dim for value in node.outputs for dim in value.info.shape or ()]) <= known
 
 
-def _numbers(shape: Shape) -> list[int | None]:
-    return [dim if isinstance(dim, int) else None for dim in shape]
+def layer_weights(node: Node) -> dict[Value, Tensor]:
+    return weights_among([value for value in node.inputs if value is not None and value.const is not None])
 
 
-def _shared(ours: Model, theirs: Model) -> Pairs:
+def shared_layers(ours: Model, theirs: Model) -> Pairs:
+    """Pairs the nodes that apply the same weights to something else, in the same way."""
+
+    def is_layer(node: Node) -> bool:
+        if not layer_weights(node):
+            return False
+        passed = [value for value in node.inputs if value is not None and value.const is None]
+        return bool(passed) and all(map(can_be_passed, passed + [v for v in node.outputs if v.uses]))
+
+    return [
+        (node, other)
+        for node, other in _shared(ours, theirs, is_layer)
+        if all(
+            same_constant(a.const, b.const)
+            for a, b in zip(node.inputs, other.inputs)
+            if a and b and a in layer_weights(node)
+        )
+    ]
+
+
+def _shared(ours: Model, theirs: Model, among: Callable[[Node], bool] | None = None) -> Pairs:
     """Pairs nodes of the same op and attributes: by the name of their output, and the rest in order."""
     groups: dict[Hashable, tuple[list[Node], list[Node]]] = defaultdict(lambda: ([], []))
     for side, model in enumerate([ours, theirs]):
         for node in model.graph.nodes:
-            if not node.graphs and node.outputs and node.output.const is None:
+            is_wanted = node.outputs and node.output.const is None and (among is None or among(node))
+            if is_wanted and is_plain(node, model):
                 groups[signature(node, model)][side].append(node)
     pairs: Pairs = []
     for first, second in groups.values():
@@ -106,51 +144,34 @@ def _shared(ours: Model, theirs: Model) -> Pairs:
     return pairs
 
 
-def signature(node: Node, model: Model) -> Hashable:
-    """Returns what is equal for two nodes that compute the same of the same inputs."""
-    attributes = [
-        (name, v.digest() if isinstance(v, Tensor) else v) for name, v in sorted(node.attrs.items())
-    ]
-    given = [value is not None for value in node.inputs]
-    return node.op, model.opsets.get(node.domain), tuple(attributes), tuple(given), len(node.outputs)
+def _label(node: Node) -> str:
+    return str(node).replace('"', "")
 
 
-def _take_out(models: tuple[Model, Model], nodes: tuple[Node, Node], same_dims: bool) -> None:
-    label = str(nodes[0]).replace('"', "")
-    for slot, operands in enumerate(zip(*[node.inputs for node in nodes])):
-        if operands[0] is None or operands[1] is None or _same_constant(operands[0].const, operands[1].const):
-            continue
-        name = _name_free_in(models, f"input {slot} of {label}")
-        for model, operand in zip(models, operands):
-            assert operand is not None
-            copy = Node("Identity", [operand], [Value(name)])  # the operand may be a port, and keeps its name
-            model.graph.nodes.append(copy)
-            model.graph.add_output(copy.output, name)
+def _stand_ins(models: tuple[Model, Model], nodes: tuple[Node, Node], same_dims: bool) -> Iterator[ValuePair]:
+    """Yields new values, which it puts in the place of the nodes' outputs."""
     for slot, outputs in enumerate(zip(*[node.outputs for node in nodes])):
         if not any(value.uses for value in outputs):
             continue
-        name = _name_free_in(models, f"output {slot} of {label}")
+        name = _name_free_in(models, f"output {slot} of {_label(nodes[0])}")
         infos = [_likely_info(*side) for side in zip(models, nodes, outputs)]
-        for model, output, info in zip(models, outputs, infos):
-            given = Value(name)
+        pair = Value(name), Value(name)
+        for output, given, info in zip(outputs, pair, infos):
             given.info = infos[0] if same_dims else info
             given.declared = Declared(given.info.dtype, None, given.info.container)
             output.replace_with(given)
-            model.graph.inputs.append(given)
+        yield pair
 
 
-def _same_constant(a: Tensor | None, b: Tensor | None) -> bool:
-    if a is None or b is None or (a.dtype, a.shape) != (b.dtype, b.shape):
-        return False
-    place = _place_in_file(a)
-    return a is b or (place is not None and place == _place_in_file(b)) or a.digest() == b.digest()
-
-
-def _place_in_file(tensor: Tensor) -> tuple[Path, int] | None:
-    span = tensor.content()
-    if isinstance(span, Span) and isinstance(span.source, SourceFile) and span.source.is_unchanged():
-        return span.source.path, span.offset
-    return None
+def _hand_out(models: tuple[Model, Model], labels: Mapping[ValuePair, str]) -> None:
+    """Makes each pair of values an output of the models."""
+    names = [_name_free_in(models, label) for label in labels.values()]
+    for side, graph in enumerate([model.graph for model in models]):
+        # The value may be a port, and keeps its name.
+        copies = [Node("Identity", [pair[side]], [Value(name)]) for pair, name in zip(labels, names)]
+        graph.nodes += copies
+        graph.sink.set_inputs([*graph.sink.inputs, *[node.output for node in copies]])
+        graph.ports += map(Value, names)
 
 
 def _name_free_in(models: tuple[Model, Model], name: str) -> str:
@@ -170,13 +191,15 @@ def _likely_info(model: Model, node: Node, output: Value) -> Info:
     return Info(dtype, shape, container=output.info.container)
 
 
-def _inferred(model: Model, gone: list[Node]) -> InferredModel:
+def _remove(model: Model, gone: set[Node]) -> None:
     graph = model.graph
     for node in gone:
         node.unlink()
-    taken_out = set(gone)
-    graph.nodes = [node for node in graph.nodes if node not in taken_out]
+    graph.nodes = [node for node in graph.nodes if node not in gone]
     for port in graph.ports:
         port.declared = port.declared and port.declared._replace(dims=None)
     model.tidy()
-    return InferredModel(model, infer(model, {value.name: value.info.shape for value in graph.inputs}))
+
+
+def _inferred(model: Model) -> InferredModel:
+    return InferredModel(model, infer(model, {value.name: value.info.shape for value in model.graph.inputs}))

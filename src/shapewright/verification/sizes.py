@@ -35,7 +35,8 @@ class ValidSizes:
         """Sizes stay near the `usual` ones where those are small, since attention costs their square."""
         space = ValidSizes([], {}, [])
         for side, subject in enumerate(subjects):
-            kinds = _kinds(subject)
+            takes_the_same = subject.shapes.keys() == subjects[0].shapes.keys()
+            kinds = _kinds(subject.shapes, subjects[0] if takes_the_same else subject)
             tags = {name: symbol(f"{side}:{name}") for name in kinds}
             space._tags.append(tags)
             space._usual.update({tags[name].name: n for name, n in (usual or {}).items() if name in tags})
@@ -100,10 +101,10 @@ class ValidSizes:
         return [reduced(self._kinds, part._conditions) for part in parts]
 
 
-def _kinds(subject: InferredModel) -> dict[str, str]:
-    """Returns whether each input dim is a "batch", the "side" of an image or a "length"."""
+def _kinds(shapes: Mapping[str, Shape | None], subject: InferredModel) -> dict[str, str]:
+    """Returns whether each dim is a "batch", the "side" of an image or a "length", by `subject`'s roles."""
     kinds: dict[str, str] = {}
-    for key, shape in subject.shapes.items():
+    for key, shape in shapes.items():
         dims = shape or ()
         has_sides = len(dims) == 4 and sum(isinstance(dim, Expr) for dim in dims[1:]) > 1
         for axis, dim in enumerate(dims):

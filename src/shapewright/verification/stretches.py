@@ -7,171 +7,243 @@ runtime never holds a weight between runs.
 from __future__ import annotations
 
 import copy
-import mmap
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from ..graph import (
-    UNKNOWN,
-    Array,
-    Declared,
-    Graph,
-    Model,
-    Node,
-    Tensor,
-    Value,
-    clone_node,
-    downstream,
-    dtypes,
-    reads,
-    upstream,
-)
-from ..graph.spans import SourceFile, Span
+from ..graph import UNKNOWN, Declared, Graph, Model, Node, Tensor, Value, clone_node, dtypes, reads, upstream
+from .control_flow import is_control_flow, run_control_flow
 from .records import Feeds, Outputs
+from .weights import WeightReader, nested_bytes, total_bytes, weight_bytes, weights_among
 
-STRETCH_BYTES = 352 << 20
-"""The weights of one stretch, unless a single node reads more."""
-_SMALLEST_FED = 16 << 10
+MOST_IN_MEMORY = 352 << 20
+"""The bytes of weights that are in memory at once, unless a single node reads more."""
+_SHORTEST = 64 << 20
+_USUAL_COUNT = 16
+"""Each stretch has a session with threads of its own, so a larger model gets longer ones."""
 _MOST_KEPT_INSIDE = 8 << 20
 
 Run = Callable[[Feeds, Any], Outputs]
 """Takes the inputs, and the runtime's options for one run."""
 
 
-def weight_bytes(model: Model) -> int:
-    """Returns the size of the large constants in the main graph."""
-    return sum(tensor.nbytes for tensor in _weights(model.graph).values())
+class Part(NamedTuple):
+    """The nodes of a graph that compute `ends`, if the values `given` are fed by their names."""
+
+    graph: Graph
+    ends: Sequence[Value]
+    given: Collection[Value] = frozenset()
+    """With a value, it holds all that are used of the same node's outputs."""
+
+    @staticmethod
+    def whole(graph: Graph) -> Part:
+        return Part(graph, graph.outputs)
+
+    def nodes(self) -> list[Node]:
+        if self == Part.whole(self.graph):  # a node that nothing needs may still fail
+            return [node for node in self.graph.nodes if node.outputs and node.output.const is None]
+        skipped = {value.producer for value in self.given}
+        needed = upstream(self.ends, lambda node: node not in skipped)
+        makers = {value.producer for value in needed if value.const is None} - skipped
+        return [node for node in self.graph.nodes if node in makers]
 
 
-def _weights(graph: Graph) -> dict[Value, Tensor]:
-    values = [*graph.inputs, *graph.initializers, *[value for node in graph.nodes for value in node.outputs]]
-    stored = {value: tensor for value in values if (tensor := value.const or value.default) is not None}
-    return {v: t for v, t in stored.items() if t.dtype != dtypes.STRING and t.nbytes >= _SMALLEST_FED}
+def can_be_passed(value: Value) -> bool:
+    """Returns whether the value can go from one session to another, as an array."""
+    return not value.info.container and bool(value.info.dtype) and dtypes.is_native(value.info.dtype)
 
 
 class _Stretch(NamedTuple):
-    model: Model
+    run: Run
+    outputs: list[str]
     weights: dict[str, Tensor]
     """Those that it takes as inputs."""
-    run: Run | None
-    """None if it holds weights of its own, and so is loaded anew for each run."""
-    spent: list[str]
-    """The values that nothing after it reads."""
 
 
 class Stretches:
-    """A model that `load` has loaded in parts. Unless it is `annotated`, they state no inner shapes."""
+    """A part of a model, which `load` has loaded in pieces. `prepare` may edit each piece before that."""
 
-    def __init__(self, model: Model, load: Callable[[Model], Run], annotated: bool) -> None:
-        graph, self._load = model.graph, load
-        weights = _weights(graph)
-        groups = list(_grouped(_weights_last(graph, weights), weights, graph.outputs))
-        last_reader = {value: k for k, nodes in enumerate(groups) for node in nodes for value in reads(node)}
-        last_reader |= dict.fromkeys(graph.outputs, len(groups))
-        self._outputs = graph.outputs
-        self._stretches = []
+    def __init__(
+        self, model: Model, part: Part, load: Callable[[Model], Run], prepare: Callable[[Model], None]
+    ) -> None:
+        is_main = part.graph is model.graph
+        self._model, self._ends, self._load, self._prepare = model, part.ends, load, prepare
+        self._ports = {port.name: port for port in model.graph.ports} if is_main else {}
+        read = {node: reads(node) for node in part.nodes()}
+        self._weights = weights_among({value for values in read.values() for value in values})
+        size = total_bytes(self._weights) + nested_bytes(read)
+        self._fits = is_main and size <= MOST_IN_MEMORY  # subgraphs would hold their weights side by side
+        longest = min(max(size // _USUAL_COUNT, _SHORTEST), MOST_IN_MEMORY)
+        groups = list(_grouped(read, self._weights, part.ends, longest)) if size > longest else [list(read)]
+        last_reader = {value: k for k, nodes in enumerate(groups) for node in nodes for value in read[node]}
+        last_reader |= dict.fromkeys(part.ends, len(groups))
+        self._stretches: list[tuple[_Stretch, list[str]]] = []
+        """Each, with the values that nothing after it reads."""
         for k, nodes in enumerate(groups):
             outputs = [value for node in nodes for value in node.outputs if last_reader.get(value, k) > k]
-            if not outputs:
-                continue
-            part = _part(model, nodes, outputs, weights, annotated)
-            taken = {value.name for value in part.graph.inputs}
-            read = dict.fromkeys(value for node in nodes for value in reads(node))
-            fed = {value.name: weights[value] for value in read if value in weights and value.name in taken}
-            run = load(part)
-            is_kept = weight_bytes(part) <= _MOST_KEPT_INSIDE
-            spent = [value.name for value in read if last_reader[value] == k]
-            self._stretches.append(_Stretch(part, fed, run if is_kept else None, spent))
-        self._held: dict[str, Array] = {}
+            if outputs:
+                taken = list(dict.fromkeys([value for node in nodes for value in read[node]]))
+                is_opened = len(nodes) == 1 and _is_too_large(nodes[0])
+                stretch = self._opened(nodes[0]) if is_opened else self._loaded(nodes, taken, outputs)
+                self._stretches.append((stretch, [value.name for value in taken if last_reader[value] == k]))
+        self._runs = 0
+        self._held: dict[int, Feeds] = {}
+
+    def _loaded(self, nodes: list[Node], taken: list[Value], outputs: list[Value]) -> _Stretch:
+        piece = _model_of(self._model, nodes, taken, outputs, self._ports, self._weights)
+        self._prepare(piece)
+        names = [value.name for value in piece.graph.inputs]
+        fed = {v.name: self._weights[v] for v in taken if _is_fed(v, self._weights)}
+        loaded: Run | None = self._load(piece)
+        if not self._fits and weight_bytes(piece) > _MOST_KEPT_INSIDE:
+            loaded = None  # it would hold weights of its own, so it is loaded anew for each run
+        load = self._load
+
+        def run(known: Feeds, options: Any) -> Outputs:
+            return (loaded or load(piece))({name: known[name] for name in names if name in known}, options)
+
+        return _Stretch(run, [value.name for value in outputs], fed)
+
+    def _opened(self, node: Node) -> _Stretch:
+        inner = {
+            name: Stretches(self._model, Part.whole(graph), self._load, self._prepare)
+            for name, graph in node.graphs.items()
+        }
+
+        def run(known: Feeds, options: Any) -> Outputs:
+            def run_inner(subgraph: Stretches, own: Feeds) -> Outputs:
+                return subgraph(known | own, options)
+
+            inputs = [value and _content(value, known) for value in node.inputs]
+            return run_control_flow(node, inputs, {name: partial(run_inner, s) for name, s in inner.items()})
+
+        return _Stretch(run, [value.name for value in node.outputs], {})
 
     def __call__(self, feeds: Feeds, options: Any) -> Outputs:
-        known = dict(feeds)
-        for stretch in self._stretches:
-            graph = stretch.model.graph
-            weights = self._held or {name: _in_memory(tensor) for name, tensor in stretch.weights.items()}
-            if len(self._stretches) == 1:
-                self._held = weights
-            given = {value.name: known[value.name] for value in graph.inputs if value.name in known}
-            outputs = (stretch.run or self._load(stretch.model))(weights | given, options)
-            del weights, given
-            known.update(zip([port.name for port in graph.ports], outputs))
-            for name in stretch.spent:
+        known, read = dict(feeds), WeightReader()
+        self._runs += 1
+        # A model that is run only once never needs all its weights together.
+        holds = self._fits and (self._runs > 1 or len(self._stretches) == 1)
+        for k, (stretch, spent) in enumerate(self._stretches):
+            if holds or not stretch.weights:
+                read = WeightReader()
+            weights = self._held.get(k) or read(stretch.weights)
+            if holds:
+                self._held[k] = weights
+            known.update(zip(stretch.outputs, stretch.run(weights | known, options)))
+            del weights
+            for name in spent:
                 known.pop(name, None)
-        return [known[v.name] if v.name in known else _constant(v) for v in self._outputs]
+        return [_content(value, known) for value in self._ends]
 
 
-def _constant(value: Value) -> Array | None:
+def _content(value: Value, known: Feeds) -> Any:
+    if value.name in known:
+        return known[value.name]
     tensor = value.const or value.default
     return None if tensor is None else tensor.array()
 
 
-def _weights_last(graph: Graph, weights: dict[Value, Tensor]) -> list[Node]:
+def _is_fed(value: Value, weights: Mapping[Value, Tensor]) -> bool:
+    return value in weights and dtypes.is_native(weights[value].dtype)
+
+
+def _is_too_large(node: Node) -> bool:
+    """Returns whether the node's subgraphs must run in stretches of their own, and can."""
+    if not is_control_flow(node):
+        return False
+    read = reads(node)
+    ends = [value for graph in node.graphs.values() for value in (*graph.inputs, *graph.outputs)]
+    is_large = total_bytes(weights_among(read)) + nested_bytes([node]) > MOST_IN_MEMORY
+    return is_large and all(value.const is not None or can_be_passed(value) for value in (*read, *ends))
+
+
+def _weights_last(
+    read: Mapping[Node, list[Value]], weights: Mapping[Value, Tensor], ends: Sequence[Value]
+) -> list[Node]:
     """Returns the nodes, with those that only convert a weight put off until their result is read."""
-    waiting = downstream(graph, weights) - downstream(graph, graph.feeds) - weights.keys()
-    position = {node: k for k, node in enumerate(graph.nodes)}
+    position = {node: k for k, node in enumerate(read)}
+    fixed: set[Value] = set()
+    waiting: set[Node | None] = set()
     ordered: list[Node] = []
-    for node in (*graph.nodes, graph.sink):
-        if not waiting.isdisjoint(node.outputs) or (node.outputs and node.output.const is not None):
+
+    def catch_up(values: Sequence[Value]) -> None:
+        due = {value.producer for value in upstream(values, waiting.__contains__)} & waiting
+        waiting.difference_update(due)
+        ordered.extend(sorted(filter(None, due), key=position.__getitem__))
+
+    for node, values in read.items():
+        is_fixed = all(value in fixed or value.const or value.default for value in values)
+        if is_fixed:
+            fixed.update(node.outputs)
+        if is_fixed and any(value in weights or value.producer in waiting for value in values):
+            waiting.add(node)
             continue
-        due = waiting.intersection(reads(node))
-        if due:
-            due = waiting & upstream(due, lambda earlier: not waiting.isdisjoint(earlier.outputs))
-            producers = sorted({value.producer for value in due if value.producer}, key=position.__getitem__)
-            waiting.difference_update([value for producer in producers for value in producer.outputs])
-            ordered += producers
+        if waiting:
+            catch_up(values)
         ordered.append(node)
-    return ordered[:-1]
+    catch_up(ends)
+    return ordered
 
 
 def _grouped(
-    nodes: list[Node], weights: dict[Value, Tensor], outputs: Sequence[Value]
+    read: Mapping[Node, list[Value]], weights: Mapping[Value, Tensor], ends: Sequence[Value], longest: int
 ) -> Iterator[list[Node]]:
     """Yields runs of nodes. One ends only where each value that later nodes read can be passed on."""
-    last_reader = {value: k for k, node in enumerate(nodes) for value in reads(node)}
+    nodes = _weights_last(read, weights, ends)
+    last_reader = {value: k for k, node in enumerate(nodes) for value in read[node]}
     start, size, open_until = 0, 0, -1
     counted: set[Value] = set()
     for k, node in enumerate(nodes):
-        own = weights.keys() & reads(node)
-        added = sum(weights[value].nbytes for value in own - counted)
-        if size and added and size + added > STRETCH_BYTES and open_until < k:
+        own = {value: weights[value] for value in read[node] if value in weights}
+        inside = nested_bytes([node]) if node.graphs else 0
+        added = inside + sum(tensor.nbytes for value, tensor in own.items() if value not in counted)
+        stands_alone = bool(node.graphs) and _is_too_large(node)
+        is_full = stands_alone or (size and added and size + added > longest)
+        if is_full and start < k and open_until < k:
             yield nodes[start:k]
-            start, size, counted = k, 0, set()
-        size += sum(weights[value].nbytes for value in own - counted)
-        counted |= own
+            start, size, counted, added = k, 0, set(), inside + total_bytes(own)
+        size += added
+        counted.update(own)
         for value in node.outputs:
-            if value.info.container or not value.info.dtype or not dtypes.is_native(value.info.dtype):
+            if not can_be_passed(value):
                 open_until = max(open_until, last_reader.get(value, -1))
+        if stands_alone and start == k and open_until <= k:
+            yield [node]
+            start, size, counted = k + 1, 0, set()
     yield nodes[start:]
 
 
-def _part(
-    model: Model, nodes: list[Node], outputs: list[Value], weights: dict[Value, Tensor], annotated: bool
+def _model_of(
+    model: Model,
+    nodes: list[Node],
+    taken: list[Value],
+    outputs: list[Value],
+    ports: Mapping[str, Value],
+    weights: Mapping[Value, Tensor],
 ) -> Model:
-    """Returns a model of `nodes`, which takes whatever else they read as inputs."""
+    """Returns a model of `nodes`, which read `taken`. What they do not make of that is an input."""
     graph, twins = Graph(model.graph.name), {}
-    made = {value for node in nodes for value in node.outputs}
-    for value in dict.fromkeys(value for node in nodes for value in reads(node) if value not in made):
+    own, inputs = set(nodes), set(model.graph.inputs)
+    for value in taken:
+        if value.producer in own:
+            continue
         twin = twins[value] = value.twin()
-        if value in weights and dtypes.is_native(weights[value].dtype):
+        if _is_fed(value, weights):
             twin.const = twin.default = None
             twin.declared = Declared(weights[value].dtype, weights[value].shape)
-        elif value.producer is not None and value.const is None:
+        elif value.const is None and value not in inputs:
             twin.declared = Declared(value.info.dtype, None)
         (graph.inputs if twin.const is None else graph.initializers).append(twin)
     graph.nodes = [clone_node(node, twins) for node in nodes]
     graph.sink.set_inputs([twins[value] for value in outputs])
-    stated = {port.name: port for port in model.graph.ports}
     graph.ports = [
-        stated[value.name].twin() if value.name in stated else Value(value.name) for value in outputs
+        ports[value.name].twin() if value.name in ports else Value(value.name) for value in outputs
     ]
-    part = copy.copy(model)
-    part.graph, part.origin, part.names = graph, None, set(model.names)
-    if not annotated:
-        forget_shapes(part)
-    return part
+    piece = copy.copy(model)
+    piece.graph, piece.origin = graph, None
+    piece.names, piece.opsets = set(model.names), dict(model.opsets)
+    return piece
 
 
 def forget_shapes(model: Model) -> None:
@@ -179,21 +251,3 @@ def forget_shapes(model: Model) -> None:
     for node in model.graph.walk():
         for value in node.outputs:
             value.info = UNKNOWN
-
-
-def _in_memory(tensor: Tensor) -> Array:
-    """Returns the tensor's array, mapped from its file where that is possible, and otherwise read."""
-    span, dtype = tensor.content(), dtypes.to_numpy(tensor.dtype).newbyteorder("<")
-    is_mappable = isinstance(span, Span) and dtype.isnative and span.offset % dtype.itemsize == 0
-    if (
-        is_mappable
-        and isinstance(span, Span)
-        and isinstance(span.source, SourceFile)
-        and span.source.is_unchanged()
-    ):
-        skipped = span.offset % mmap.ALLOCATIONGRANULARITY
-        with suppress(OSError, ValueError), open(span.source.path, "rb") as stream:
-            size, start = skipped + span.size, span.offset - skipped
-            mapped = mmap.mmap(stream.fileno(), size, access=mmap.ACCESS_READ, offset=start)
-            return np.frombuffer(mapped, dtype, offset=skipped).reshape(tensor.shape)
-    return tensor.array()

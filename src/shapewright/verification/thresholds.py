@@ -12,6 +12,7 @@ from ..graph import Graph, Node, Unknown, Value, dtypes, upstream
 from ..inference import Inference
 from ..inference.element_flow import ElementFlow
 from ..ops import PROPERTIES, Malformed, has_trait, input_holds, inputs_holding, needs_positive
+from .records import of_ops
 
 _MOST_IN_A_CONSTANT = 8
 _LARGEST_VALUE = 1e4
@@ -29,26 +30,40 @@ class ValueThresholds:
         self.largest_float = 0.0
         """The largest float by which something that depends on an input is compared or clipped."""
         self.largest_integer = 0.0
-        limits = {node: found for node in nodes if (found := list(_limits(node)))}
+        limits = {node: found for node in of_ops(nodes, _has_limits) if (found := list(_limits(node)))}
         for value in graph.feeds if limits else []:
             numbers = [n - use.offset for use in flow.uses(value) for n in limits.get(use.node, ())]
             self.of_input[value.name] = list(dict.fromkeys(numbers))
-        self.ranks_scores = any(
-            has_trait(n, "finds_positions") and not has_trait(n, "reduces") for n in nodes
+        self.ranks_scores = bool(
+            of_ops(nodes, lambda n: has_trait(n, "finds_positions") and not has_trait(n, "reduces"))
         )
         """Large inputs would saturate such scores, and leave their order to chance."""
         for node, numbers in limits.items():
-            types = {value.info.dtype for value in node.inputs if value and value in flow.from_inputs}
             largest = max(map(abs, numbers))
+            types = {value.info.dtype for value in node.inputs if value and value in flow.from_inputs}
             if types & dtypes.FLOATS and not self.ranks_scores:
                 self.largest_float = max(self.largest_float, largest)
             elif types & dtypes.INTEGERS and largest < _LARGEST_INTEGER:
                 self.largest_integer = max(self.largest_integer, largest)
-        conditions = [node.input(0) for node in nodes if has_trait(node, "branches")]
-        self.steering = _inputs_behind(graph, conditions)
+        self.steering = _inputs_behind(graph, _conditions(nodes))
         """The inputs whose values choose a branch."""
-        self.delicate = _inputs_behind(graph, [value for node in nodes for value in _delicate_operands(node)])
+        delicate = [value for node in of_ops(nodes, _may_be_delicate) for value in _delicate_operands(node)]
+        self.delicate = _inputs_behind(graph, delicate)
         """The inputs that lead to a size or to an integer divisor, where 0 or a large number does harm."""
+
+
+def _conditions(nodes: list[Node]) -> list[Value]:
+    return [node.input(0) for node in of_ops(nodes, lambda node: has_trait(node, "branches"))]
+
+
+def _has_limits(node: Node) -> bool:
+    declared = PROPERTIES.get(node.op)
+    return declared is not None and "limit" in (*declared.inputs, *declared.attributes.values())
+
+
+def _may_be_delicate(node: Node) -> bool:
+    declared = PROPERTIES.get(node.op)
+    return declared is not None and bool(declared.positive or {"size", "ratio"}.intersection(declared.inputs))
 
 
 def _inputs_behind(graph: Graph, ends: list[Value]) -> set[str]:
@@ -66,10 +81,8 @@ def _delicate_operands(node: Node) -> Iterator[Value]:
 
 def _limits(node: Node) -> Iterator[float]:
     """Yields the constants by which the node compares, clips or wraps around."""
-    declared = PROPERTIES.get(node.op)
-    if declared is None:
-        return
-    numbers = [node.attrs.get(name) for name, holds in declared.attributes.items() if holds == "limit"]
+    attributes = PROPERTIES[node.op].attributes
+    numbers = [node.attrs.get(name) for name, holds in attributes.items() if holds == "limit"]
     for slot in inputs_holding(node, "limit"):
         elements = _elements(node.input(slot))
         if all(isinstance(element, int | float) for element in elements):  # unlike a shape that has numbers
@@ -96,10 +109,9 @@ def size_thresholds(inference: Inference) -> list[SizeThreshold]:
     """Returns the numbers by which a free axis is sliced, or with which its size is compared. Large first."""
     graph, inputs = inference.model.graph, inference.facts.order.keys()
     nodes = list(graph.walk())
-    conditions = [node.input(0) for node in nodes if has_trait(node, "branches")]
-    steering = upstream(conditions, lambda node: not has_trait(node, "reads_shape"))
+    steering = upstream(_conditions(nodes), lambda node: not has_trait(node, "reads_shape"))
     found: dict[Relation, tuple[int, Node]] = {}
-    for node in nodes:
+    for node in of_ops(nodes, _may_compare_sizes):
         for dim, number in _sizes_and_numbers(inference, node):
             if not isinstance(dim, Expr) or not dim.symbols <= inputs or not 0 < number <= _LARGEST_SIZE:
                 continue
@@ -109,6 +121,10 @@ def size_thresholds(inference: Inference) -> list[SizeThreshold]:
             found |= {relation: (number, node) for relation in relations if relation not in found}
     ordered = sorted(found, key=lambda relation: -found[relation][0])
     return [SizeThreshold(r, found[r][1]) for r in ordered if inference.facts.decide(r) is not False]
+
+
+def _may_compare_sizes(node: Node) -> bool:
+    return _has_limits(node) or has_trait(node, "attends") or node.op == "Slice" or node.op_type == "Trilu"
 
 
 def _sizes_and_numbers(inference: Inference, node: Node) -> Iterator[tuple[Dim, int]]:
@@ -128,9 +144,10 @@ def _sizes_and_numbers(inference: Inference, node: Node) -> Iterator[tuple[Dim, 
 
 
 def _slice_ends(inference: Inference, node: Node) -> list[tuple[Dim, int]]:
-    op, shape = inference.call(node), node.input(0).info.shape
-    if shape is None:
+    shape = node.input(0).info.shape
+    if shape is None or all(isinstance(dim, int) for dim in shape):
         return []
+    op = inference.call(node)
     try:
         starts, ends = op.sizes("starts"), op.sizes("ends")
         cuts = zip(op.ints("axes", range(len(starts))), starts, ends)

@@ -121,9 +121,14 @@ def _worth(answers: list[Outputs]) -> float:
     return min(map(_sane_share, arrays), default=0.0)
 
 
+def thinned(array: Array) -> Array:
+    """Returns a few thousand of its elements, evenly spread."""
+    return array.ravel()[:: array.size // _SAMPLED | 1]
+
+
 def _sane_share(array: Array) -> float:
     if not is_inexact(array):
         return 1.0
-    sizes = np.abs(array.ravel()[:: array.size // _SAMPLED | 1].astype(np.complex128))
+    sizes = np.abs(thinned(array).astype(np.complex128))
     exploded = ((sizes > _EXPLODED[0]) & (sizes < _EXPLODED[1])).any()
     return (1 - float(np.isnan(sizes).mean())) * (0.5 if exploded else 1)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import Mismatch
 from .differences import Difference, Noise, ShapeDiffers, has_values, require_alike, tensors, tolerance_of
-from .draws import has_draws, without_draws
+from .draws import DRAWS_NOTE, has_draws, without_draws
 from .limits import RunFailure
 from .noise import rerunners
 from .records import (
@@ -31,6 +31,7 @@ from .sessions import REFERENCE, Session, open_blameless, open_session
 from .trials import Recorder, Trial
 
 _NOISY = 0.01
+_BY_MUCH = "by over 1% of its peak, which hides small faults"
 _NOISE_SECONDS = 60.0
 _PATIENCE = 5
 """How many times longer than the oracle the result may take."""
@@ -61,7 +62,7 @@ def compare(
     """Runs the trials that `plan` adds, on both sides. The oracle is released before the result is loaded."""
     notes = []
     if isinstance(oracle, InferredModel) and isinstance(result, InferredModel) and has_draws(oracle.model):
-        notes.append("the model draws random numbers; each draw was given one fixed value on both sides")
+        notes.append(DRAWS_NOTE)
         oracle, result = without_draws(oracle), without_draws(result)
     if isinstance(oracle, InferredModel):
         original, session = oracle, open_blameless(oracle, against, progress)
@@ -84,6 +85,11 @@ def compare(
     judge = Judge(result, against, progress, original, slack)
     verdict = judge.verdict(judge.load(session.runtime or runtime), recorder.trials)
     return verdict + Verification(notes=(*notes, *recorder.notes))
+
+
+def is_noisy(found: Verification) -> bool:
+    """Returns whether a comparison passed only by so much rounding noise that a fault could hide in it."""
+    return any(note.endswith(_BY_MUCH) for note in found.notes)
 
 
 class _Outcome:
@@ -236,7 +242,7 @@ class Judge:
                 if noise.flips:
                     yield f'some values of "{name}" differ, as they do when rounding breaks a tie'
                 elif noise.largest > _NOISY * max(other.peak(name) for other in outcomes):
-                    yield f'rounding alone moves "{name}" by over 1% of its peak, which hides small faults'
+                    yield f'rounding alone moves "{name}" {_BY_MUCH}'
 
     def _mismatch(self, trial: Trial, name: str, details: list[str]) -> Mismatch:
         return Mismatch(
