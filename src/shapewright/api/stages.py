@@ -58,7 +58,7 @@ class Stage:
     def followed_by(self, inference: Inference, notes: Sequence[str], checked: Verification | None) -> Stage:
         """Returns the stage that holds the model of `inference`."""
         if self.verification is not None:
-            checked = self.verification if checked is None else self.verification + checked
+            checked = self.verification if checked is None else self.verification.then(checked)
         return replace(self, source=Result(inference), notes=[*self.notes, *notes], verification=checked)
 
     def apply(self, doing: str, run: Pass, model: Model | None = None) -> Stage:

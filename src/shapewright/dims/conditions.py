@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from ..errors import ShapeError
@@ -45,6 +46,11 @@ def multiple(dim: Dim, of: Dim) -> Relation:
     return Relation(dim % of, "==", 0)
 
 
+@lru_cache(maxsize=1 << 14)
+def _symbols(options: tuple[Relation, ...]) -> frozenset[str]:
+    return symbols_of(*[side for option in options for side in (option.left, option.right)])
+
+
 class Condition(NamedTuple):
     """At least one of `options` must hold. `str()` gives a Python expression."""
 
@@ -54,7 +60,7 @@ class Condition(NamedTuple):
 
     @property
     def symbols(self) -> frozenset[str]:
-        return symbols_of(*[side for option in self.options for side in (option.left, option.right)])
+        return _symbols(self.options)
 
     def holds(self, sizes: Mapping[str, int]) -> bool:
         return any(option.holds(sizes) for option in self.options)
@@ -68,3 +74,12 @@ class Condition(NamedTuple):
 
     def __str__(self) -> str:
         return " or ".join(map(str, self.options)) or "False"
+
+
+def by_single_symbol(conditions: Iterable[Condition]) -> dict[str, list[Condition]]:
+    """Returns the conditions that mention just one symbol, under its name."""
+    own: dict[str, list[Condition]] = {}
+    for condition in conditions:
+        if len(names := condition.symbols) == 1:
+            own.setdefault(min(names), []).append(condition)
+    return own

@@ -29,6 +29,8 @@ class Facts(Bounds):
         """Its `str()` is recorded with each new condition."""
         self._births: dict[str, int] = {}
         self._aliases: dict[str, Dim] = {}
+        self._in_aliases: set[str] = set()
+        """The symbols that an alias may hold."""
         self._residues = Residues()
         self._simple: dict[Expr, Dim] = {}
         self._simple_shapes: dict[tuple[Dim, ...], tuple[Dim, ...]] = {}
@@ -46,6 +48,7 @@ class Facts(Bounds):
         copy.opaque, copy.order, copy.asker = self.opaque, self.order, self.asker
         copy._births, copy._minima, copy._limits = self._births, dict(self._minima), dict(self._limits)
         copy._aliases, copy._residues = dict(self._aliases), Residues(self._residues)
+        copy._in_aliases = set(self._in_aliases)
         return copy
 
     def fresh(self, stem: str = "unknown", at_most: Dim | None = None) -> Expr:
@@ -223,10 +226,9 @@ class Facts(Bounds):
         """`value` replaces the symbol, and inherits what is known of it."""
         low, high = self._atom(atom)
         # Aliases never refer to each other, so that no chain of them has to be followed.
-        stale = [
-            name for name, old in self._aliases.items() if isinstance(old, Expr) and atom.name in old.symbols
-        ]
-        self._aliases |= {name: substitute(self._aliases[name], {atom.name: value}) for name in stale}
+        if atom.name in self._in_aliases:
+            self._aliases = {name: substitute(old, {atom.name: value}) for name, old in self._aliases.items()}
+        self._in_aliases.update(value.symbols)
         self._aliases[atom.name] = value
         self.forget()
         self.assume(at_most(int(low), value))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
+from heapq import nlargest
 from typing import NamedTuple
 
 from ..dims import Dim, Shape, evaluate, product
-from ..dims.expr import combine, from_term
+from ..dims.expr import all_terms, combine, from_term
 from ..errors import ShapewrightError, TooComplex
 from ..graph import Graph, Node, Unknown, Value, dtypes, reads
 from ..inference.branching import only_dim
@@ -19,6 +20,8 @@ from .formulas import Formula, Total, add, value_of
 from .run_order import RunOrder
 
 _MAX_PEAKS = 64
+_MAX_TERMS = 32
+_MAX_WIDE_PEAKS = 4
 _MAX_REMEMBERED = 256
 _LATE_SIZE = 100
 
@@ -212,23 +215,41 @@ def _peaks(order: RunOrder, reference: _Reference, left_out: dict[Node, None]) -
             freed[last[value]].append(size)
         elif value.producer and not info.container:
             left_out[value.producer] = None
-    live: Total = {}
     peaks: list[Total] = [{}]
     weighed: set[object] = set()  # like layers give the same totals
-    grown = False
+    wide: dict[int, int] = {}
+    for step, live, used in _full_steps(born, freed, reference):
+        if len(live) > _MAX_TERMS:
+            wide[step] = used
+        elif (key := tuple(live.items())) not in weighed:
+            peaks = _with_peak(peaks, live, reference.of)
+            if len(weighed) < _MAX_REMEMBERED:
+                weighed.add(key)
+    # Comparing all totals of very many terms would take quadratic time.
+    fullest = nlargest(_MAX_WIDE_PEAKS, wide, key=wide.__getitem__)
+    for step, live, _ in _full_steps(born, freed, reference) if wide else ():
+        if step in fullest:
+            peaks = _with_peak(peaks, live, reference.of)
+    return peaks
+
+
+def _full_steps(
+    born: Mapping[int, list[Dim]], freed: Mapping[int, list[Dim]], reference: _Reference
+) -> Iterator[tuple[int, Total, int]]:
+    """Yields each step after which the bytes in use stop growing, with their formula and their number."""
+    live: Total = {}
+    number = cache(lambda size: reference.of(dict(all_terms(size))))
+    used, grown = 0, False
     for step in sorted({*born, *freed}):
         for size in born.get(step, ()):
             add(live, size)
-            grown = True
+            used, grown = used + number(size), True
         if grown and step in freed:
-            if (key := tuple(live.items())) not in weighed:
-                peaks = _with_peak(peaks, live, reference.of)
-                if len(weighed) < _MAX_REMEMBERED:
-                    weighed.add(key)
+            yield step, live, used
             grown = False
         for size in freed.get(step, ()):
             add(live, size, -1)
-    return peaks
+            used -= number(size)
 
 
 def _with_peak(peaks: list[Total], live: Total, rank: Callable[[Total], int]) -> list[Total]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 from ..graph import Graph, Node, Value, downstream
 from ..inference import Inference
 from ..ops import has_trait
@@ -23,7 +25,11 @@ class RunOrder:
         starts = [*self.graph.feeds, *[v for node in self.nodes if node.op in random for v in node.outputs]]
         self.data = downstream(self.graph, starts, lambda node: not has_trait(node, "reads_shape"))
         """The values that depend on the content of an input, or on chance."""
-        self._varying = downstream(self.graph, starts)
+        self._starts = starts
+
+    @cached_property
+    def _varying(self) -> set[Value]:
+        return downstream(self.graph, self._starts)
 
     def subgraphs(self, node: Node) -> list[Graph]:
         return [graph for graph in node.graphs.values() if graph in self.inference.scopes]
@@ -38,7 +44,7 @@ class RunOrder:
         if value in self.data:
             return True
         shape = value.info.shape
-        return value in self._varying and shape is not None and small_count(shape) is None
+        return shape is not None and small_count(shape) is None and value in self._varying
 
     def _add(self, graph: Graph) -> None:
         self.constants += graph.initializers

@@ -117,8 +117,12 @@ class Node:
         inputs = list(self.inputs)
         while len(inputs) <= index:
             inputs.append(None)
-        inputs[index] = value
-        self.set_inputs(inputs)
+        old, inputs[index] = inputs[index], value
+        self.inputs, self.dirty = inputs, True
+        if old is not None and old not in inputs:
+            old.uses.pop(self, None)
+        if value is not None:
+            value.uses[self] = None
 
     def set_outputs(self, outputs: Sequence[Value]) -> None:
         self.outputs, self.dirty = outputs, True

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -24,6 +23,7 @@ from ..dims import (
     substitute,
     symbol,
 )
+from ..dims.conditions import by_single_symbol
 from ..errors import ShapeError, TooComplex
 from ..ops.slicing import ENDLESS
 
@@ -81,10 +81,10 @@ def _divisors(dim: Dim) -> Iterator[int]:
 def _without_periodic_truths(conditions: list[Condition]) -> list[Condition]:
     """Drops a condition on several dims that holds for every remainder that each dim may have."""
     domains: dict[str, Domain] = {}
-    for name in {
-        name for condition in conditions if len(condition.symbols) > 1 for name in condition.symbols
-    }:
-        domain = Domain.of(name, [condition for condition in conditions if condition.symbols == {name}])
+    tied = {name for condition in conditions if len(condition.symbols) > 1 for name in condition.symbols}
+    own = by_single_symbol(conditions)
+    for name in tied & own.keys():
+        domain = Domain.of(name, own[name])
         if domain is not None and domain.period > 1 and not domain.extras:
             domains[name] = domain
 
@@ -175,11 +175,7 @@ def implied(facts: Facts) -> list[Relation]:
 
 
 def _ranges(conditions: list[Condition], facts: Facts) -> Iterator[Relation]:
-    own: dict[str, list[Condition]] = defaultdict(list)
-    for condition in conditions:
-        if len(names := condition.symbols) == 1:
-            own[min(names)].append(condition)
-    for name, asked in own.items():
+    for name, asked in by_single_symbol(conditions).items():
         if all(len(c.options) == 1 and c.options[0].sign == "<=" for c in asked):
             continue
         domain, size = Domain.of(name, asked), symbol(name)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from ..graph import Graph, Node, Value, downstream
@@ -63,7 +63,9 @@ class ElementFlow:
     """The paths of elements through one graph, into its subgraphs and out of its branches."""
 
     def __init__(self, graph: Graph) -> None:
+        """The graph must not be edited while the flow is in use."""
         self.graph = graph
+        self._slots = cache(_slots_of)  # a Concat may have thousands of inputs
 
     @cached_property
     def from_inputs(self) -> set[Value]:
@@ -75,6 +77,11 @@ class ElementFlow:
         branching = [node for node in self.graph.walk() if node.graphs and has_trait(node, "branches")]
         return {branch.sink: node for node in branching for branch in node.graphs.values()}
 
+    def direct_uses(self, value: Value, offset: int = 0) -> Iterator[Use]:
+        for node in value.uses:
+            for slot in self._slots(node)[value]:
+                yield Use(node, slot, offset)
+
     def uses(self, start: Value, passes: Callable[[Use], bool] = keeps_elements) -> Iterator[Use]:
         """Yields the uses of `start` and of the values that `passes` leads to, the nearest first.
 
@@ -83,7 +90,7 @@ class ElementFlow:
         pending, seen = deque([(start, 0)]), {start}
         while pending and len(seen) < _MAX_FOLLOWED:
             value, offset = pending.popleft()
-            for use in direct_uses(value, offset):
+            for use in self.direct_uses(value, offset):
                 yield use
                 added = _added(use)
                 for result in self.results(use, added is not None or passes(use)):
@@ -107,6 +114,13 @@ def direct_uses(value: Value, offset: int = 0) -> Iterator[Use]:
         for slot, used in enumerate(node.inputs):
             if used is value:
                 yield Use(node, slot, offset)
+
+
+def _slots_of(node: Node) -> dict[Value | None, list[int]]:
+    slots: dict[Value | None, list[int]] = {}
+    for slot, value in enumerate(node.inputs):
+        slots.setdefault(value, []).append(slot)
+    return slots
 
 
 def _added(use: Use) -> int | None:

@@ -8,6 +8,7 @@ from functools import cache
 from operator import attrgetter
 
 from ..dims import Condition, Dim, Expr, Facts
+from ..dims.conditions import by_single_symbol
 from ..errors import ShapeError, TooComplex
 from ..graph import UNKNOWN, Graph, Info, Model, Node, Tensor, Unknown, Value
 from ..onnx_file import instantiate, is_call
@@ -47,6 +48,7 @@ class Inference:
         self._constants: dict[Tensor, Info] = {}
         self._kept: list[object] = []
         self._conditions: tuple[int, list[Condition]] = 0, []
+        self._own_conditions: dict[str, list[Condition]] = {}
 
     def branch(self, graph: Graph) -> Inference:
         """The inference for a subgraph, whose conditions must not leak out."""
@@ -57,9 +59,18 @@ class Inference:
 
     def conditions(self) -> list[Condition]:
         """What the model asks of its input dims, in the fewest words. Exact for sizes of at least 1."""
+        self._update_conditions()
+        return list(self._conditions[1])
+
+    def conditions_on(self, name: str) -> list[Condition]:
+        """Those of `conditions` that mention `name` alone."""
+        self._update_conditions()
+        return list(self._own_conditions.get(name, ()))
+
+    def _update_conditions(self) -> None:
         if self._conditions[0] != len(self.facts.conditions):
             self._conditions = len(self.facts.conditions), shortest(of_inputs(self.facts))
-        return list(self._conditions[1])
+            self._own_conditions = by_single_symbol(self._conditions[1])
 
     def graph(self, graph: Graph) -> list[Info]:
         """The infos of the outputs. Those of the inputs must be set."""

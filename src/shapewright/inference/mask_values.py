@@ -7,7 +7,7 @@ from itertools import islice
 
 from ..graph import Value, dtypes, upstream
 from ..ops import has_trait
-from .element_flow import ElementFlow, Use, direct_uses, keeps_elements, single_number
+from .element_flow import ElementFlow, Use, keeps_elements, single_number
 
 HIDING = -1e4
 """Added to a score, this or less leaves nothing of it after a softmax."""
@@ -39,7 +39,7 @@ def _first_keeps(flow: ElementFlow, start: Value, trial: _Pair) -> bool | None:
     pending, seen = deque([(start, trial, 0)]), {(start, trial)}
     while pending and len(seen) < _MAX_FOLLOWED:
         value, numbers, joins = pending.popleft()
-        for use in direct_uses(value):
+        for use in flow.direct_uses(value):
             if _masks(flow, use, start, numbers):
                 return numbers[0] > numbers[1]
             first, second = _result(use, numbers[0]), _result(use, numbers[1])

@@ -15,9 +15,8 @@ Shapes = dict[str, Shape | None]
 
 def names_in(shapes: Mapping[str, Sequence[Dim | None] | None]) -> list[str]:
     """The symbols, by first appearance."""
-    return list(
-        {name: None for shape in shapes.values() for dim in shape or () for name in sorted(symbols_of(dim))}
-    )
+    dims = dict.fromkeys([dim for shape in shapes.values() for dim in shape or ()])
+    return list({name: None for dim in dims if isinstance(dim, Expr) for name in sorted(dim.symbols)})
 
 
 def substituted(shapes: Mapping[str, Shape | None], values: Mapping[str, Dim]) -> Shapes:

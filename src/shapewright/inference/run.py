@@ -81,6 +81,6 @@ def _again(
 
 def allowed_sizes(inference: Inference, name: str) -> Domain:
     """What the conditions on `name` alone allow, as far as they are regular."""
-    own = [condition for condition in inference.conditions() if condition.symbols == {name}]
+    own = inference.conditions_on(name)
     regular = [condition for condition in own if Domain.of(name, [condition])]
     return Domain.of(name, regular) or Domain()
