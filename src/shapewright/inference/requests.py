@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..dims import Dim, Expr, Shape, substitute, symbols_of
+from ..dims import Dim, Expr, Shape, substitute
 from ..errors import UsageError
 from .signature import unnamed_dim
 from .specs import Asked, asked_dims
