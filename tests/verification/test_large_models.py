@@ -112,6 +112,18 @@ def test_weights_are_read_whatever_their_place_in_the_file(padding, tmp_path):
             assert_allclose(session({"h0": x})[0], run(proto, h0=x)[0], rtol=1e-4, atol=1e-5)
 
 
+def test_a_graph_of_many_nodes_is_loaded_in_stretches(monkeypatch):
+    monkeypatch.setattr(stretches, "MOST_IN_MEMORY", 1 << 30)
+    monkeypatch.setattr(stretches, "MOST_NODES", 5)
+    sizes, load, x = [], sessions._load, floats(3, WIDTH)
+    monkeypatch.setattr(
+        sessions, "_load", lambda *given: sizes.append(len(given[3].graph.nodes)) or load(*given)
+    )
+    with sessions.open_session(subject(layers()).model) as session:
+        assert_allclose(session({"h0": x})[0], run(layers(), h0=x)[0], rtol=1e-4, atol=1e-5)
+    assert sizes == [5, 5, 2]
+
+
 def test_weights_that_are_converted_at_the_start_are_read_where_they_are_used(monkeypatch):
     converted = " ".join(f"t{i} = Transpose(w{i})" for i in range(6))
     used = " ".join(f"h{i + 1} = MatMul(h{i}, t{i})" for i in range(6))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import islice
 from typing import Literal, NamedTuple
 
@@ -61,6 +62,25 @@ class InputRole(NamedTuple):
     """For a cache or a state, the output that is fed back as this input, if there is one."""
 
 
+class _Flow(ElementFlow):
+    """It also keeps what each of many inputs would search the ports for."""
+
+    @cached_property
+    def outputs_by_stem(self) -> dict[str, list[Value]]:
+        found: dict[str, list[Value]] = {}
+        for port in self.graph.ports:
+            found.setdefault(_stem(port), []).append(port)
+        return found
+
+    @cached_property
+    def first_length(self) -> tuple[Dim, ...]:
+        """The likeliest length of the first input that has more than a batch, if there is one."""
+        for value in self.graph.feeds:
+            if dims := (value.info.shape or ())[1:]:
+                return (next((dim for dim in dims if not isinstance(dim, int)), dims[0]),)
+        return ()
+
+
 def is_batch_name(name: str) -> bool:
     """Returns whether the name of a dim says that it is the batch."""
     return bool(_BATCH_NAME.search(name))
@@ -73,14 +93,14 @@ def is_length_name(name: str) -> bool:
 
 def input_roles(graph: Graph) -> dict[str, InputRole]:
     """Returns the role of each input that a caller must give. The graph need not have been inferred."""
-    flow = ElementFlow(graph)
+    flow = _Flow(graph)
     uses = {value: list(flow.uses(value)) for value in graph.feeds}
     roles = {value: _role(flow, value, uses[value]) for value in graph.feeds}
     roles |= _lookups(flow, {value: uses[value] for value, role in roles.items() if role.kind == "index"})
     if any(role.kind == "cache" for role in roles.values()):
         for value, role in roles.items():
             if role.kind in ("data", "state") and len(_dims(value)) == 4 and _is_attended(flow, value):
-                roles[value] = InputRole("encoder_cache", axis=2, output=_named_output(graph, value))
+                roles[value] = InputRole("encoder_cache", axis=2, output=_named_output(flow, value))
     return {value.name: role for value, role in roles.items()}
 
 
@@ -97,7 +117,7 @@ def _dims(value: Value) -> Sequence[Dim | str | None]:
     return (value.declared and value.declared.dims) or ()
 
 
-def _role(flow: ElementFlow, value: Value, uses: list[Use]) -> InputRole:
+def _role(flow: _Flow, value: Value, uses: list[Use]) -> InputRole:
     dtype, dims = _dtype(value), _dims(value)
     steers = any(has_trait(use.node, "branches") for use in uses)
     if dtype == dtypes.BOOL and (steers or all(dim == 1 for dim in dims)):
@@ -110,14 +130,14 @@ def _role(flow: ElementFlow, value: Value, uses: list[Use]) -> InputRole:
 # Integers
 
 
-def _integer_role(flow: ElementFlow, value: Value, uses: list[Use]) -> InputRole | None:
+def _integer_role(flow: _Flow, value: Value, uses: list[Use]) -> InputRole | None:
     dims, limits = _dims(value), _index_limits(uses)
     if _is_rotated_by(flow, value, uses) or re.search("position|pos_id", value.name.lower()):
         return InputRole("positions", limits)
     if any(use.holds == "index" for use in uses):
         return InputRole("index", limits)
     if len(dims) < 2 or tuple(dims[1:]) == (1,):
-        return next(filter(None, map(_size_role, uses)), None) or _named_size(flow.graph, value.name.lower())
+        return next(filter(None, map(_size_role, uses)), None) or _named_size(flow, value.name.lower())
     return None
 
 
@@ -126,7 +146,7 @@ def _index_limits(uses: list[Use]) -> tuple[Dim, ...]:
     return tuple(dict.fromkeys(sizes))
 
 
-def _is_rotated_by(flow: ElementFlow, value: Value, uses: list[Use]) -> bool:
+def _is_rotated_by(flow: _Flow, value: Value, uses: list[Use]) -> bool:
     """Returns whether the input gives the angles of a rotary or sinusoidal embedding."""
     if any(use.holds == "index" and len(inputs_holding(use.node, "table")) == 2 for use in uses):
         return True  # a table of sines and one of cosines
@@ -138,7 +158,7 @@ def _is_rotated_by(flow: ElementFlow, value: Value, uses: list[Use]) -> bool:
     return len(_dims(value)) > 1 and any(use.node.op == "Cos" for use in near)
 
 
-def _lookups(flow: ElementFlow, indices: dict[Value, list[Use]]) -> dict[Value, InputRole]:
+def _lookups(flow: _Flow, indices: dict[Value, list[Use]]) -> dict[Value, InputRole]:
     """Tells tokens from positions among the inputs that look up embeddings: tokens have more rows."""
     rows = {value: _embedding_rows(flow, uses) for value, uses in indices.items()}
     alike: dict[tuple[object, ...], list[int]] = {}
@@ -155,7 +175,7 @@ def _lookups(flow: ElementFlow, indices: dict[Value, list[Use]]) -> dict[Value, 
     return roles
 
 
-def _embedding_rows(flow: ElementFlow, uses: list[Use]) -> int:
+def _embedding_rows(flow: _Flow, uses: list[Use]) -> int:
     """Returns the number of rows of the largest stored matrix that the uses look up, or 0."""
     rows = [0]
     for use in uses:
@@ -170,7 +190,7 @@ def _embedding_rows(flow: ElementFlow, uses: list[Use]) -> int:
     return max(rows)
 
 
-def _is_summed(flow: ElementFlow, uses: list[Use]) -> bool:
+def _is_summed(flow: _Flow, uses: list[Use]) -> bool:
     looked_up = [use.node.output for use in uses if use.holds == "index"]
     return any(later.holds == "term" for value in looked_up for later in flow.uses(value))
 
@@ -194,22 +214,16 @@ def _size_role(use: Use) -> InputRole | None:
     return None
 
 
-def _named_size(graph: Graph, name: str) -> InputRole | None:
+def _named_size(flow: _Flow, name: str) -> InputRole | None:
     if re.search("^sr$|sampl.*rate", name):
         return InputRole("rate")
-    if not re.search(r"len(s|gths?)?(\b|_)", name):
-        return None
-    for value in graph.feeds:
-        dims = (value.info.shape or ())[1:]
-        if dims:
-            return InputRole("length", (next((dim for dim in dims if not isinstance(dim, int)), dims[0]),))
-    return InputRole("length")
+    return InputRole("length", flow.first_length) if re.search(r"len(s|gths?)?(\b|_)", name) else None
 
 
 # Caches and states
 
 
-def _fed_back(flow: ElementFlow, value: Value, uses: list[Use]) -> InputRole | None:
+def _fed_back(flow: _Flow, value: Value, uses: list[Use]) -> InputRole | None:
     """Returns the role of an input that an earlier call returned."""
     rank = len(_dims(value))
     for use in uses:
@@ -225,18 +239,18 @@ def _fed_back(flow: ElementFlow, value: Value, uses: list[Use]) -> InputRole | N
             output = _matching_output(flow, value, [node.output, node.input(len(node.inputs) - 1)])
             if rank > 2 and (output or _CACHE_NAME.search(value.name)) and _is_attended(flow, node.output):
                 return InputRole("cache", axis=_joined_axis(value, use), output=output)
-    if _STATE_NAME.search(value.name) and (output := _named_output(flow.graph, value)):
+    if _STATE_NAME.search(value.name) and (output := _named_output(flow, value)):
         return InputRole("state", output=output)
     return None
 
 
-def _appends(flow: ElementFlow, use: Use) -> bool:
+def _appends(flow: _Flow, use: Use) -> bool:
     """Returns whether a Concat puts something that was computed from the inputs after the elements."""
     last = use.node.input(len(use.node.inputs) - 1)
     return use.slot < len(use.node.inputs) - 1 and last.producer is not None and last in flow.from_inputs
 
 
-def _is_attended(flow: ElementFlow, value: Value) -> bool:
+def _is_attended(flow: _Flow, value: Value) -> bool:
     """Returns whether the value is the keys or the values of an attention."""
     for node, slot, _ in islice(flow.uses(value, keeps_places), _NEAR_USES):
         if has_trait(node, "attends") and slot > 0:
@@ -257,18 +271,18 @@ def _joined_axis(value: Value, use: Use) -> int:
     return alike[0] if len(alike) == 1 else len(dims) - 2
 
 
-def _matching_output(flow: ElementFlow, value: Value, sources: Sequence[Value]) -> str | None:
+def _matching_output(flow: _Flow, value: Value, sources: Sequence[Value]) -> str | None:
     """Returns the output that holds the elements of one of `sources`, and could be fed as `value`."""
     for source in sources:
         ports = [port for port in flow.outputs_holding(source) if _could_feed(port, value)]
         if ports:
             return next((port for port in ports if _stem(port) == _stem(value)), ports[0]).name
-    return _named_output(flow.graph, value)
+    return _named_output(flow, value)
 
 
-def _named_output(graph: Graph, value: Value) -> str | None:
-    stem = _stem(value)
-    return next((port.name for port in graph.ports if _stem(port) == stem and _could_feed(port, value)), None)
+def _named_output(flow: _Flow, value: Value) -> str | None:
+    ports = flow.outputs_by_stem.get(_stem(value), ())
+    return next((port.name for port in ports if _could_feed(port, value)), None)
 
 
 def _stem(value: Value) -> str:
@@ -286,7 +300,7 @@ def _could_feed(port: Value, value: Value) -> bool:
 # Masks and images
 
 
-def _mask(flow: ElementFlow, value: Value, uses: list[Use]) -> InputRole | None:
+def _mask(flow: _Flow, value: Value, uses: list[Use]) -> InputRole | None:
     name, dtype = value.name.lower(), _dtype(value)
     if len(_dims(value)) < 2:
         return None
@@ -300,7 +314,7 @@ def _mask(flow: ElementFlow, value: Value, uses: list[Use]) -> InputRole | None:
     return InputRole("mask", on=0, off=1) if "pad" in name else InputRole("mask")
 
 
-def _image(flow: ElementFlow, value: Value) -> InputRole | None:
+def _image(flow: _Flow, value: Value) -> InputRole | None:
     """Returns the role of an input with two or three sides, if it is convolved or has colours."""
     dims = _dims(value)
     if len(dims) not in (4, 5):

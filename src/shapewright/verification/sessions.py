@@ -24,13 +24,14 @@ from ..onnx_file import runnable
 from .draws import fix_draws, has_draws
 from .limits import LONG, RunFailure, bounding_python, machine_memory, run_bounded, time_limit
 from .records import CannotLoad, Feeds, InferredModel, Oracle, Outputs, Progress, tell
-from .stretches import MOST_IN_MEMORY, Part, Run, Stretches, forget_shapes
+from .stretches import MOST_IN_MEMORY, MOST_NODES, Part, Run, Stretches, forget_shapes
 from .weights import nested_bytes, weight_bytes
 
 REFERENCE = "onnx's reference evaluator"
 
 _WHOLE_BYTES = 16 << 20
 """A model with more weights than this is given them as inputs."""
+_WHOLE_NODES = 4 * MOST_NODES
 _EVALUATOR_OPSET = 18
 _EVALUATOR_COPIES = 8
 """It holds the weights several times over."""
@@ -90,7 +91,8 @@ def open_session(
     if ort is not None:
         load = partial(_load, ort, optimised, 1 if size <= _WHOLE_BYTES else _threads())
         ways: list[Callable[[], Run]] = []
-        if size - nested_bytes(model.graph.nodes) > _WHOLE_BYTES or size > MOST_IN_MEMORY:
+        is_heavy = size - nested_bytes(model.graph.nodes) > _WHOLE_BYTES or size > MOST_IN_MEMORY
+        if is_heavy or len(model.graph.nodes) > _WHOLE_NODES:
             ways.append(
                 lambda: Stretches(model, Part.whole(model.graph), load, partial(_prepare, as_given, False))
             )

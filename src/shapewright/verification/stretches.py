@@ -21,6 +21,8 @@ MOST_IN_MEMORY = 352 << 20
 _SHORTEST = 64 << 20
 _USUAL_COUNT = 16
 """Each stretch has a session with threads of its own, so a larger model gets longer ones."""
+MOST_NODES = 4000
+"""In one stretch. The time in which onnxruntime loads a graph grows faster than its nodes."""
 _MOST_KEPT_INSIDE = 8 << 20
 
 Run = Callable[[Feeds, Any], Outputs]
@@ -74,7 +76,8 @@ class Stretches:
         size = total_bytes(self._weights) + nested_bytes(read)
         self._fits = is_main and size <= MOST_IN_MEMORY  # subgraphs would hold their weights side by side
         longest = min(max(size // _USUAL_COUNT, _SHORTEST), MOST_IN_MEMORY)
-        groups = list(_grouped(read, self._weights, part.ends, longest)) if size > longest else [list(read)]
+        is_short = size <= longest and len(read) <= MOST_NODES
+        groups = [list(read)] if is_short else list(_grouped(read, self._weights, part.ends, longest))
         last_reader = {value: k for k, nodes in enumerate(groups) for node in nodes for value in read[node]}
         last_reader |= dict.fromkeys(part.ends, len(groups))
         self._stretches: list[tuple[_Stretch, list[str]]] = []
@@ -94,13 +97,15 @@ class Stretches:
         self._prepare(piece)
         names = [value.name for value in piece.graph.inputs]
         fed = {v.name: self._weights[v] for v in taken if _is_fed(v, self._weights)}
-        loaded: Run | None = self._load(piece)
-        if not self._fits and weight_bytes(piece) > _MOST_KEPT_INSIDE:
-            loaded = None  # it would hold weights of its own, so it is loaded anew for each run
-        load = self._load
+        loaded = self._load(piece)
+        if self._fits or weight_bytes(piece) <= _MOST_KEPT_INSIDE:
+            for node in piece.graph.walk():  # so that the copy is freed without a search for cycles
+                node.inputs = node.outputs = ()
+        else:  # the runtime would hold these weights, so the piece is loaded anew for each run
+            loaded = partial(_run_anew, self._load, piece)
 
         def run(known: Feeds, options: Any) -> Outputs:
-            return (loaded or load(piece))({name: known[name] for name in names if name in known}, options)
+            return loaded({name: known[name] for name in names if name in known}, options)
 
         return _Stretch(run, [value.name for value in outputs], fed)
 
@@ -135,6 +140,10 @@ class Stretches:
             for name in spent:
                 known.pop(name, None)
         return [_content(value, known) for value in self._ends]
+
+
+def _run_anew(load: Callable[[Model], Run], piece: Model, feeds: Feeds, options: Any) -> Outputs:
+    return load(piece)(feeds, options)
 
 
 def _content(value: Value, known: Feeds) -> Any:
@@ -199,7 +208,7 @@ def _grouped(
         inside = nested_bytes([node]) if node.graphs else 0
         added = inside + sum(tensor.nbytes for value, tensor in own.items() if value not in counted)
         stands_alone = bool(node.graphs) and _is_too_large(node)
-        is_full = stands_alone or (size and added and size + added > longest)
+        is_full = stands_alone or k - start >= MOST_NODES or (size and added and size + added > longest)
         if is_full and start < k and open_until < k:
             yield nodes[start:k]
             start, size, counted, added = k, 0, set(), inside + total_bytes(own)

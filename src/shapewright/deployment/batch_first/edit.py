@@ -52,11 +52,13 @@ def _edited(model: Model, rows: Sequence[Rows]) -> Step:
     for node in nodes:
         build.keep(node, infer=False)
     inputs = {value.name: value for value in graph.inputs}
-    for index, (value, port) in enumerate(zip(graph.outputs, graph.ports)):
+    results = []
+    for value, port in zip(graph.outputs, graph.ports):
         result = inputs.get(port.name) or _rows_first(build, value, plan.outputs.get(port.name), plan.batch)
+        results.append(result)
         if result is not value:
-            graph.sink.set_input(index, result)
             redeclare(port, result.info.shape)
+    graph.sink.set_inputs(results)
     inference = finished(model, kept, shapes, fold=bool(moved))
     row_by_row = not rows and not isinstance(plan.batch, int)
     return Step(inference, notes, partial(check, plan, row_by_row), partial(carry, plan))
