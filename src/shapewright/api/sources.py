@@ -42,11 +42,13 @@ def inferred(source: Source, model: Model, shapes: Mapping[str, Shape | None] | 
         raise explained(error, opened(source), shapes) from None
 
 
-def subject(source: Source, shapes: Mapping[str, Shape | None] | None = None) -> InferredModel:
-    """The model as it is, for verification."""
+def subject(
+    source: Source, shapes: Mapping[str, Shape | None] | None = None, model: Model | None = None
+) -> InferredModel:
+    """The model as it is, for verification. `model` is an unedited copy, if the caller has one."""
     from ..verification import InferredModel
 
-    model = opened(source)
+    model = model or opened(source)
     file = None if isinstance(source, Result) else source_path(model)
     return InferredModel(model, inferred(source, model, shapes), file)
 

@@ -65,15 +65,18 @@ class Stage:
         """Returns the stage after one more pass. `model` is an unedited copy, if the caller has one."""
         if self.progress:
             self.progress(doing)
+        model = model or self.open()
+        kept = model.copy() if self.verify or self.samples else None  # quicker than reading it again
         try:
-            step = run(model or self.open())
+            step = run(model)
         except NodeError as error:
             raise explained(error, self.open(), None) from None
-        if not self.verify and not self.samples:
+        if kept is None:
             return self.followed_by(step.inference, step.notes, None)
         from ..verification import InferredModel
 
-        before, after = self.subject(), InferredModel(step.inference.model, step.inference)
+        kept.skipped = frozenset()
+        before, after = subject(self.source, model=kept), InferredModel(step.inference.model, step.inference)
         checked = step.law(before, after, self.samples, self.progress) if self.verify else None
         carried = [step.carry(sample, before) for sample in self.samples]
         stage = self.followed_by(step.inference, step.notes, checked)

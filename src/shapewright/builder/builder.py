@@ -76,7 +76,7 @@ class Builder:
         domain, _, op_type = name.rpartition(".")
         values = [x if x is None or isinstance(x, Value) else self.constant(x) for x in inputs]
         outputs = [Value(self.model.fresh_name(op_type.lower())) for _ in range(count)]
-        return Node(name, values, outputs, domain=domain)
+        return Node(name, values, outputs, NO_ATTRS, "", domain)
 
     def set(self, node: Node, /, **settings: Any) -> None:
         """Writes each setting as an attribute or an input. Call it before `keep`, since it may add nodes."""
@@ -86,13 +86,15 @@ class Builder:
             setting = tuple(setting) if isinstance(setting, (list, range)) else setting
             if param is not None and self.model.opsets.get(node.domain, 1) >= param.since:
                 node.set_input(param.index, self._input(node, setting))
-            else:
-                attrs[name] = setting if param is None else self._attribute(node, name, setting)
+                continue
+            setting = setting if param is None else self._attribute(node, name, setting)
+            if setting is not None or name in node.attrs:
+                attrs[name] = setting
         if node.op == "Slice" and len({x.info.dtype for x in node.inputs[1:] if x is not None}) > 1:
             node.set_inputs([node.inputs[0], *[x and self._as_int64(x) for x in node.inputs[1:]]])
         while node.inputs and node.inputs[-1] is None:
             node.set_inputs(node.inputs[:-1])
-        if attrs and any(setting is not None or name in node.attrs for name, setting in attrs.items()):
+        if attrs:
             node.set_attrs(**attrs)
             # Inference and the writer cache by the identity of the attributes.
             if all(isinstance(value, (int, float, str, tuple)) for value in node.attrs.values()):
@@ -106,15 +108,14 @@ class Builder:
     def _input(self, node: Node, setting: Any) -> Value | None:
         if setting is None or isinstance(setting, Value):
             return setting
+        if isinstance(setting, tuple):
+            has_floats = not is_static(setting) and any(isinstance(entry, float) for entry in setting)
+            return self.constant(np.array(setting, np.float32)) if has_floats else self.vector(setting)
         if isinstance(setting, (np.ndarray, Tensor)):
             return self.constant(setting)
         if isinstance(setting, float):
             return self.constant(np.array(setting, dtypes.to_numpy(node.input(0).info.dtype or dtypes.FLOAT)))
-        if not isinstance(setting, tuple):
-            return self.scalar(setting)
-        if not is_static(setting) and any(isinstance(entry, float) for entry in setting):
-            return self.constant(np.array(setting, np.float32))
-        return self.vector(setting)
+        return self.scalar(setting)
 
     def _attribute(self, node: Node, name: str, setting: Any) -> Any:
         """The attribute for a setting that later opsets take as an input."""
@@ -160,6 +161,10 @@ class Builder:
     def recall(self, recipes: Mapping[Dim, Formula]) -> None:
         """Offers the emitter other ways to compute some dims."""
         self._emitter.recipes = recipes
+
+    def follow(self, earlier: Builder) -> None:
+        """Takes over what an earlier builder with the same facts has worked out."""
+        self._regroupings, self._attrs = earlier._regroupings, earlier._attrs
 
     def can_emit(self, dim: Dim) -> bool:
         return self._emitter.can_emit(dim)

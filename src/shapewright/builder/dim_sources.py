@@ -51,9 +51,9 @@ class Sources:
             if entering and value.producer and entering in value.producer.graphs.values():
                 break
             self._indexed += 1
-            info = value.info
-            if value.name and info.shape and not info.container:
-                self._index(value, info.shape)
+            shape = value.info.shape
+            if shape and Expr in map(type, shape) and value.name and not value.info.container:
+                self._index(value, shape)
 
     def refresh(self) -> None:
         """Indexes everything again, in the forms that newer facts give."""

@@ -107,8 +107,7 @@ class Bounds:
         known = self._atoms.get(atom)
         if known is None:
             low, high = self._derived(atom)
-            alone = atom.expr
-            least, most = self._minima.get(alone, low), -self._minima.get(-alone, -high)
+            least, most = self._minima.get(atom.expr, low), -self._minima.get(-atom.expr, -high)
             known = self._atoms[atom] = max(low, least), min(high, most)
         return known
 

@@ -265,10 +265,10 @@ def _floor(top: Dim, bottom: Dim) -> Dim:
         return _floor(-top, -bottom)
     if bottom == 1:
         return top
+    if not top.content % bottom:
+        return _intern(tuple([(atoms, c // bottom) for atoms, c in top.terms]), top.const // bottom)
     whole = _build({atoms: c // bottom for atoms, c in top.terms if not c % bottom}, top.const // bottom)
     rest = {atoms: c for atoms, c in top.terms if c % bottom}
-    if not rest:
-        return whole
     common = math.gcd(bottom, *rest.values())
     reduced = _build({atoms: c // common for atoms, c in rest.items()}, top.const % bottom // common)
     assert isinstance(reduced, Expr)
@@ -328,7 +328,7 @@ def divide_exactly(top: Dim, bottom: Dim) -> Dim | None:
     if isinstance(bottom, int) and isinstance(top, Expr):  # the commonest, and it needs no long division
         if top.content % bottom or top.const % bottom:
             return None
-        return _intern(tuple([(atoms, c // bottom) for atoms, c in top.terms]), top.const // bottom)
+        return _floor(top, bottom)
     lead, weight = all_terms(bottom)[0]
     needed = bottom.symbols if isinstance(bottom, Expr) else None
     quotient: Dim = 0

@@ -29,7 +29,7 @@ class NodeError(ShapeError):
 
 def check_results(op: Op, result: Info | Sequence[Info]) -> Sequence[Info]:
     """A rule's results as a list. An attribute of the wrong type can pass through a rule into them."""
-    results = [result] if isinstance(result, Info) else result
+    results = (result,) if isinstance(result, Info) else result
     if len(results) < len(op.node.outputs) and not op.node.domain:
         raise Malformed(f"has {op.output_count} outputs, but the op gives {len(results)}")
     for info in results:

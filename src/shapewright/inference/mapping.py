@@ -11,9 +11,12 @@ from ..graph import Info, Scalar, Scaled
 def map_dims(info: Info, change: Callable[[Dim], Dim]) -> Info:
     """`info` with `change` applied to its shape, values, extent, length and items."""
     dtype, shape, data, container, items, extent, counting, length = info
+    changed = shape and tuple(map(change, shape))
+    if changed == shape and not (data or items or extent or length):
+        return info
     return Info(
         dtype,
-        shape and tuple(map(change, shape)),
+        changed,
         data and tuple([value if type(value) is int else _mapped(value, change) for value in data]),
         container,
         items and tuple([map_dims(item, change) for item in items]),

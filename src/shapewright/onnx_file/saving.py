@@ -80,9 +80,9 @@ def _is_stream(path: Path) -> bool:
 def output_path(path: str | os.PathLike[str]) -> Path:
     """Returns the file that saving to `path` would replace. Raises OSError if it cannot."""
     named = Path(path)
-    if os.path.basename(path) in ("", ".", "..") or named.is_dir():
+    if os.path.basename(path) in ("", ".", "..") or os.path.isdir(named):
         raise OSError(errno.EISDIR, "it is a folder")
-    target = Path(os.path.realpath(named)) if named.is_symlink() and not _is_stream(named) else named
+    target = Path(os.path.realpath(named)) if os.path.islink(named) and not _is_stream(named) else named
     if not target.parent.exists():
         raise OSError(errno.ENOENT, os.strerror(errno.ENOENT))
     if target.exists() and not os.access(target, os.W_OK):

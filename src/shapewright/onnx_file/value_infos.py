@@ -33,7 +33,7 @@ class AnnotationReader:
         self._types: dict[bytes, Declared | None] = {}
 
     def read(self, blob: Blob) -> tuple[str, Annotation]:
-        message = bytes(blob)
+        message = blob if type(blob) is bytes else bytes(blob)
         view = schema.ValueInfoView.FromString(message)
         name = view.name
         # Few annotations differ in more than the name, which comes first.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ..dialects import resolve_onnx
@@ -17,7 +17,6 @@ MAX_DATA = 128
 
 _MAX_BROADCAST = 8
 """The most unrelated dims in one size. A sum of n inputs would otherwise cost n**3."""
-_NO_PARAMS: Mapping[str, Any] = {}
 
 
 class Malformed(Exception):
@@ -57,7 +56,7 @@ class Op:
         return given
 
     def _given(self, name: str) -> Info | None:
-        param = PARAMS.get(self.node.op, _NO_PARAMS).get(name)
+        param = PARAMS[self.name].get(name) if self.name in PARAMS else None
         if param is None or self.opset < param.since or param.index >= len(self.inputs):
             return None
         return self.inputs[param.index]
@@ -72,8 +71,7 @@ class Op:
 
     def entries(self, name: str, default: Sequence[Scalar] = ()) -> tuple[Scalar, ...]:
         """A setting, be it an attribute or an input. An entry that is unknown is None."""
-        given = self._given(name)
-        if given is not None:
+        if self.name in PARAMS and (given := self._given(name)) is not None:
             return elements(given)
         value = self.node.attrs.get(name, default)
         return tuple(value) if isinstance(value, (tuple, list, range)) else (value,)
@@ -100,6 +98,8 @@ class Op:
 
     def integer(self, name: str, default: int | None = None) -> int:
         """A setting that is one number. With no default, it must be given."""
+        if self.name not in PARAMS and type(number := self.node.attrs.get(name, default)) is int:
+            return number
         entries = self.ints(name, () if default is None else (default,))
         if len(entries) != 1:
             raise Malformed(f'needs one number for "{name}"')
@@ -180,7 +180,7 @@ class Op:
     def broadcast(self, *shapes: Shape) -> Shape:
         result = shapes[0]
         for shape in shapes[1:]:
-            if shape != result and shape:
+            if shape and shape != result[-len(shape) :]:
                 gap = len(result) - len(shape)
                 pairs = zip((1,) * -gap + result, (1,) * gap + shape)
                 result = tuple(

@@ -57,7 +57,7 @@ def cut(facts: Facts, size: Dim, start: Dim, end: Dim, step: int) -> Cut:
         end = -1 if end in (TO_THE_END, (1 << 31) - 1) else _position(facts, end, size, -1, size - 1)
         start = facts.max(_position(facts, start, size, 0, size - 1), 0)
         first, spans = facts.min(start, size - 1), (start - end, start + 1, size - 1 - end, size)
-    return Cut(first, facts.max((facts.min(*spans) + abs(step) - 1) // abs(step), 0), step)
+    return Cut(first, facts.max((facts.min(*spans) + (abs(step) - 1)) // abs(step), 0), step)
 
 
 def cuts(op: Op, x: Info) -> dict[int, Cut | None]:
@@ -146,8 +146,8 @@ def require_indices(op: Op, indices: Info, size: Dim) -> None:
     known = [value for value in indices.data or () if isinstance(value, int)]
     ends: tuple[Any, ...] = (min(known), max(known)) if known else ()
     ends += tuple([value for value in indices.data or () if value is not None and type(value) is not int])
-    empty = equal(product(indices.dims), 0)
     for index in ends or indices.extent or ():
+        empty = equal(product(indices.dims), 0)
         for relation in at_most(index + 1, size), at_most(-size, index):
             op.facts.require(relation, empty, what="indices inside the axis")
 

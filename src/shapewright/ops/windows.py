@@ -56,7 +56,7 @@ def windows_of(op: Op, kernel: Shape) -> list[Window]:
     if min(strides + dilations) < 1:
         raise ShapeError("has a stride or a dilation below 1")
     same = auto.startswith("SAME")
-    return [Window(*row, same) for row in zip(kernel, strides, dilations, pads, pads[count:])]
+    return list(map(Window, kernel, strides, dilations, pads, pads[count:], [same] * count))
 
 
 def is_channels_last(op: Op) -> bool:
@@ -85,10 +85,10 @@ def positions(op: Op, size: Dim, window: Window) -> Dim:
     """How many times a convolution's window fits."""
     if window.same:
         op.at_most(1, size, "an axis that is not empty")
-        return _through_max(op, size, lambda size: (size + window.stride - 1) // window.stride)
+        return _through_max(op, size, lambda size: (size + (window.stride - 1)) // window.stride)
     least = window.reach - window.before - window.after
     op.at_most(least, size, "a padded axis as long as the kernel")
-    return _through_max(op, size, lambda size: (size - least) // window.stride + 1)
+    return _through_max(op, size, lambda size: (size + (window.stride - least)) // window.stride)
 
 
 describe_op(*CONVOLUTIONS, traits="convolves", inputs="data weight...", attributes={"pads": "size"})
@@ -185,7 +185,7 @@ def _pooled(op: Op, size: Dim, window: Window) -> Dim:
         return most if window.reach == window.kernel else op.fresh(most)
 
     def count(size: Dim) -> Dim:
-        slack = size + window.before + window.after - window.reach
+        slack = size + (window.before + window.after - window.reach)
         if op.attr("ceil_mode"):  # a last window that would start in the padding is dropped
             return facts.min(
                 (slack + stride - 1) // stride + 1, (size + window.before + stride - 1) // stride

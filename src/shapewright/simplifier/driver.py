@@ -85,7 +85,10 @@ class Driver:
 
     def _rewrite(self, build: RewriteBuilder, node: Node) -> bool:
         nodes = build.graph.nodes
-        makers = [x.producer.op if x.producer else CONSTANT if x.const else "" for x in node.inputs if x]
+        makers = []
+        for x in node.inputs:
+            if x is not None:
+                makers.append(x.producer.op if x.producer else CONSTANT if x.const else "")
         mark, rules = len(nodes), candidates(self._skip, node.op, *makers)
         if makers and makers.count(CONSTANT) == len(makers) and FOLD_CONSTANTS not in self._skip:
             rules = [self._fold, *rules]

@@ -86,6 +86,7 @@ def _round(model: Model, shapes: Mapping[str, Shape | None] | None, folder: Fold
     model.free_unused_names()
     build = Builder(inference, graph)
     build.share_constants()
+    build.follow(draft)
     build.recall(old_ways)
     lower(build)
     model.tidy()
