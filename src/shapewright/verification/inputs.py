@@ -34,6 +34,9 @@ _MAX_HALF_SCALE = 16
 _SHIFT = 3
 _LARGE_SCALE = 8
 _LARGE_INTEGER = 1000
+_MANY_INPUTS = 100
+_PLACES, _STRIDE = 1 << 17, 81_007
+"""The stride is odd, so no place repeats before all have been used."""
 
 
 class Style(NamedTuple):
@@ -76,6 +79,7 @@ class InputGenerator:
         self._roles, self._values = subject.roles, subject.model.graph.feeds
         self._examples = samples[0].inputs if samples else {}
         self._random = np.random.default_rng(0)
+        self._drawn, self._place = np.zeros(0, np.float32), 0
         small = {name for name, shape in subject.shapes.items() if _is_small(shape)}
         self._settings = small if len(small) < len(self._values) else set()
         """Likely a speed, a threshold or a few scales: a few numbers beside the data."""
@@ -311,14 +315,25 @@ class InputGenerator:
         if style.is_tame or (role.kind == "positive" and example is None):
             return self._random.uniform(0.05, 0.95, shape)
         if style.values in ("high", "low"):
-            sizes = _SHIFT + np.abs(self._random.standard_normal(shape, np.float32))
+            sizes = _SHIFT + np.abs(self._noise(shape))
             return sizes if style.values == "high" else -sizes / _SHIFT
         if example is not None and example.dtype.kind == "f" and np.isfinite(example).all():
             low, high = float(example.min()), float(example.max())
             if low < high:
                 return low + (high - low) * self._random.random(shape)
-        noise = self._random.standard_normal(shape, np.float32)
+        noise = self._noise(shape)
         return noise * self._contrast(shape, role.axis) if role.kind == "image" else noise
+
+    def _noise(self, shape: tuple[int, ...]) -> Array:
+        """Returns normal noise. Many inputs each take theirs from another place in one long draw."""
+        if len(self._values) <= _MANY_INPUTS:
+            return self._random.standard_normal(shape, np.float32)
+        size = math.prod(shape)
+        if self._drawn.size < size + _PLACES:
+            more = self._random.standard_normal(size + _PLACES - self._drawn.size, np.float32)
+            self._drawn = np.concatenate([self._drawn, more])
+        self._place = (self._place + _STRIDE) % _PLACES
+        return self._drawn[self._place : self._place + size].reshape(shape)
 
     def _contrast(self, shape: tuple[int, ...], channels: int | None) -> Any:
         """Returns busy and calm patches for an image. A detector finds nothing in even noise."""

@@ -28,12 +28,13 @@ from .differences import (
 )
 from .draws import without_draws
 from .joints import Joints
-from .limits import RunFailure
+from .limits import RunFailure, time_limit
 from .records import CannotCheck, Check, Feeds, Outputs, Progress, Verification, tell
 from .sessions import Session, open_part, open_session
 from .shared_nodes import LAYER_BY_LAYER
 from .stretches import Part
 from .trials import Recorder, thinned
+from .weights import weight_bytes
 
 
 class Unsettled(Exception):
@@ -95,7 +96,7 @@ class _Replay:
         self._between = stack.enter_context(open_part(joints.opened, joints.between, as_given=True))
         self._whole: Session | None = None
         self._blank = tuple(joints.ports.result.output_names)
-        self.runtime, self.seconds = self._head.runtime, self._head.seconds
+        self.runtime, self.seconds = self._head.runtime, time_limit(theirs, weight_bytes(theirs))
 
     def __call__(self, feeds: Feeds, seconds: float) -> Outputs:
         known, outputs = self._joints.ports.for_result(feeds), None

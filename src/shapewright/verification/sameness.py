@@ -48,7 +48,7 @@ def look_alike(a: Value, b: Value) -> bool:
     ours, theirs = a.info.shape, b.info.shape
     if ours is None or theirs is None or a.info.dtype != b.info.dtype:
         return False
-    return _numbers(ours) == _numbers(theirs)
+    return ours == theirs or _numbers(ours) == _numbers(theirs)
 
 
 def _numbers(shape: Shape) -> list[int | None]:

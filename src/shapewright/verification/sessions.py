@@ -25,7 +25,7 @@ from .draws import fix_draws, has_draws
 from .limits import LONG, RunFailure, bounding_python, machine_memory, run_bounded, time_limit
 from .records import CannotLoad, Feeds, InferredModel, Oracle, Outputs, Progress, tell
 from .stretches import MOST_IN_MEMORY, MOST_NODES, Part, Run, Stretches, forget_shapes
-from .weights import nested_bytes, weight_bytes
+from .weights import weight_bytes, weights_of
 
 REFERENCE = "onnx's reference evaluator"
 
@@ -91,7 +91,7 @@ def open_session(
     if ort is not None:
         load = partial(_load, ort, optimised, 1 if size <= _WHOLE_BYTES else _threads())
         ways: list[Callable[[], Run]] = []
-        is_heavy = size - nested_bytes(model.graph.nodes) > _WHOLE_BYTES or size > MOST_IN_MEMORY
+        is_heavy = _packed_bytes(model) > _WHOLE_BYTES or size > MOST_IN_MEMORY
         if is_heavy or len(model.graph.nodes) > _WHOLE_NODES:
             ways.append(
                 lambda: Stretches(model, Part.whole(model.graph), load, partial(_prepare, as_given, False))
@@ -119,13 +119,11 @@ def open_session(
 
 def open_part(model: Model, part: Part, *, as_given: bool = False) -> Session:
     """Loads a part of a model into onnxruntime. A call returns the part's ends, with each draw fixed."""
-    ort, size = None if _has_foreign_ports(model) else onnxruntime_module(), weight_bytes(model)
+    ort = None if _has_foreign_ports(model) else onnxruntime_module()
     if ort is None:
         raise RunFailure("only onnxruntime runs a part of a model")
-    run = Stretches(
-        model, part, partial(_load, ort, False, _threads()), partial(_prepare, as_given, has_draws(model))
-    )
-    return Session(partial(_run_bounded, ort, run), _name(ort), time_limit(model, size))
+    run = Stretches(model, part, partial(_load, ort, False, _threads()), partial(_prepare, as_given, True))
+    return Session(partial(_run_bounded, ort, run), _name(ort))
 
 
 def open_for_user(model: Model, file: Path | None) -> Session:
@@ -149,8 +147,13 @@ def open_blameless(subject: InferredModel, label: str, progress: Progress, as_gi
         raise CannotLoad(f"{label} cannot be loaded here: {error}") from None
 
 
+def _packed_bytes(model: Model) -> int:
+    """Returns the size of the main graph's weights in a runtime that packs a copy for each reader."""
+    return sum(tensor.nbytes * len(value.uses) for value, tensor in weights_of(model.graph).items())
+
+
 def _prepare(as_given: bool, fixes_draws: bool, piece: Model) -> None:
-    if fixes_draws:
+    if fixes_draws and has_draws(piece):
         fix_draws(piece)
     if as_given:
         forget_shapes(piece)

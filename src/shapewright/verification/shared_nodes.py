@@ -18,7 +18,7 @@ from .ports import Ports
 from .records import InferredModel, Verification
 from .sameness import Sameness, ValuePair, is_plain, look_alike, same_constant, signature
 from .stretches import can_be_passed
-from .weights import SMALLEST_WEIGHT, weights_among
+from .weights import SMALLEST_WEIGHT, weights_among, weights_of
 
 Pairs = list[tuple[Node, Node]]
 
@@ -89,16 +89,22 @@ def is_worth_skipping(node: Node, other: Node) -> bool:
     Such a size would be large or empty on the values that stand in for the skipped nodes' outputs.
     """
     pairs = [(a, b) for a, b in zip(node.inputs, other.inputs) if a is not None and b is not None]
-    if not all(look_alike(a, b) for a, b in (*pairs, *zip(node.outputs, other.outputs))):
-        return False
     weights = [
         (a.const, b.const) for a, b in pairs if a.const is not None and a.const.nbytes >= SMALLEST_WEIGHT
     ]
     if weights:
-        is_activation = any(a.const is None for a, _ in pairs)
-        return is_activation and all(same_constant(a, b) for a, b in weights)
-    read = symbols_of(*[dim for a, _ in pairs for dim in a.info.shape or ()])
-    known = read | symbols_of(*[entry for a, _ in pairs if a.info.known for entry in a.info.data or ()])
+        is_wanted = any(a.const is None for a, _ in pairs) and all(same_constant(a, b) for a, b in weights)
+    else:
+        is_wanted = _makes_a_size(node)
+    return is_wanted and all(look_alike(a, b) for a, b in (*pairs, *zip(node.outputs, other.outputs)))
+
+
+def _makes_a_size(node: Node) -> bool:
+    inputs = [value for value in node.inputs if value is not None]
+    if node.output.info.shape in [value.info.shape for value in inputs] and len(node.outputs) == 1:
+        return False
+    read = symbols_of(*[dim for a in inputs for dim in a.info.shape or ()])
+    known = read | symbols_of(*[entry for a in inputs if a.info.known for entry in a.info.data or ()])
     return not symbols_of(*[dim for value in node.outputs for dim in value.info.shape or ()]) <= known
 
 
@@ -109,8 +115,11 @@ def layer_weights(node: Node) -> dict[Value, Tensor]:
 def shared_layers(ours: Model, theirs: Model) -> Pairs:
     """Pairs the nodes that apply the same weights to something else, in the same way."""
 
+    weights = weights_of(ours.graph) | weights_of(theirs.graph)
+    readers = {node for value in weights if value.const is not None for node in value.uses}
+
     def is_layer(node: Node) -> bool:
-        if not layer_weights(node):
+        if node not in readers:
             return False
         passed = [value for value in node.inputs if value is not None and value.const is None]
         return bool(passed) and all(map(can_be_passed, passed + [v for v in node.outputs if v.uses]))
@@ -121,7 +130,7 @@ def shared_layers(ours: Model, theirs: Model) -> Pairs:
         if all(
             same_constant(a.const, b.const)
             for a, b in zip(node.inputs, other.inputs)
-            if a and b and a in layer_weights(node)
+            if a and b and a.const is not None and a in weights
         )
     ]
 

@@ -129,6 +129,6 @@ def thinned(array: Array) -> Array:
 def _sane_share(array: Array) -> float:
     if not is_inexact(array):
         return 1.0
-    sizes = np.abs(thinned(array).astype(np.complex128))
+    sizes = np.abs(thinned(array).astype(np.complex128 if array.dtype.kind == "c" else np.float64))
     exploded = ((sizes > _EXPLODED[0]) & (sizes < _EXPLODED[1])).any()
     return (1 - float(np.isnan(sizes).mean())) * (0.5 if exploded else 1)

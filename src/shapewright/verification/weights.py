@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import mmap
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -12,12 +13,20 @@ from ..graph import Array, Graph, Model, Node, Tensor, Value, dtypes
 from ..graph.spans import SourceFile, Span
 
 SMALLEST_WEIGHT = 16 << 10
+_WIDEST = 16
+"""The bytes of one element, at most."""
 _ALIGNMENT = 64
 
 
-def weights_among(values: Iterable[Value | None]) -> dict[Value, Tensor]:
-    stored = {v: t for v in values if v is not None and (t := v.const or v.default) is not None}
-    return {v: t for v, t in stored.items() if t.dtype != dtypes.STRING and t.nbytes >= SMALLEST_WEIGHT}
+def weights_among(values: Iterable[Value]) -> dict[Value, Tensor]:
+    return {
+        value: tensor
+        for value in values
+        if (tensor := value.const or value.default) is not None
+        and math.prod(tensor.shape) >= SMALLEST_WEIGHT // _WIDEST  # a quick test, which most constants fail
+        and tensor.dtype != dtypes.STRING
+        and tensor.nbytes >= SMALLEST_WEIGHT
+    }
 
 
 def total_bytes(weights: Mapping[Value, Tensor]) -> int:
@@ -26,18 +35,18 @@ def total_bytes(weights: Mapping[Value, Tensor]) -> int:
 
 def weight_bytes(model: Model) -> int:
     """Returns the size of the large constants, with those in subgraphs."""
-    return _own_bytes(model.graph) + nested_bytes(model.graph.nodes)
+    return total_bytes(weights_of(model.graph)) + nested_bytes(model.graph.nodes)
 
 
 def nested_bytes(nodes: Iterable[Node]) -> int:
     """Returns the size of the large constants that the nodes' subgraphs hold themselves."""
     graphs = [graph for node in nodes if node.graphs for graph in node.graphs.values()]
-    return sum(_own_bytes(graph) + nested_bytes(graph.nodes) for graph in graphs)
+    return sum(total_bytes(weights_of(graph)) + nested_bytes(graph.nodes) for graph in graphs)
 
 
-def _own_bytes(graph: Graph) -> int:
+def weights_of(graph: Graph) -> dict[Value, Tensor]:
     made = [value for node in graph.nodes for value in node.outputs if value.const is not None]
-    return total_bytes(weights_among([*graph.inputs, *graph.initializers, *made]))
+    return weights_among([*graph.inputs, *graph.initializers, *made])
 
 
 def place_in_file(tensor: Tensor) -> tuple[SourceFile, int] | None:
