@@ -9,6 +9,7 @@ from ..builder import carried, promised
 from ..dims import Condition
 from ..graph import Model
 from ..inference import Inputs, asked_shapes, input_shapes
+from .batch import batch_axes
 from .decisions import Policy
 from .freeing import Freed, free
 from .preparing import prepare
@@ -18,8 +19,15 @@ from .request import Reader, Request
 class ModelSource:
     """Passes edit a model in place, so each attempt takes a new one. `model` serves the first."""
 
-    def __init__(self, model: Model, reopen: Callable[[], Model], inputs: Inputs | None) -> None:
-        self.reopen, self._inputs = reopen, inputs
+    def __init__(
+        self,
+        model: Model,
+        reopen: Callable[[], Model],
+        inputs: Inputs | None,
+        batch_groups: list[dict[str, int]] | None = None,
+    ) -> None:
+        """`batch_groups` is the model's `batch_axes`, if the caller has them already."""
+        self.reopen, self._inputs, self._groups = reopen, inputs, batch_groups
         self.named = input_shapes(model)
         self._asked = asked_shapes(inputs, self.named)
         self._unused = [self._prepared(model)]
@@ -49,8 +57,13 @@ class ModelSource:
         follow_numbers: bool = False,
     ) -> Request:
         """Returns what the options mean for this model. `Reader.read` describes them."""
-        reader = Reader(self.look(), self._new)
+        reader = Reader(self.look(), self._new, self._batch_groups)
         return reader.read(self._inputs, batch, dims, thorough, traced_at, follow_numbers)
+
+    def _batch_groups(self) -> list[dict[str, int]]:
+        if self._groups is None:
+            self._groups = batch_axes(self.look(), input_shapes(self.look()))
+        return self._groups
 
     def kept(self, request: Request) -> list[Condition]:
         """What the file promised, in the names of the request."""

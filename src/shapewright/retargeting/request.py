@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from ..dims import Dim, Expr, Shape, evaluate, substitute, symbol
+from ..dims import Dim, Expr, Shape, evaluate, substitute, symbol, symbols_of
 from ..errors import UsageError
 from ..graph import Model
 from ..inference import (
@@ -25,7 +27,7 @@ from ..inference.dim_names import in_file_names
 from ..inference.input_roles import input_roles, is_batch_name, is_length_name
 from ..inference.specs import Asked, read_dim
 from .baked_names import BakedNames
-from .batch import batch_axes, require_signal
+from .batch import require_signal
 from .ties import changed_names, following_dims, following_numbers, tied_dims, unchanged_names
 
 _MAX_SEARCHED = 1 << 16
@@ -55,17 +57,26 @@ class Request:
         return substituted(self.freed, self.hints)
 
     def axes(self, name: str) -> dict[str, int]:
-        dim = symbol(name)
-        return {key: shape.index(dim) for key, shape in self.freed.items() if shape and dim in shape}
+        """Returns the first axis of each input that has the dim. Call it only once `freed` is complete."""
+        return self._axes.get(symbol(name), {})
+
+    @cached_property
+    def _axes(self) -> dict[Dim, dict[str, int]]:
+        found: dict[Dim, dict[str, int]] = {}
+        for key, shape in self.freed.items():
+            for axis, dim in enumerate(shape or ()):
+                found.setdefault(dim, {}).setdefault(key, axis)
+        return found
 
 
 class Reader:
     """Reads one request. `fresh` gives a new copy of the model, for trials."""
 
-    def __init__(self, model: Model, fresh: Callable[[], Model]) -> None:
-        self._model, self._fresh = model, fresh
+    def __init__(
+        self, model: Model, fresh: Callable[[], Model], batch_groups: Callable[[], list[dict[str, int]]]
+    ) -> None:
+        self._model, self._fresh, self._batch_groups = model, fresh, batch_groups
         self._current = input_shapes(model)
-        self._groups: list[dict[str, int]] | None = None
 
     def read(
         self,
@@ -145,11 +156,6 @@ class Reader:
                     found[key] = _with(wanted[key], axis, size)
         return found
 
-    def _batch_groups(self) -> list[dict[str, int]]:
-        if self._groups is None:
-            self._groups = batch_axes(self._model, self._current)
-        return self._groups
-
     def _mark_batch(self, asked: dict[str, Asked], batch: bool | int | str) -> dict[str, int]:
         size = None if batch is True else read_dim(batch)
         if size == 0 or (isinstance(size, Expr) and not size.name):
@@ -213,15 +219,16 @@ class Reader:
         return any(group.get(key) == axis for group in self._batch_groups())
 
     def _choose_batches(self, request: Request, marked: Mapping[str, int]) -> None:
-        dims = [
-            (key, dim) for key, shape in request.freed.items() for dim in shape or () if isinstance(dim, Expr)
-        ]
+        mentions = Counter(
+            name for shape in request.freed.values() for dim in shape or () for name in symbols_of(dim)
+        )
+        wanted = set(names_in(request.wanted))
         for name, baked in request.hints.items():
             axes = request.axes(name)
-            if sum(name in dim.symbols for _, dim in dims) > len(axes):
+            if mentions[name] > len(axes):
                 continue
             is_marked = any(marked.get(key) == axis for key, axis in axes.items())
-            stands_in = name not in names_in(request.wanted)
+            stands_in = name not in wanted
             if is_marked or (is_batch_name(name) and not stands_in):
                 request.sure.add(name)
             elif (not stands_in and is_length_name(name)) or not all(

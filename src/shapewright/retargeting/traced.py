@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from ..dims import Condition, Dim, Domain, Expr, Facts, Relation, equal, symbol, symbols_of
+from ..dims.conditions import by_single_symbol
 from ..errors import Refusal
 from ..graph import Node, downstream
 from ..inference import Inference, allowed_sizes
@@ -32,11 +33,11 @@ class DeclaredSize(NamedTuple):
 
 def traced_sizes(inference: Inference, names: Collection[str]) -> dict[str, int]:
     """Returns the traced size of each of `names` for which the signs leave just one."""
-    conditions, stated = inference.conditions(), [sign.condition for sign in declared_sizes(inference)]
+    stated = by_single_symbol(sign.condition for sign in declared_sizes(inference))
     found: dict[str, int] = {}
     for name in names:
-        own = [c for c in conditions if c.symbols == {name} and Domain.of(name, [c])]
-        signs = [c for c in stated if c.symbols == {name}]
+        own = [c for c in inference.conditions_on(name) if Domain.of(name, [c])]
+        signs = stated.get(name, [])
         size = _only_size(Domain.of(name, own)) or _only_size(Domain.of(name, own + signs))
         if size is not None:
             found[name] = size

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from functools import cached_property
+from functools import cache, cached_property, partial, reduce
+from operator import or_
 
 from ...dims import Dim, Expr, Shape, format_shape
 from ...errors import Refusal
-from ...graph import Graph, Model, Value, downstream, dtypes
+from ...graph import Graph, Model, Value, dtypes, reads
 from ...inference import Inference, NodeError, infer
 from ...inference.input_roles import input_roles, is_batch_name, is_length_name
 from ...inference.rows import BatchPlace
@@ -50,11 +51,12 @@ def require_signal(graph: Graph, shapes: Mapping[str, Shape | None], batched: Co
         )
 
 
-def _has_own_output(graph: Graph, value: Value, groups: Mapping[Dim, Mapping[str, int]]) -> bool:
-    """Returns whether some output depends on `value` and on no input of the other batches."""
-    grouped = {name for group in groups.values() for name in group}
-    others = [other for other in graph.inputs if other.name in grouped]
-    return not (downstream(graph, [value]) - downstream(graph, others)).isdisjoint(graph.outputs)
+def _output_sources(graph: Graph, bits: Mapping[Value, int]) -> set[int]:
+    """Returns, for each output, the union of the `bits` of the inputs that it depends on."""
+    found = dict(bits)
+    for node in graph.nodes:
+        found.update(dict.fromkeys(node.outputs, reduce(or_, [found.get(x, 0) for x in reads(node)], 0)))
+    return {found.get(value, 0) for value in graph.outputs}
 
 
 class _Finder:
@@ -68,6 +70,8 @@ class _Finder:
         graph, shapes = self._model.graph, self._shapes
         feeds = [value for value in graph.feeds if shapes[value.name]]
         groups: dict[Dim, dict[str, int]] = {}
+        bits, grouped = {value: 1 << index for index, value in enumerate(feeds)}, 0
+        sources = cache(partial(_output_sources, graph, bits))
         for value in sorted(feeds, key=lambda value: len(shapes[value.name] or ()) == 1):
             shape = shapes[value.name] or ()
             axis = self._axis(value.name, shape, next(iter(groups), expected))
@@ -76,10 +80,18 @@ class _Finder:
             size = shape[axis]
             first = next(iter(groups), size)
             both_free = isinstance(size, Expr) and isinstance(first, Expr)
-            if size in groups or not groups or _has_own_output(graph, value, groups):
+            # Another size is another batch if some output depends on it, and on no input of the earlier ones.
+            if (
+                size in groups
+                or not groups
+                or any(own & bits[value] and not own & grouped for own in sources())
+            ):
                 groups.setdefault(size, {})[value.name] = axis
             elif both_free or ({size, first} & {1} and (isinstance(size, Expr) or isinstance(first, Expr))):
                 groups[first][value.name] = axis
+            else:
+                continue
+            grouped |= bits[value]
         return groups
 
     def _axis(self, key: str, shape: Shape, batch: Dim | None) -> int | None:

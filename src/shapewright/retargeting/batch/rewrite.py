@@ -110,9 +110,8 @@ class Rewrite:
         for value in graph.inputs:
             self._operands.mark(value)
         self._graph(graph)
-        for index, port in enumerate(graph.ports):
-            if port in plan.places:
-                graph.sink.set_input(index, self._output(graph.outputs[index], port))
+        results = zip(graph.outputs, graph.ports)
+        graph.sink.set_inputs([self._output(x, port) if port in plan.places else x for x, port in results])
 
     def _graph(self, graph: Graph) -> None:
         places, strategies = self._plan.places, self._plan.strategies

@@ -28,7 +28,11 @@ def outline(
     region, candidates = {later[0]}, set(later)
     while True:
         made = {value for node in region for value in node.outputs}
-        grown = {node for node in later if node not in region and _belongs(inference, node, made, shared)}
+        grown = set()
+        for node in later:
+            if node not in region and _belongs(inference, node, made, shared):
+                grown.add(node)
+                made.update(node.outputs)
         # A second NonZero of the same mask has the same size, and must be run row by row too.
         read = [value for node in region | grown for value in reads(node)]
         grown |= {v.producer for v in read if v.producer in candidates and varies(v, shared) and v.producer}
