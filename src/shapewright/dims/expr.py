@@ -29,7 +29,6 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 _cached = lru_cache(maxsize=1 << 15)
 _atoms: Interned[Atom] = Interned()
 _exprs: Interned[Expr] = Interned()
-_NO_SYMBOLS: frozenset[str] = frozenset()
 _by_key = attrgetter("key")
 
 
@@ -202,7 +201,7 @@ def symbol(name: str) -> Expr:
 
 
 def symbols_of(*dims: object) -> frozenset[str]:
-    return _NO_SYMBOLS.union(*[dim.symbols for dim in dims if type(dim) is Expr])
+    return frozenset().union(*[dim.symbols for dim in dims if isinstance(dim, Expr)])
 
 
 def product(dims: Iterable[Dim]) -> Dim:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Container, Mapping
 
 from ..builder.constants import dense
-from ..builder.editing import drop_dead, is_live, made_by, release
+from ..builder.editing import drop_dead, is_live, release
 from ..builder.evaluation import is_repeatable
 from ..errors import Refusal, TooComplex
-from ..graph import Node, Unknown, Value, dtypes
+from ..graph import Node, Unknown, Value
 from .common_subexpressions import CommonSubexpressions
 from .constant_folding import FREE_GROWTH, evaluated
 from .resolve import runnable
-from .rewrite_builder import PLACEHOLDER, RewriteBuilder
+from .rewrite_builder import RewriteBuilder
 from .table import CONSTANT, FOLD_CONSTANTS, MERGE_DUPLICATES, Replacement, candidates
 from .transposes import SINK_TRANSPOSES, sink_transposes
 
@@ -138,11 +138,9 @@ class Driver:
             released += release(node)
             due[node], waiting[node] = _REACH, None
         for value in read.union(released):
-            if made_by(value, PLACEHOLDER):
-                continue  # no rewrite asks who else reads a size
             if len(value.uses) <= (_MAX_SIBLINGS if value.const is None else 1):
                 # Where a value has a new reader, the patterns that hold both are reached through that one.
-                reach = 0 if value in read or _is_setting(value) else _REACH
+                reach = 0 if value in read else _REACH
                 for user in value.uses:
                     if user not in waiting:
                         due[user] = max(reach, due.get(user, 0))
@@ -163,11 +161,6 @@ class Driver:
             self.reveals_more |= tensors is not None
             return None
         return {value: build.constant(tensor, value.name) for value, tensor in zip(node.outputs, tensors)}
-
-
-def _is_setting(value: Value) -> bool:
-    """Returns whether it is a few constant integers, such as axes, which only folding needs to itself."""
-    return value.const is not None and value.info.data is not None and value.const.dtype == dtypes.INT64
 
 
 def _inherit(old: Value, new: Value) -> None:
