@@ -48,12 +48,14 @@ def explain(
         own = reopen()
         inline_functions(own)
         try:
-            names = DimNames(own, batch_axes(own, input_shapes(own)))
+            batches = batch_axes(own, input_shapes(own))
+            names = DimNames(own, batches)
         except NodeError as error:
             raise explained(error, reopen(), None) from None
         path = os.fspath(model) if isinstance(model, str | os.PathLike) else _UNSAVED
-        attempts = partial(_attempt, model, names, progress), partial(_cache_attempt, model, own, progress)
-        return explain_model(path, names, inputs, dims, target, *attempts, _notes(model, names))
+        attempt = partial(_attempt, model, names, batches, progress)
+        cache_attempt = partial(_cache_attempt, model, own, progress)
+        return explain_model(path, names, inputs, dims, target, attempt, cache_attempt, _notes(model, names))
 
 
 def _notes(source: Source, names: DimNames) -> list[str]:
@@ -67,12 +69,12 @@ def _notes(source: Source, names: DimNames) -> list[str]:
 
 
 def _attempt(
-    source: Source, names: DimNames, progress: Progress, options: Options
+    source: Source, names: DimNames, batches: list[dict[str, int]], progress: Progress, options: Options
 ) -> tuple[Request, Freed | None]:
     """Does what `reshape` does, up to its first run."""
     if progress:
         progress("trying " + " ".join(options.words()))
-    work = ModelSource(names.merged_copy(), names.merged_copy, options.inputs)
+    work = ModelSource(names.merged_copy(), names.merged_copy, options.inputs, batches)
     request = work.request(options.batch, options.dims, thorough=False)
     if not request.hints:
         return request, None

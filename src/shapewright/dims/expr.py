@@ -29,6 +29,7 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 _cached = lru_cache(maxsize=1 << 15)
 _atoms: Interned[Atom] = Interned()
 _exprs: Interned[Expr] = Interned()
+_NO_SYMBOLS: frozenset[str] = frozenset()
 _by_key = attrgetter("key")
 
 
@@ -201,7 +202,7 @@ def symbol(name: str) -> Expr:
 
 
 def symbols_of(*dims: object) -> frozenset[str]:
-    return frozenset().union(*[dim.symbols for dim in dims if isinstance(dim, Expr)])
+    return _NO_SYMBOLS.union(*[dim.symbols for dim in dims if type(dim) is Expr])
 
 
 def product(dims: Iterable[Dim]) -> Dim:

@@ -34,10 +34,7 @@ class Value:
         """Makes every use read `other`, but for the node that makes `other`."""
         for node in list(self.uses):
             if node is not other.producer:
-                node.inputs = [other if value is self else value for value in node.inputs]
-                node.dirty = True
-                del self.uses[node]
-                other.uses[node] = None
+                node.set_inputs([other if value is self else value for value in node.inputs])
 
     def rename(self, name: str) -> None:
         self.name = name
