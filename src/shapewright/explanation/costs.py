@@ -108,7 +108,7 @@ def _parameters(value: Value) -> int:
 
 def _work(order: RunOrder, graph: Graph, reference: _Reference, left_out: dict[Node, None]) -> list[Total]:
     """Returns the multiply-adds of each path through the graph that may be the costliest at some size."""
-    common: Total = {}
+    counts: dict[Dim, int] = defaultdict(int)
     paths: list[Total] = [{}]
     for node in graph.nodes:
         try:
@@ -116,11 +116,14 @@ def _work(order: RunOrder, graph: Graph, reference: _Reference, left_out: dict[N
                 paths = _each_with_each(paths, _nested_work(order, node, reference, left_out), reference)
             elif node.op in MULTIPLY_ADDS and order.is_activation(node.outputs[0]):
                 op = order.inference.scopes.get(graph, order.inference).call(node)
-                add(common, MULTIPLY_ADDS[node.op](op, *op.inputs))
+                counts[MULTIPLY_ADDS[node.op](op, *op.inputs)] += 1
             elif node.op not in RULES and node.op in order.inference.unknown_ops:
                 left_out[node] = None
         except (Unknown, ShapewrightError):
             left_out[node] = None
+    common: Total = {}
+    for work, count in counts.items():
+        add(common, work, count)
     return _each_with_each(paths, [common], reference)
 
 

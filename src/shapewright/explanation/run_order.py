@@ -19,13 +19,17 @@ class RunOrder:
         """For an input of a loop's body, the value with which it starts."""
         self.constants: list[Value] = [value for value in self.graph.inputs if value.default is not None]
         self._add(self.graph)
-        random = {
-            op for op, node in {node.op: node for node in self.nodes}.items() if has_trait(node, "random")
-        }
-        starts = [*self.graph.feeds, *[v for node in self.nodes if node.op in random for v in node.outputs]]
-        self.data = downstream(self.graph, starts, lambda node: not has_trait(node, "reads_shape"))
+
+    @cached_property
+    def _starts(self) -> list[Value]:
+        one_of_each = {node.op: node for node in self.nodes}
+        random = {op for op, node in one_of_each.items() if has_trait(node, "random")}
+        return [*self.graph.feeds, *[v for node in self.nodes if node.op in random for v in node.outputs]]
+
+    @cached_property
+    def data(self) -> set[Value]:
         """The values that depend on the content of an input, or on chance."""
-        self._starts = starts
+        return downstream(self.graph, self._starts, lambda node: not has_trait(node, "reads_shape"))
 
     @cached_property
     def _varying(self) -> set[Value]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from . import dtypes, wire
 from .spans import excerpt
+from .types import Info
 
 Array: TypeAlias = "np.ndarray[Any, Any]"
 
@@ -20,11 +21,13 @@ _SAMPLE_BYTES = 64
 class Tensor:
     """An immutable constant. `compute` gives its value; large values are not kept."""
 
-    __slots__ = ("_array", "_compute", "_content", "dtype", "shape", "size")
+    __slots__ = ("_array", "_compute", "_content", "dtype", "info", "shape", "size")
 
     def __init__(self, dtype: int, shape: tuple[int, ...], compute: Callable[[], Array] | None) -> None:
         self.dtype, self.shape, self._compute = dtype, shape, compute
         self.size = math.prod(shape)
+        self.info: Info | None = None
+        """What inference knows of it, once it has looked."""
         self._array: Array | None = None
         self._content: bytes | None = None
 

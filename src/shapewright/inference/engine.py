@@ -10,7 +10,7 @@ from operator import attrgetter
 from ..dims import Condition, Dim, Expr, Facts
 from ..dims.conditions import by_single_symbol
 from ..errors import ShapeError, TooComplex
-from ..graph import UNKNOWN, Graph, Info, Model, Node, Tensor, Unknown, Value
+from ..graph import UNKNOWN, Graph, Info, Model, Node, Unknown, Value
 from ..onnx_file import instantiate, is_call
 from ..ops import RULES, SAME_TYPE, Malformed, Op, info_of
 from .conditions import of_inputs, shortest
@@ -45,7 +45,6 @@ class Inference:
         self._results: dict[object, Sequence[Info]] = {}
         self._listed: set[Node] = set()
         self._inexact: set[object] = set()
-        self._constants: dict[Tensor, Info] = {}
         self._kept: list[object] = []
         self._conditions: tuple[int, list[Condition]] = 0, []
         self._own_conditions: dict[str, list[Condition]] = {}
@@ -53,7 +52,7 @@ class Inference:
     def branch(self, graph: Graph) -> Inference:
         """The inference for a subgraph, whose conditions must not leak out."""
         inner = self.scopes[graph] = Inference(self.model, self.facts.branch())
-        inner.unknown_ops, inner.scopes, inner._constants = self.unknown_ops, self.scopes, self._constants
+        inner.unknown_ops, inner.scopes = self.unknown_ops, self.scopes
         inner.varying, inner._listed = self.varying, self._listed
         return inner
 
@@ -81,11 +80,11 @@ class Inference:
         return [value.info for value in graph.outputs]
 
     def constant(self, value: Value) -> None:
-        assert value.const is not None
-        info = self._constants.get(value.const)
-        if info is None:
-            info = self._constants[value.const] = info_of(value.const)
-        value.info = info
+        tensor = value.const
+        assert tensor is not None
+        if tensor.info is None:
+            tensor.info = info_of(tensor)
+        value.info = tensor.info
 
     def node(self, node: Node) -> None:
         outputs = node.outputs
