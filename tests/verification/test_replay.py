@@ -8,6 +8,7 @@ from support import floats, model, subject
 from shapewright.errors import Mismatch
 from shapewright.graph import Tensor
 from shapewright.verification import check_equal, equality, sessions
+from shapewright.verification.layers import shared_layers
 
 f32 = np.float32
 WIDTH = 64
@@ -82,6 +83,19 @@ def test_a_right_rewrite_is_verified_at_several_sizes(ours, theirs):
 def test_a_fault_between_layers_is_caught(ours, theirs):
     with pytest.raises(Mismatch, match='"y"'):
         check_equal(around(ours), around(theirs, almost=f32(0.3335)))
+
+
+def test_a_weight_that_is_converted_on_its_way_is_shared_if_both_convert_it_alike():
+    def tied(order, middle):
+        body = f"a = MatMul(x, w0) {middle} t = Transpose<perm={order}>(w0) y = MatMul(b, t)"
+        return subject(
+            model(f"(float[n, {WIDTH}] x) => (float[] y) {{ {body} }}", w0=WEIGHTS["w0"], **NUMBERS)
+        )
+
+    ours, theirs = tied([1, 0], "b = Div(a, three)"), tied([1, 0], "b = Mul(a, third)")
+    assert len(shared_layers(ours.model, theirs.model)) == 2 and is_by_layer(check_equal(ours, theirs))
+    with pytest.raises(Mismatch):
+        check_equal(ours, tied([0, 1], "b = Mul(a, third)"))
 
 
 def test_a_function_of_the_same_name_may_have_another_body():

@@ -34,7 +34,7 @@ from .records import (
 from .replay import Unsettled, replayed
 from .samples import matching
 from .schedule import Round, Schedule
-from .shared_nodes import LAYER_BY_LAYER, in_own_terms, is_worth_skipping, without_shared
+from .shared_nodes import LAYER_BY_LAYER, in_own_terms, makes_a_size, without_shared
 from .sizes import ValidSizes, shape_at
 from .trials import Recorder, Trial
 from .verdict import compare, is_noisy
@@ -122,7 +122,7 @@ def _around_weights(
 
     A difference there proves nothing, since a right rewrite may move a factor across a layer.
     """
-    opened = without_shared(original, result, is_worth_skipping)
+    opened = without_shared(original, result, makes_a_size, layers=True)
     if opened is None or 2 * weight_bytes(opened[0].model) > weight_bytes(original.model):
         return None
     if _asks_more(opened[1], opened[0], result):

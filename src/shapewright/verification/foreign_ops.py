@@ -54,7 +54,7 @@ def _is_foreign(node: Node, subject: InferredModel) -> bool:
 def _by_ports(
     original: InferredModel, result: InferredModel, check: Comparison, ops: frozenset[str]
 ) -> Verification:
-    opened = without_shared(original, result, lambda node, _: node.op in ops)
+    opened = without_shared(original, result, lambda node: node.op in ops)
     if opened is None or any(node.op in ops for side in opened for node in side.model.graph.walk()):
         raise CannotCheck
     return in_own_terms(check(*opened), original, result, "")

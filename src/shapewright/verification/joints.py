@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from ..graph import Model, Value, reads
 from ..ops import has_trait
+from .layers import Pairs, layer_bytes, shared_layers
 from .ports import Ports
 from .records import InferredModel
 from .sameness import Sameness, ValuePair, look_alike
-from .shared_nodes import Pairs, layer_weights, shared_layers
 from .stretches import Part, can_be_passed
-from .weights import total_bytes, weight_bytes
+from .weights import weight_bytes
 
 
 class Joints(NamedTuple):
@@ -46,8 +46,7 @@ def joints_of(original: InferredModel, result: InferredModel) -> Joints | None:
     """Returns None unless the models share most of their weights."""
     ours, theirs, ports = original.model.copy(), result.model, Ports(original, result)
     layers = shared_layers(ours, theirs)
-    shared = {value: tensor for node, _ in layers for value, tensor in layer_weights(node).items()}
-    if not layers or 2 * total_bytes(shared) < weight_bytes(ours):
+    if not layers or 2 * layer_bytes(ours, [node for node, _ in layers]) < weight_bytes(ours):
         return None
     wanted = [(x, y) for a, b in layers for x, y in zip(a.inputs, b.inputs) if x and y]
     made = [(x, y) for a, b in layers for x, y in zip(a.outputs, b.outputs) if x.uses]

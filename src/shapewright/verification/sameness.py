@@ -58,15 +58,17 @@ def _numbers(shape: Shape) -> list[int | None]:
 class Sameness:
     """Tells whether two models compute a pair of values by the same nodes, from the pairs that are `equal`.
 
-    Where they part over two values of one name that no rounding can have touched, it takes those to be
-    equal too. The caller must then show that the pairs in `assumed` are.
+    Where they part over two values of one name that no rounding can have touched, it `may_assume` those
+    to be equal too. The caller must then show that the pairs in `assumed` are.
     """
 
-    def __init__(self, ours: Model, theirs: Model, equal: Iterable[ValuePair]) -> None:
-        self._models = ours, theirs
+    def __init__(
+        self, ours: Model, theirs: Model, equal: Iterable[ValuePair], may_assume: bool = True
+    ) -> None:
+        self._models, self._may_assume = (ours, theirs), may_assume
         self._known = dict.fromkeys(equal, True)
         self._unrounded = {value for pair in self._known for value in pair}
-        nodes = [*ours.graph.nodes, *theirs.graph.nodes]
+        nodes = [*ours.graph.nodes, *theirs.graph.nodes] if may_assume else []
         for node in of_ops(nodes, lambda node: has_trait(node, "moves_elements", "casts")):
             if all(map(self._is_unrounded, node.inputs)):
                 self._unrounded.update(node.outputs)
@@ -82,7 +84,7 @@ class Sameness:
             if operands and operands[-1] not in known:
                 path.append((operands[-1], self._operands(*operands[-1])))
             else:
-                known[pair] = operands == [] or self._assume(*pair)
+                known[pair] = operands == [] or (self._may_assume and self._assume(*pair))
                 path.pop()
         return known[a, b]
 

@@ -6,39 +6,42 @@ become outputs of the model, to be compared, and its outputs become inputs, whic
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from ..dims import symbols_of
 from ..errors import ShapewrightError
-from ..graph import Declared, Info, Model, Node, Tensor, Value, dtypes
+from ..graph import Declared, Info, Model, Node, Value, dtypes
 from ..inference import infer
+from .layers import Pairs, paired_nodes, shared_layers
 from .ports import Ports
 from .records import InferredModel, Verification
-from .sameness import Sameness, ValuePair, is_plain, look_alike, same_constant, signature
-from .stretches import can_be_passed
-from .weights import SMALLEST_WEIGHT, weights_among, weights_of
-
-Pairs = list[tuple[Node, Node]]
+from .sameness import Sameness, ValuePair, look_alike
 
 LAYER_BY_LAYER = ", layer by layer"
 
 
 def without_shared(
-    original: InferredModel, result: InferredModel, wanted: Callable[[Node, Node], bool]
+    original: InferredModel, result: InferredModel, wanted: Callable[[Node], bool], *, layers: bool = False
 ) -> tuple[InferredModel, InferredModel] | None:
-    """Returns both models without the `wanted` pairs of nodes, or None if there are none.
+    """Returns both models without the shared nodes that are `wanted`, or None if there are none.
 
-    A shared node goes too if it reads an output of theirs whose shape is not known.
+    With `layers`, their shared layers go too. So does a shared node that reads an output of theirs whose
+    shape is not known.
     """
     ours, theirs = original.model.copy(), result.model.copy()
-    counterparts = dict(_shared(ours, theirs))
+    heavy = dict(shared_layers(ours, theirs) if layers else ())
+    taken = {*heavy, *heavy.values()}
+    counterparts = dict(paired_nodes(ours, theirs, lambda node: node not in taken)) | heavy
     pairs: Pairs = []
     unknown: set[Value] = set()
     for node in ours.graph.nodes:
-        if node in counterparts and (wanted(node, counterparts[node]) or not unknown.isdisjoint(node.inputs)):
-            pairs.append((node, counterparts[node]))
+        other = counterparts.get(node)
+        if other is None:
+            continue
+        is_wanted = (node in heavy or wanted(node)) and (not layers or _look_alike(node, other))
+        if is_wanted or not unknown.isdisjoint(node.inputs):
+            pairs.append((node, other))
             unknown.update(v for v in node.outputs if v.info.shape is None or not v.info.dtype)
     if not pairs:
         return None
@@ -83,23 +86,11 @@ def in_own_terms(
     return replace(found, checks=tuple(checks))
 
 
-def is_worth_skipping(node: Node, other: Node) -> bool:
-    """Returns whether two paired nodes hold the same weights, or make a size that depends on the data.
+def makes_a_size(node: Node) -> bool:
+    """Returns whether the node makes a size that depends on the data.
 
-    Such a size would be large or empty on the values that stand in for the skipped nodes' outputs.
+    Such a size would be large or empty on the values that stand in for the outputs of layers.
     """
-    pairs = [(a, b) for a, b in zip(node.inputs, other.inputs) if a is not None and b is not None]
-    weights = [
-        (a.const, b.const) for a, b in pairs if a.const is not None and a.const.nbytes >= SMALLEST_WEIGHT
-    ]
-    if weights:
-        is_wanted = any(a.const is None for a, _ in pairs) and all(same_constant(a, b) for a, b in weights)
-    else:
-        is_wanted = _makes_a_size(node)
-    return is_wanted and all(look_alike(a, b) for a, b in (*pairs, *zip(node.outputs, other.outputs)))
-
-
-def _makes_a_size(node: Node) -> bool:
     inputs = [value for value in node.inputs if value is not None]
     if node.output.info.shape in [value.info.shape for value in inputs] and len(node.outputs) == 1:
         return False
@@ -108,49 +99,9 @@ def _makes_a_size(node: Node) -> bool:
     return not symbols_of(*[dim for value in node.outputs for dim in value.info.shape or ()]) <= known
 
 
-def layer_weights(node: Node) -> dict[Value, Tensor]:
-    return weights_among([value for value in node.inputs if value is not None and value.const is not None])
-
-
-def shared_layers(ours: Model, theirs: Model) -> Pairs:
-    """Pairs the nodes that apply the same weights to something else, in the same way."""
-
-    weights = weights_of(ours.graph) | weights_of(theirs.graph)
-    readers = {node for value in weights if value.const is not None for node in value.uses}
-
-    def is_layer(node: Node) -> bool:
-        if node not in readers:
-            return False
-        passed = [value for value in node.inputs if value is not None and value.const is None]
-        return bool(passed) and all(map(can_be_passed, passed + [v for v in node.outputs if v.uses]))
-
-    return [
-        (node, other)
-        for node, other in _shared(ours, theirs, is_layer)
-        if all(
-            same_constant(a.const, b.const)
-            for a, b in zip(node.inputs, other.inputs)
-            if a and b and a.const is not None and a in weights
-        )
-    ]
-
-
-def _shared(ours: Model, theirs: Model, among: Callable[[Node], bool] | None = None) -> Pairs:
-    """Pairs nodes of the same op and attributes: by the name of their output, and the rest in order."""
-    groups: dict[Hashable, tuple[list[Node], list[Node]]] = defaultdict(lambda: ([], []))
-    for side, model in enumerate([ours, theirs]):
-        for node in model.graph.nodes:
-            is_wanted = node.outputs and node.output.const is None and (among is None or among(node))
-            if is_wanted and is_plain(node, model):
-                groups[signature(node, model)][side].append(node)
-    pairs: Pairs = []
-    for first, second in groups.values():
-        named = {node.output.name: node for node in second}
-        rest = [node for node in first if node.output.name not in named]
-        pairs += [(node, named.pop(node.output.name)) for node in first if node.output.name in named]
-        if len(rest) == len(named):
-            pairs += zip(rest, named.values())
-    return pairs
+def _look_alike(node: Node, other: Node) -> bool:
+    pairs = [*zip(node.inputs, other.inputs), *zip(node.outputs, other.outputs)]
+    return all(look_alike(a, b) for a, b in pairs if a is not None and b is not None)
 
 
 def _label(node: Node) -> str:

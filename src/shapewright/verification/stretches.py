@@ -41,8 +41,12 @@ class Part(NamedTuple):
     def whole(graph: Graph) -> Part:
         return Part(graph, graph.outputs)
 
+    @property
+    def is_whole(self) -> bool:
+        return self == Part.whole(self.graph)
+
     def nodes(self) -> list[Node]:
-        if self == Part.whole(self.graph):  # a node that nothing needs may still fail
+        if self.is_whole:  # a node that nothing needs may still fail
             return [node for node in self.graph.nodes if node.outputs and node.output.const is None]
         skipped = {value.producer for value in self.given}
         needed = upstream(self.ends, lambda node: node not in skipped)
@@ -89,8 +93,9 @@ class Stretches:
                 is_opened = len(nodes) == 1 and _is_too_large(nodes[0])
                 stretch = self._opened(nodes[0]) if is_opened else self._loaded(nodes, taken, outputs)
                 self._stretches.append((stretch, [value.name for value in taken if last_reader[value] == k]))
-        self._runs = 0
-        self._held: dict[int, Feeds] = {}
+        # A part may be run only once, and then never needs all its weights together.
+        self._holds = self._fits and (len(self._stretches) == 1 or part.is_whole)
+        self._held: Feeds = {}
 
     def _loaded(self, nodes: list[Node], taken: list[Value], outputs: list[Value]) -> _Stretch:
         piece = _model_of(self._model, nodes, taken, outputs, self._ports, self._weights)
@@ -126,19 +131,17 @@ class Stretches:
 
     def __call__(self, feeds: Feeds, options: Any) -> Outputs:
         known, read = dict(feeds), WeightReader()
-        self._runs += 1
-        # A model that is run only once never needs all its weights together.
-        holds = self._fits and (self._runs > 1 or len(self._stretches) == 1)
-        for k, (stretch, spent) in enumerate(self._stretches):
-            if holds or not stretch.weights:
+        for stretch, spent in self._stretches:
+            if self._holds or not stretch.weights:
                 read = WeightReader()
-            weights = self._held.get(k) or read(stretch.weights)
-            if holds:
-                self._held[k] = weights
-            known.update(zip(stretch.outputs, stretch.run(weights | known, options)))
+            weights = read({name: own for name, own in stretch.weights.items() if name not in self._held})
+            if self._holds:
+                self._held |= weights
+            known.update(zip(stretch.outputs, stretch.run(self._held | weights | known, options)))
             del weights
             for name in spent:
                 known.pop(name, None)
+        self._holds = self._fits
         return [_content(value, known) for value in self._ends]
 
 
