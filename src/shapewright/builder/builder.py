@@ -203,8 +203,10 @@ class Builder:
         return ways
 
     def choose_target(self, node: Node, targets: Sequence[Target]) -> None:
-        patterns = [target.pattern for target in targets]
-        pattern, allowzero = targets[patterns.index(self.cheapest(patterns))]
+        pattern, allowzero = targets[0]
+        if len(targets) > 1:
+            patterns = [target.pattern for target in targets]
+            pattern, allowzero = targets[patterns.index(self.cheapest(patterns))]
         self.set(node, shape=pattern, allowzero=1 if allowzero else None)
 
     def set_target(self, node: Node, shape: Sequence[Dim]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import lru_cache
 from heapq import nlargest
 from typing import NamedTuple
 
@@ -24,6 +24,9 @@ _MAX_TERMS = 32
 _MAX_WIDE_PEAKS = 4
 _MAX_REMEMBERED = 256
 _LATE_SIZE = 100
+
+_Sizes = Mapping[int, list[Dim]]
+"""The bytes of some tensors, by step."""
 
 
 class Costs(NamedTuple):
@@ -220,39 +223,44 @@ def _peaks(order: RunOrder, reference: _Reference, left_out: dict[Node, None]) -
             left_out[value.producer] = None
     peaks: list[Total] = [{}]
     weighed: set[object] = set()  # like layers give the same totals
-    wide: dict[int, int] = {}
-    for step, live, used in _full_steps(born, freed, reference):
+    wide = []
+    for step, live in _full_steps(born, freed):
         if len(live) > _MAX_TERMS:
-            wide[step] = used
+            wide.append(step)
         elif (key := tuple(live.items())) not in weighed:
             peaks = _with_peak(peaks, live, reference.of)
             if len(weighed) < _MAX_REMEMBERED:
                 weighed.add(key)
-    # Comparing all totals of very many terms would take quadratic time.
-    fullest = nlargest(_MAX_WIDE_PEAKS, wide, key=wide.__getitem__)
-    for step, live, _ in _full_steps(born, freed, reference) if wide else ():
-        if step in fullest:
-            peaks = _with_peak(peaks, live, reference.of)
+    if wide:  # comparing all totals of very many terms would take quadratic time
+        fullest = nlargest(_MAX_WIDE_PEAKS, wide, key=_bytes_in_use(born, freed, reference).__getitem__)
+        for step, live in _full_steps(born, freed):
+            if step in fullest:
+                peaks = _with_peak(peaks, live, reference.of)
     return peaks
 
 
-def _full_steps(
-    born: Mapping[int, list[Dim]], freed: Mapping[int, list[Dim]], reference: _Reference
-) -> Iterator[tuple[int, Total, int]]:
-    """Yields each step after which the bytes in use stop growing, with their formula and their number."""
+def _full_steps(born: _Sizes, freed: _Sizes) -> Iterator[tuple[int, Total]]:
+    """Yields each step after which the bytes in use stop growing, with those bytes."""
     live: Total = {}
-    number = cache(lambda size: reference.of(dict(all_terms(size))))
-    used, grown = 0, False
+    grown = False
     for step in sorted({*born, *freed}):
         for size in born.get(step, ()):
             add(live, size)
-            used, grown = used + number(size), True
+            grown = True
         if grown and step in freed:
-            yield step, live, used
+            yield step, live
             grown = False
         for size in freed.get(step, ()):
             add(live, size, -1)
-            used -= number(size)
+
+
+def _bytes_in_use(born: _Sizes, freed: _Sizes, reference: _Reference) -> dict[int, int]:
+    """Returns their number at each step, at the reference sizes."""
+    used, now = {}, 0
+    for step in sorted({*born, *freed}):
+        now = used[step] = now + sum(reference.of(dict(all_terms(size))) for size in born.get(step, ()))
+        now -= sum(reference.of(dict(all_terms(size))) for size in freed.get(step, ()))
+    return used
 
 
 def _with_peak(peaks: list[Total], live: Total, rank: Callable[[Total], int]) -> list[Total]:

@@ -90,7 +90,9 @@ class Inference:
         outputs = node.outputs
         if node.op == "Constant" and outputs and outputs[0].const is not None:
             return self.constant(outputs[0])
-        inputs = [None if value is None else value.info for value in node.inputs]
+        inputs: list[Info | None] = []
+        for value in node.inputs:  # quicker than a comprehension before Python 3.12
+            inputs.append(None if value is None else value.info)
         key = (node.op, id(node.attrs), len(outputs), *inputs)
         results = self._results.get(key)
         if results is None:

@@ -47,6 +47,8 @@ def _first_keeps(flow: ElementFlow, start: Value, trial: _Pair) -> bool | None:
                 reached = [(result, numbers) for result in flow.results(use, passed_on=False)]
             else:
                 reached = [(result, (first, second)) for result in flow.results(use, passed_on=True)]
+            if not reached:
+                continue
             count = joins + (use.holds in ("term", "factor") and use.other in flow.from_inputs)
             if count <= _MOST_JOINS:
                 pending.extend([(*step, count) for step in reached if step not in seen])
