@@ -17,7 +17,7 @@ from ..graph import wire
 from ..graph.spans import CHUNK, Span, readers_of
 
 _LARGE_FILE = 1 << 25
-_BLOCK = 4096
+_BLOCK, _BUFFER = 4096, 1 << 16
 _HINTS = {
     errno.ENOENT: "create the folder first",
     errno.ENOSPC: "free some space, or save to another disk; the old files are untouched",
@@ -57,7 +57,7 @@ def draft(pieces: Sequence[wire.Piece], target: Path, *, durable: bool = False) 
         return os.open(name, flags, 0o666 if mode is None else mode)
 
     with scratch_path(target.parent) as path:
-        with open(path, "xb", opener=create) as stream:
+        with open(path, "xb", buffering=_BUFFER, opener=create) as stream:
             _reserve(stream.fileno(), wire.size_of(pieces))
             _write(pieces, stream)
             if durable:

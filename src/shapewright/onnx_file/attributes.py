@@ -70,7 +70,9 @@ def read_attribute(blob: Blob, folder: DataFolder) -> tuple[str, Any]:
         return name, Reference(view.reference, kind)
     if kind not in _FIELDS:
         raise InvalidModel(f'attribute "{name}" has no valid type', hint="export the model again")
-    if kind in _MESSAGE_FIELDS:
+    if kind == TENSOR and not found:  # as in every small Constant node
+        value = _message_value(name, kind, view.tensor[:], folder)
+    elif kind in _MESSAGE_FIELDS:
         found = found or wire.split(blob, _MESSAGE_NUMBERS)[0]
         value = _message_value(name, kind, found[_MESSAGE_NUMBERS.index(_FIELDS[kind])], folder)
     elif kind in (INT, FLOAT, STRING):

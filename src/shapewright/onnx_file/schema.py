@@ -25,8 +25,8 @@ _VIEWS = {
     "Node": "string* inputs 1, string* outputs 2, string name 3, string op_type 4, bytes* attributes 5,"
     "string domain 7, Unread* notes 9",
     "Call": "string overload 8",
-    "Attribute": "string name 1, float f 2, int64 i 3, bytes s 4, float* floats 7, int64* ints 8,"
-    "bytes* strings 9, int32 type 20, string reference 21",
+    "Attribute": "string name 1, float f 2, int64 i 3, bytes s 4, bytes* tensor 5, float* floats 7,"
+    "int64* ints 8, bytes* strings 9, int32 type 20, string reference 21",
     "Tensor": "int64* dims 1, int32 dtype 2, float* floats 4, int32* int32s 5, bytes* strings 6,"
     "int64* int64s 7, string name 8, bytes raw 9, double* doubles 10, uint64* uint64s 11,"
     "Entry* external 13, int32 location 14, Unread* notes 16",
