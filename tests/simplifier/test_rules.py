@@ -1,47 +1,9 @@
 """Each rewrite leaves the ops that it should, and onnxruntime gives the same results before and after."""
 
-import re
-
-import numpy as np
-import onnx
 import onnxruntime
 import pytest
-from support import assert_alike, floats, model, ops, run
-
-import shapewright as sw
-
-END = 2**63 - 1
-SIZES = [{"a": 2, "b": 3, "h": 6, "w": 4}, {"a": 1, "b": 5, "h": 4, "w": 10}]
-
-
-def written(shape, body, opset):
-    """`W[2,3]` is a random weight, `P[2]` a positive one, `I[1,2]` integers, `S[1]` and `F[0.5]` scalars."""
-    arrays = {}
-
-    def constant(match):
-        kind, numbers, name = match[1], eval(f"[{match[2]}]"), f"k{len(arrays)}"
-        if kind in "WP":
-            weight = floats(*numbers, seed=len(arrays))
-            arrays[name] = weight if kind == "W" else np.abs(weight) + 0.5
-        else:
-            array = np.array(numbers, np.float32 if kind == "F" else np.int64)
-            arrays[name] = array if kind == "I" else array.reshape(())
-        return name
-
-    body = re.sub(r"\b([WPIFS])\[(.*?)\]", constant, body)
-    return model(f"(float[{shape}] x) => (float[] y) {{ {body} }}", opset, **arrays)
-
-
-def check(shape, body, expected, opset=18):
-    original = written(shape, body, opset)
-    small = sw.simplify(original, verify=False).to_proto()
-    onnx.checker.check_model(small, full_check=True)
-    for sizes in SIZES:
-        x = floats(*eval(f"[{shape}]", dict(sizes)))
-        assert_alike(run(small, x=x)[0], run(original, x=x)[0], atol=1e-4, rtol=1e-4)
-    assert expected is None or " ".join(ops(small)) == expected
-    assert sw.simplify(small, verify=False).to_proto().graph.node == small.graph.node
-    return small
+from rewrite_cases import check
+from support import ops
 
 
 @pytest.mark.parametrize(
@@ -153,7 +115,10 @@ NORM = "BatchNormalization(c, W[4], W[4], W[4], P[4])"
         ("c = Conv(x, W[4,4,1,1]) m = Div(c, P[4,1,1]) y = Sub(W[1,4,1,1], m)", "Conv"),
         (f"c = Relu(x) n = {NORM} m = Mul(n, W[4,1,1]) y = Add(m, F[2])", "Relu BatchNormalization"),
         ("m = Mul(x, W[4,1,1]) s = Add(m, W[4,1,1]) y = Conv<group=2>(s, W[6,2,3,3])", "Conv"),
-        ("m = Mul(x, W[4,1,1]) s = Add(m, W[4,1,1]) y = Conv<pads=[1,1,1,1]>(s, W[6,4,3,3])", "Mul Add Conv"),
+        (
+            "m = Mul(x, W[4,1,1]) s = Add(m, W[4,1,1]) y = Conv<pads=[1,1,1,1]>(s, W[6,4,3,3])",
+            "BatchNormalization Conv",
+        ),
         ("p = Pad(x, I[0,0,1,0,0,0,2,1]) y = Conv<pads=[0,1,0,0]>(p, W[4,4,3,3])", "Conv"),
         ("p = Pad(x, I[0,0,1,1,0,0,1,1]) y = AveragePool<kernel_shape=[3,3]>(p)", "AveragePool"),
         ("p = Pad(x, I[0,0,1,1,0,0,1,1], F[1]) y = Conv(p, W[4,4,3,3])", "Pad Conv"),

@@ -10,7 +10,7 @@ from ..dims import Dim, Expr, Shape, format_shape, symbol, symbols_of
 from ..errors import Refusal
 from ..graph import Graph, Model, Value, downstream, dtypes, upstream
 from ..inference import Shapes, allowed_sizes, infer, input_shapes, names_in, substituted
-from ..inference.element_flow import direct_uses
+from ..inference.element_flow import ElementFlow
 from ..inference.input_roles import InputRole, input_roles
 from ..ops import has_trait, inputs_holding
 from ..retargeting.ties import following_dims, tied_dims
@@ -53,11 +53,11 @@ class Decoder:
 
 def restore_presents(model: Model) -> Model:
     """Makes each extended cache an output again, where a cut has dropped that. Returns `model`."""
-    graph, roles = model.graph, input_roles(model.graph)
+    graph, roles, flow = model.graph, input_roles(model.graph), ElementFlow(model.graph)
     for value in graph.feeds:
         if roles[value.name].kind != "cache" or roles[value.name].output is not None:
             continue
-        for node, slot, _ in direct_uses(value):
+        for node, slot, _ in flow.direct_uses(value):
             states = inputs_holding(node, "state")
             place = states.index(slot) + 1 if slot in states else 0
             if (place or has_trait(node, "joins")) and place < len(node.outputs) and node in graph.nodes:

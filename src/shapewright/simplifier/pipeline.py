@@ -19,6 +19,7 @@ from .common_subexpressions import CommonSubexpressions
 from .constant_folding import Folder
 from .driver import Driver
 from .hidden_shapes import hide_shapes
+from .local_weights import localize_weights
 from .resolve import resolve, runnable
 from .rewrite_builder import RewriteBuilder
 from .rounding import Roundings
@@ -55,6 +56,7 @@ def simplify(model: Model, shapes: Mapping[str, Shape | None] | None = None) -> 
             if not reveals_more:
                 break
         hide_shapes(inference)
+        localize_weights(model)
     return inference
 
 

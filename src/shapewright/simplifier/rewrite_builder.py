@@ -12,10 +12,11 @@ from ..builder.constants import SHARED_ELEMENTS, dense
 from ..builder.editing import is_live
 from ..builder.emitter import is_static
 from ..builder.evaluation import known_tensor
-from ..dims import Dim, Expr, Shape, symbol, symbols_of
+from ..dims import Condition, Dim, Expr, Shape, equal, symbol, symbols_of
 from ..errors import Refusal
 from ..graph import Array, Graph, Info, Node, Tensor, Value, dtypes
 from ..inference import Inference
+from ..inference.conditions import shortest
 from ..ops.slicing import Cut
 from .resolve import runnable
 from .rounding import Roundings
@@ -67,7 +68,9 @@ class RewriteBuilder(Builder):
     def passed(self, node: Node) -> None:
         """Puts a node back for good. Later ones may read data-dependent sizes from it."""
         self.graph.nodes.append(node)
-        for value in node.outputs if self.facts.opaque else ():
+        if not self.facts.opaque:
+            return
+        for value in node.outputs:
             for dim in value.info.shape or () if value.name and not value.info.container else ():
                 if type(dim) is Expr and dim.name in self.facts.opaque:
                     self._anchors.setdefault(dim.name, []).append(value)
@@ -91,7 +94,9 @@ class RewriteBuilder(Builder):
     def _needs(self, dims: Sequence[Dim]) -> list[Value] | None:
         """The tensors, besides the inputs, from which `dims` can be computed."""
         others = [dim for dim in dims if type(dim) is Expr and not self._is_from_inputs(dim)]
-        names = sorted(symbols_of(*others)) if others else ()
+        if not others:
+            return None if self.model.opset < 7 else []
+        names = sorted(symbols_of(*others))
         anchors = [self._anchor(name) for name in names if not self._is_from_inputs(symbol(name))]
         return None if None in anchors or self.model.opset < 7 else [value for value in anchors if value]
 
@@ -103,10 +108,10 @@ class RewriteBuilder(Builder):
         if needs is None:
             raise Inexpressible(f"the sizes {dims} are not at hand")
         info = Info(dtypes.INT64, shape, dims)
-        if info not in self._placeholders:
+        value = self._placeholders.get(info)
+        if value is None:
             value = self._placeholders[info] = Node(PLACEHOLDER, (), [Value(PLACEHOLDER)]).output
             value.info = info
-        value = self._placeholders[info]
         if needs and value.producer:
             value.producer.set_inputs(list(dict.fromkeys([*value.producer.inputs, *needs])))
         return value
@@ -142,6 +147,11 @@ class RewriteBuilder(Builder):
         self.keep(copy)
         return copy.output
 
+    def always_equal(self, a: Dim, b: Dim) -> bool:
+        """Returns whether two dims are equal at every size, if need be by trying each remainder."""
+        a, b = self.simple((a, b))
+        return a == b or (not is_static([a - b]) and not shortest([Condition((equal(a, b),))]))
+
     def may_round(self, node: Node) -> bool:
         """Returns whether the result of `node` may be computed in a way that rounds differently."""
         return not self.roundings.follow(node.output, angles=True)
@@ -168,16 +178,20 @@ class RewriteBuilder(Builder):
 
         `sizes` collects the values that inference knows and that can be had without their nodes.
         """
+        replaceable: set[Info] = set()
         for node in self.begin():
             is_needed = bool(node.graphs)
             for value in node.outputs:
                 if value in folded:
                     value.replace_with(self._stored(folded[value], value.name))
-                elif value.info.data is not None and self._is_replaceable(value):
+                elif value.info.data is not None and (
+                    value.info in replaceable or self._is_replaceable(value)
+                ):
+                    replaceable.add(value.info)
                     sizes.add(value)
                 else:
                     is_needed = True
-            if is_needed:
+            if is_needed and not sizes.isdisjoint(node.inputs):
                 self._detach(node, sizes)
             for subgraph in runnable(self, node.graphs.values()) if node.graphs else ():
                 self.inside(subgraph).detach(folded, sizes)
@@ -215,8 +229,8 @@ class RewriteBuilder(Builder):
 
     def _stand_in(self, value: Value) -> Value:
         info: Any = value.info
-        data = tuple([self.facts.simplify(x) if type(x) is Expr else x for x in info.data])
         if info.dtype == dtypes.INT64 and info.rank == 1:
-            return self.vector(data)
+            return self.vector(info.data)
+        data = tuple([self.facts.simplify(x) if type(x) is Expr else x for x in info.data])
         tensor = known_tensor(info._replace(data=data))
         return self.constant(tensor) if tensor else self._placeholder(info.shape, data)

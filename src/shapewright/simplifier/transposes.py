@@ -34,6 +34,8 @@ from .views import Perm, inverse, is_in_order, perm_of
 SINK_TRANSPOSES = "sink-transposes"
 
 _ELEMENTWISE = {*UNARY, *ARITHMETIC, *COMPARISONS, "Where", "Cast", "Clip", "PRelu", "IsNaN", "IsInf"}
+_ALONG_AXES = {"Concat", "Split", "Slice", "Pad", "QuantizeLinear", "DequantizeLinear", "ArgMax", "ArgMin"}
+_FLIPPABLE = {*_ELEMENTWISE, *_ALONG_AXES, *REDUCTIONS}
 _PATIENCE = 8
 """A region stops growing once it costs this many Transposes more than at its best."""
 _FORBIDDEN = 2
@@ -68,7 +70,7 @@ def _plans(build: RewriteBuilder) -> dict[Node, tuple[Perm, _Flip]]:
             continue
         perm = perm_of(node)
         for seed in node.output.uses:
-            if (seed, perm) in seen:
+            if seed.op not in _FLIPPABLE or (seed, perm) in seen:
                 continue
             region = _Region(build, perm, own)
             flips = region.grow(seed)
@@ -116,14 +118,13 @@ class _Region:
 
     def _cost(self, value: Value) -> int:
         """Returns how many more Transposes of `value` there are once the region is flipped."""
-        inside = [user for user in value.uses if user in self.flips]
         outside = [user for user in value.uses if user not in self.flips]
         if value.producer not in self.flips:
             return self._cost_of_entering(value, is_shared=bool(outside))
         perm = self.flips[value.producer].perm
         if perm == self._perm:
             return self._cost_of_leaving(value, perm, outside)
-        return self._cost_of_leaving(value, perm, outside + inside) + 2 * bool(inside)
+        return self._cost_of_leaving(value, perm, list(value.uses)) + 2 * (len(outside) < len(value.uses))
 
     def _cost_of_entering(self, value: Value, is_shared: bool) -> int:
         node, shape = value.producer, _padded(value.info.dims, len(self._perm))
@@ -169,12 +170,12 @@ def _padded(shape: Shape, rank: int) -> Shape:
 
 def _flip(build: RewriteBuilder, node: Node, perm: Perm) -> _Flip | None:
     """Returns how `node` takes operands whose axis `perm[a]` is its own axis `a`, if it can."""
-    if node.domain or node.graphs or not node.inputs or build.model.opset < 7:
+    if node.op not in _FLIPPABLE or not node.inputs or build.model.opset < 7:
         return None
     try:
-        op = build.inference.call(node)
         if node.op in _ELEMENTWISE:
             return _flip_elementwise(node, perm)
+        op = build.inference.call(node)
         return _flip_along_axes(op, perm) if op.input(0).rank == len(perm) else None
     except (Unknown, Refusal):
         return None

@@ -37,7 +37,7 @@ def perm_of(transpose: Node) -> Perm:
 
 
 def step_of(node: Node) -> Step:
-    return Step(node.output.info.dims, perm_of(node) if node.op == "Transpose" else None)
+    return Step(node.outputs[0].info.dims, perm_of(node) if node.op == "Transpose" else None)
 
 
 def inverse(perm: Sequence[int]) -> Perm:
@@ -65,9 +65,13 @@ def _grouped(factors: list[Factor], shape: Shape) -> list[list[Factor]] | None:
     return None if waiting else groups
 
 
+def _own_axes(shape: Shape) -> list[list[Factor]]:
+    return [[] if size == 1 else [((axis,), size)] for axis, size in enumerate(shape)]
+
+
 def _fused(factors: list[Factor]) -> list[Factor]:
     """Joins neighbours that were neighbours at first, so that they can be cut afresh."""
-    places = {key: place for place, key in enumerate(sorted(key for key, _ in factors))}
+    places = {key: place for place, key in enumerate(sorted([key for key, _ in factors]))}
     runs: list[Factor] = []
     for index, (key, size) in enumerate(factors):
         if index and places[key] == places[factors[index - 1][0]] + 1:
@@ -80,18 +84,19 @@ def _fused(factors: list[Factor]) -> list[Factor]:
 def view_of(source: Shape, steps: Sequence[Step]) -> View | None:
     if 0 in source:
         return None if any(step.perm for step in steps) else View((), ())
-    total = product(source)
-    factors: list[Factor] = [] if total == 1 else [((), total)]
+    factors: list[Factor] = []
     shape = source
     for step in steps:
         if step.perm is not None:
             # Elements in their first order may be regrouped in any way.
-            groups = _grouped([((), product(shape))] if len(factors) == 1 else factors, shape)
+            groups = _grouped(factors, shape) if len(factors) > 1 else _own_axes(shape)
             if groups is None:
                 return None
             factors = _fused([factor for axis in step.perm for factor in groups[axis]])
         shape = step.shape
-    order = sorted(factors, key=lambda factor: factor[0])
+    if not factors and (total := product(source)) != 1:
+        return View((total,), (0,))
+    order = sorted(factors, key=itemgetter(0))
     return View(tuple([size for _, size in order]), tuple(map(order.index, factors)))
 
 

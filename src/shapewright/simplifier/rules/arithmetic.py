@@ -9,6 +9,7 @@ import numpy as np
 from ...builder.editing import made_by, orders, sole_producer
 from ...dims import Dim
 from ...graph import Node, Value, dtypes
+from ...ops import has_trait
 from ...ops.elementwise import COMPARISONS
 from ..rewrite_builder import RewriteBuilder
 from ..table import CONSTANT, rewrite
@@ -39,11 +40,18 @@ def drop_dropout(build: RewriteBuilder, node: Node) -> Value | None:
     return node.input(0) if build.model.opset >= 7 or node.attrs.get("is_test") else None
 
 
+def _is_filled_with(build: RewriteBuilder, constant: Value, number: int) -> bool:
+    if constant.info.data:  # far faster than asking NumPy
+        return set(constant.info.data) == {number}
+    fill = build.fill(constant)
+    return fill is not None and fill.item() == number
+
+
 @rewrite(*_NEUTRAL, after=[CONSTANT])
 def drop_neutral_operand(build: RewriteBuilder, node: Node) -> Value | None:
     """x + 0 == x * 1 == x & True == x"""
     for x, other in orders(node)[: 1 if node.op in _ONE_SIDED else 2]:
-        if other.const is not None and build.fill(other) == _NEUTRAL[node.op]:
+        if other.const is not None and _is_filled_with(build, other, _NEUTRAL[node.op]):
             if other.info.shape == () or (x.info.rank and x.info.dims == node.output.info.dims):
                 return x
             if node.op in ("And", "Or") or other.const.size > 1:
@@ -179,3 +187,12 @@ def merge_scales(build: RewriteBuilder, node: Node) -> Value | None:
     if not is_exact and not build.may_round(node):
         return None
     return build.op("Mul", inner[0], np.array(inner[1] * outer[1], dtypes.to_numpy(node.output.info.dtype)))
+
+
+@rewrite("Pow", after=[CONSTANT])
+def multiply_out_square(build: RewriteBuilder, node: Node) -> Value | None:
+    """x ** 2 == x * x, unless a reduction follows: runtimes find a normalization by its Pow."""
+    x, exponent = node.input(0), node.input(1)
+    if x.info.dtype not in WIDE_FLOATS or exponent.info.shape != () or build.fill(exponent) != 2:
+        return None
+    return None if any(has_trait(user, "reduces") for user in node.output.uses) else build.op("Mul", x, x)

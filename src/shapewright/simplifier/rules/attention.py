@@ -13,6 +13,7 @@ from ...dims.factors import quotient
 from ...graph import Node, Value, dtypes
 from ...ops.layout import REGROUPING
 from ..fusable import is_like_bert, is_like_whisper, masks_attention
+from ..regions import typical_size
 from ..rewrite_builder import RewriteBuilder
 from ..table import Replacement, rewrite
 from ..views import Step, perm_of, step_of, view_of
@@ -20,6 +21,8 @@ from .arithmetic import scaling
 from .layout import LAYOUT
 
 _MAX_STEPS = 5
+_ABSORBING = -1e38
+"""No score changes a number this low by being added to it."""
 
 
 @rewrite("MatMul", after=[*LAYOUT, "Mul", "Div"])
@@ -162,3 +165,27 @@ def multiply_mask(build: RewriteBuilder, node: Node) -> Value | None:
     kept = build.op("Unsqueeze", build.op("Equal", mask, build.scalar(1)), axes=(1,))
     kept = build.like(cast, build.op("Unsqueeze", kept, axes=(2,)))
     return build.op("Mul", build.op("Sub", one, kept), low)
+
+
+@rewrite("Softmax", after=["Where"])
+def add_mask(build: RewriteBuilder, node: Node) -> Value | None:
+    """Softmax(Where(m, lowest, scores)) == Softmax(scores + Where(m, lowest, 0)), where m is the smaller."""
+    where = sole_producer(node.input(0), "Where")
+    if where is None or where.output.info.dtype != dtypes.FLOAT:
+        return None
+    mask, *choices = map(where.input, range(3))
+    for scores, low in choices, choices[::-1]:
+        fill, scaled = build.fill(low), scaling(scores.producer)
+        is_attention = made_by(scaled[0] if scaled else scores, "MatMul") and _weighs_values(node)
+        if fill is None or not fill <= _ABSORBING or not is_attention or low.info.rank > mask.info.rank:
+            continue
+        if typical_size(mask.info.dims) < typical_size(scores.info.dims) and low.info.dims in ((), (1,)):
+            zero = np.array(0, np.float32)
+            bias = build.like(where, mask, *[zero if x is scores else x for x in choices])
+            return build.like(node, build.op("Add", scores, bias))
+    return None
+
+
+def _weighs_values(softmax: Node) -> bool:
+    """A NaN among the keys then reaches the result through the values, whatever the mask does with it."""
+    return all(user.op == "MatMul" or user.op in REGROUPING for user in softmax.output.uses)

@@ -119,7 +119,7 @@ def collapse_chain(build: RewriteBuilder, node: Node) -> Value | None:
     chain, dying = _chain(node)
     if len(chain) == 1 and not _may_be_idle(node.input(0).info.dims, step_of(node)):
         return None
-    if [step.op for step in chain] == ["Unsqueeze"] * 2 and masks_attention(node.output):
+    if len(chain) == 2 and chain[0].op == node.op == "Unsqueeze" and masks_attention(node.output):
         return None
     for start, steps in _options(chain, dying):
         x, replaced = chain[start].input(0), chain[max(start, len(chain) - dying) :]

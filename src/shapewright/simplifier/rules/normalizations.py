@@ -106,7 +106,7 @@ def normalization(build: RewriteBuilder, node: Node) -> Value | None:
     d, axis, epsilon = found
     shape: Any = d.info.dims[axis:]
     if not is_static(shape) or not 0 < math.prod(shape) <= _MAX_GAIN:
-        return None
+        return _by_instance(build, *found)
     x, gain = _uncentred(build, d, axis), np.ones(shape, np.float32)
     settings = {"axis": axis - d.info.rank, "epsilon": epsilon}
     if x and build.model.opset >= 17:
@@ -116,6 +116,15 @@ def normalization(build: RewriteBuilder, node: Node) -> Value | None:
     if x and len(d.uses) == 2 and not _is_fusable(d) and build.model.opset >= 11:
         return _fusable(build, x, range(axis - d.info.rank, 0), epsilon)
     return None
+
+
+def _by_instance(build: RewriteBuilder, d: Value, axis: int, epsilon: float) -> Value | None:
+    """Returns the normalization of each channel over all later axes, however long they are."""
+    x, channels = _uncentred(build, d, axis), d.info.dims[1] if axis == 2 else None
+    if x is None or not isinstance(channels, int) or not 0 < channels <= _MAX_GAIN or build.model.opset < 6:
+        return None
+    gain = np.ones(channels, np.float32)
+    return build.op("InstanceNormalization", x, gain, 0 * gain, epsilon=epsilon)
 
 
 def _is_fusable(d: Value) -> bool:

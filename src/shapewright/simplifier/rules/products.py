@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...builder.constants import derived
+from ...builder.constants import dense, derived
 from ...builder.editing import made_by, orders, sole_producer
 from ...builder.evaluation import QUANTIZING
 from ...dialects.matrices import flatten
 from ...dims import Dim
+from ...dims import product as size_of
 from ...graph import Node, Value
 from ...ops.layout import REGROUPING
+from ...ops.products import equation
+from ..channels import FLOATS, own_weight
 from ..fusable import feeds_fusable_scores
+from ..regions import is_projection, rebuilt, token_regions
 from ..rewrite_builder import RewriteBuilder
 from ..table import Replacement, rewrite
 from ..views import perm_of
-from .weights import FLOATS, own_weight
 
 _MAX_SIBLINGS = 16
+_SHORT_ROW = 128
+"""A runtime adds a bias and applies an activation row by row, which for shorter rows is most of the time."""
 
 
 def _is_plain_product(build: RewriteBuilder, node: Node) -> bool:
@@ -130,3 +135,62 @@ def project_as_matrix(build: RewriteBuilder, node: Node) -> Replacement:
         last.output: build.reshape(build.op("Gemm", rows, weight, bias), last.output.info.dims)
         for weight, bias, last in siblings
     }
+
+
+@rewrite("Add", after=["MatMul"])
+def flatten_narrow_layers(build: RewriteBuilder, node: Node) -> Value | None:
+    """f(x @ v + a) @ w + b == the same of x.reshape(-1, k), reshaped back, where the rows are short."""
+    last = sole_producer(node.input(0), "MatMul") or sole_producer(node.input(1), "MatMul")
+    if last is None or node.output.info.rank < 3 or not is_projection(last) or build.model.opset < 7:
+        return None
+    if node.output.info.dtype not in FLOATS or not build.facts.le(
+        last.input(0).info.dims[-1], _SHORT_ROW - 1
+    ):
+        return None
+    # The weights may yet take a scale that follows, and become Convs before a Transpose.
+    if any(user.op == "Mul" and any(map(dense, user.inputs)) for user in node.output.uses):
+        return None
+    if any(
+        user.op == "Transpose" and perm_of(user)[1] == node.output.info.rank - 1 for user in node.output.uses
+    ):
+        return None
+    for region in token_regions(node):
+        first, x = region.nodes[-1], region.sources[0]
+        if first is not last and is_projection(first):
+            if [user.op for user in first.output.uses] != ["Add"]:
+                return None
+            rows = build.reshape(x, flatten(x.info.dims, -1))
+            return build.reshape(rebuilt(region.nodes, {x: rows}, build.like), node.output.info.dims)
+    return None
+
+
+@rewrite("Einsum")
+def multiply_matrices(build: RewriteBuilder, node: Node) -> Value | None:
+    """An Einsum that sums over the axes that two tensors share is a MatMul of them, transposed."""
+    if len(node.inputs) != 2 or node.output.info.dtype not in FLOATS:
+        return None
+    a, b = node.input(0), node.input(1)
+    (left, right), output = equation(node.attrs["equation"], [a.info.rank, b.info.rank])
+    sizes = dict(zip([*left, *right], [*a.info.dims, *b.info.dims]))
+    if any(len(set(labels)) < len(labels) for labels in (left, right, output)):
+        return None
+    if tuple(map(sizes.get, left)) != a.info.dims or made_by(a, *QUANTIZING) or made_by(b, *QUANTIZING):
+        return None
+    batch = [label for label in output if label in left and label in right]
+    rows = [label for label in output if label not in right]
+    columns = [label for label in output if label not in left]
+    inner = [label for label in left if label not in output]
+    if not (inner and rows and columns) or set(inner) != set(right) - set(output):
+        return None
+
+    def matrices(x: Value, labels: list[str], *axes: list[str]) -> Value:
+        moved = build.transpose(x, [labels.index(label) for group in axes for label in group])
+        return build.reshape(moved, [size_of([sizes[label] for label in group]) for group in axes])
+
+    lead = [[label] for label in batch]
+    stack = [*lead, rows] if batch else [[label] for label in rows]
+    result = build.op("MatMul", matrices(a, left, *stack, inner), matrices(b, right, *lead, inner, columns))
+    order = batch + rows + columns
+    return build.transpose(
+        build.reshape(result, [sizes[label] for label in order]), [*map(order.index, output)]
+    )

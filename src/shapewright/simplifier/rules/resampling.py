@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...builder.editing import sole_producer
-from ...dims import Condition, Dim, equal
+from ...dims import Dim
 from ...dims.factors import take_axis
 from ...graph import Node, Unknown, Value, dtypes
-from ...inference.conditions import shortest
 from ...ops.joining import padding
 from ...ops.layout import REGROUPING
 from ..rewrite_builder import RewriteBuilder
@@ -159,7 +158,7 @@ def crop_in_padding(build: RewriteBuilder, node: Node) -> Value | None:
 def _remaining(build: RewriteBuilder, width: Dim, crop: Dim) -> Dim:
     """Returns `width - crop`, as a number if it is one at every size, as where TensorFlow crops a pad."""
     rest, least = build.facts.simplify(width - crop), build.facts.lower(width)
-    if isinstance(rest, int) or least < 0 or shortest([Condition((equal(rest, int(least)),))]):
+    if isinstance(rest, int) or least < 0 or not build.always_equal(rest, int(least)):
         return rest
     return int(least)
 

@@ -16,7 +16,7 @@ from ...ops.joining import padding
 from ...ops.layout import REGROUPING
 from ...ops.slicing import Cut, cuts
 from ..rewrite_builder import RewriteBuilder
-from ..table import Replacement, rewrite
+from ..table import CONSTANT, Replacement, rewrite
 from .broadcasts import seed_of
 
 _MAX_PARTS = 64
@@ -77,7 +77,7 @@ def merge_slices(build: RewriteBuilder, node: Node) -> Value | None:
     inner = made_by(node.input(0), "Slice")
     if inner is None:
         return None
-    first, second = _bounds(build, inner), _bounds(build, node)
+    first, second = spelled_bounds(build, inner), spelled_bounds(build, node)
     is_shared = len(inner.output.uses) > 1
     if is_shared and not first.keys() & second.keys():
         return None
@@ -94,7 +94,7 @@ def merge_slices(build: RewriteBuilder, node: Node) -> Value | None:
     return build.like(node, inner.input(0), starts=starts, ends=ends, axes=tuple(merged), steps=steps)
 
 
-def _bounds(build: RewriteBuilder, node: Node) -> dict[int, tuple[Any, ...]]:
+def spelled_bounds(build: RewriteBuilder, node: Node) -> dict[int, tuple[Any, ...]]:
     """The start, end and step that a Slice spells for each axis that it changes."""
     op, taken = build.inference.call(node), taken_by(build, node)
     starts = op.dims("starts")
@@ -236,12 +236,24 @@ def _counts_along(build: RewriteBuilder, x: Value, shape: Shape, axis: int) -> b
     return x.const is not None and bool((x.const.array().reshape(-1) == np.arange(x.const.size)).all())
 
 
-@rewrite("ScatterND", after=["Concat"])
+def _is_every_index(indices: Value, shape: Shape) -> bool:
+    """Returns whether a constant holds the index of each position along the first axes of `shape`."""
+    *sizes, count = indices.info.dims
+    if indices.const is None or tuple(sizes) != shape[: len(sizes)] or count != len(sizes):
+        return False
+    return np.array_equal(indices.const.array(), np.moveaxis(np.indices(indices.const.shape[:-1]), 0, -1))
+
+
+@rewrite("ScatterND", after=["Concat", CONSTANT])
 def overwrite_everything(build: RewriteBuilder, node: Node) -> Value | None:
     """After x[...] = y, x == y. Exporters spell that with a grid of every index."""
-    x, grid, updates = node.input(0), sole_producer(node.input(1), "Concat"), node.input(2)
-    if grid is None or node.attrs.get("reduction", "none") != "none" or x.info.dims != updates.info.dims:
+    x, grid, updates = node.input(0), made_by(node.input(1), "Concat"), node.input(2)
+    if node.attrs.get("reduction", "none") != "none" or x.info.dims != updates.info.dims:
         return None
+    if grid is None:
+        return (
+            updates if node.input(1).info.rank > 1 and _is_every_index(node.input(1), x.info.dims) else None
+        )
     shape = x.info.dims[: len(grid.inputs)]
     for axis, part in enumerate(map(grid.input, range(len(grid.inputs)))):
         if part.info.dims != (*shape, 1) or _axis(grid) != len(shape):
