@@ -16,6 +16,8 @@ _MAX_LIMITS = 3
 
 
 def _times(a: Interval, b: Interval) -> Interval:
+    if a[0] >= 0 and b[0] >= 0 and a[1] == b[1] == _INF:  # as for most sizes
+        return _clamped(a[0] * b[0]), _INF
     corners = [x * y if x and y else 0 for x in a for y in b]
     return _clamped(min(corners)), -_clamped(-max(corners))
 

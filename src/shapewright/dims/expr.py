@@ -64,7 +64,7 @@ class Atom:
 
     @property
     def expr(self) -> Expr:
-        return _intern((((self,), 1),), 0)
+        return _alone(self)
 
 
 class Expr:
@@ -161,6 +161,11 @@ def _atom(kind: Kind, args: tuple[Dim, ...], name: str = "") -> Atom:
 @_cached
 def _intern(terms: tuple[tuple[Monomial, int], ...], const: int) -> Expr:
     return _exprs.add((terms, const), Expr(terms, const))
+
+
+@_cached
+def _alone(atom: Atom) -> Expr:
+    return _intern((((atom,), 1),), 0)
 
 
 def _term_order(term: tuple[Monomial, int]) -> tuple[int, list[str]]:

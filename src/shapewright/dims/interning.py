@@ -17,15 +17,23 @@ class Interned(Generic[Item]):
     def __init__(self) -> None:
         self._items: dict[object, ref[Item]] = {}
         self._next_sweep = _FIRST_SWEEP
-        self._lock = Lock()  # two threads must not each keep their own
+        self._lock = Lock()
+        """Held to replace or remove the entry of an object that is gone."""
 
     def add(self, key: object, item: Item) -> Item:
         """Returns the object that has `key`, which is `item` if there was none."""
+        known = self._items.setdefault(key, ref(item))()  # one step, so two threads get one object
+        if known is None:
+            with self._lock:
+                if (known := self._items.setdefault(key, ref(item))()) is None:
+                    known, self._items[key] = item, ref(item)
+        if len(self._items) >= self._next_sweep:
+            self._sweep()
+        return known
+
+    def _sweep(self) -> None:
         with self._lock:
-            known = self._items.setdefault(key, ref(item))()
-            if known is None:
-                known, self._items[key] = item, ref(item)
-            if len(self._items) >= self._next_sweep:
-                self._items = {key: kept for key, kept in self._items.items() if kept() is not None}
-                self._next_sweep = max(_FIRST_SWEEP, 2 * len(self._items))
-            return known
+            for key, kept in self._items.copy().items():
+                if kept() is None:
+                    del self._items[key]
+            self._next_sweep = max(_FIRST_SWEEP, 2 * len(self._items))

@@ -81,7 +81,7 @@ def from_numpy(dtype: np.dtype[Any]) -> int:
 
 def packed(array: np.ndarray[Any, Any], dtype: int) -> np.ndarray[Any, Any]:
     """Returns the bytes of `raw_data`: little-endian, with narrow elements side by side from the low bit."""
-    flat = np.ascontiguousarray(array, _little_endian(dtype)).reshape(-1).view(np.uint8)
+    flat = np.ascontiguousarray(array, _little_endian(dtype)).ravel().view(np.uint8)
     if BITS[dtype] >= 8:
         return flat
     bits = np.unpackbits(flat[:, None], axis=1, count=BITS[dtype], bitorder="little")

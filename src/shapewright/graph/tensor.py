@@ -72,7 +72,8 @@ class Tensor:
             items = self.array().flat
             return b"".join(wire.field(6, s) if isinstance(s, bytes) else wire.text(6, s) for s in items)
         if self._array is not None and self._array.size <= _KEPT_ELEMENTS:
-            self._content = bytes(self._packed())
+            is_plain = self.dtype == dtypes.INT64 and self._array.dtype == "<i8"  # as most sizes and axes are
+            self._content = self._array.tobytes() if is_plain else bytes(self._packed())
             return self._content
         return wire.Deferred(self.nbytes, self._packed)
 

@@ -105,7 +105,7 @@ def unmodelled(view: Any) -> bytes:
 
 
 def entries(views: Any) -> dict[str, str]:
-    return {decoded(entry.key): decoded(entry.value) for entry in views}
+    return {decoded(entry.key): decoded(entry.value) for entry in views[:]}
 
 
 def entry(number: int, key: str, value: str) -> bytes:
@@ -122,4 +122,4 @@ def domain_of(spelled: str) -> str:
 
 
 def opsets(views: Any) -> dict[str, int]:
-    return {domain_of(opset.domain): opset.version for opset in views}
+    return {domain_of(opset.domain): opset.version for opset in views[:]}
