@@ -10,6 +10,7 @@ from .types import UNKNOWN, Declared, Info
 
 NO_ATTRS: Mapping[str, Any] = {}
 RETURN = "<return>"
+_FEW_INPUTS = 16
 
 
 class Value:
@@ -33,8 +34,15 @@ class Value:
     def replace_with(self, other: Value) -> None:
         """Makes every use read `other`, but for the node that makes `other`."""
         for node in list(self.uses):
-            if node is not other.producer:
-                node.set_inputs([other if value is self else value for value in node.inputs])
+            if node is other.producer:
+                continue
+            inputs = [other if value is self else value for value in node.inputs]
+            if len(inputs) <= _FEW_INPUTS:
+                node.set_inputs(inputs)
+            else:  # the links of the other inputs stay as they are, or a wide Concat would be slow to edit
+                node.inputs, node.dirty = inputs, True
+                del self.uses[node]
+                other.uses[node] = None
 
     def rename(self, name: str) -> None:
         self.name = name

@@ -109,13 +109,6 @@ class ElementFlow:
         return [self.graph.ports[use.slot] for use in self.uses(start) if use.node is self.graph.sink]
 
 
-def direct_uses(value: Value, offset: int = 0) -> Iterator[Use]:
-    for node in value.uses:
-        for slot, used in enumerate(node.inputs):
-            if used is value:
-                yield Use(node, slot, offset)
-
-
 def _slots_of(node: Node) -> dict[Value | None, list[int]]:
     slots: dict[Value | None, list[int]] = {}
     for slot, value in enumerate(node.inputs):

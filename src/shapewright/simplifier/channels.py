@@ -67,7 +67,7 @@ def _normalization(node: Node) -> Affine | None:
 
 
 def is_tame(*vectors: Array | None) -> bool:
-    return all(vector is None or bool((np.abs(vector) < _LARGEST_SCALE).all()) for vector in vectors)
+    return all(vector is None or np.abs(vector).max(initial=0) < _LARGEST_SCALE for vector in vectors)
 
 
 def own_weight(value: Value) -> Tensor:

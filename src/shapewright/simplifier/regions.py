@@ -12,6 +12,9 @@ from ..dims import Dim, evaluate, product, symbols_of
 from ..graph import Node, Unknown, Value
 from ..ops.elementwise import POINTWISE
 
+ROW_OPS = POINTWISE | {"MatMul"}
+"""The ops that a region of tokens may hold."""
+
 _MAX_NODES = 48
 _TYPICAL_SIZE = 256
 
@@ -56,6 +59,21 @@ def token_regions(last: Node) -> Iterator[Region]:
     for region in private_regions(last, _treats_rows_alike) if _treats_rows_alike(last) else ():
         if len(region.sources) == 1:
             yield region
+
+
+def first_source(last: Node) -> Value | None:
+    """Returns where one path back from `last` leaves the ops of `token_regions`. It is a quick test."""
+    node = last
+    for _ in range(_MAX_NODES):
+        for x in node.inputs:
+            if x is not None and x.const is None:
+                break
+        else:
+            return None
+        if x.producer is None or x.producer.op not in ROW_OPS:
+            return x
+        node = x.producer
+    return None
 
 
 def _treats_rows_alike(node: Node) -> bool:

@@ -10,7 +10,7 @@ from ...dims import Shape
 from ...graph import Node, Unknown, Value, dtypes
 from ...ops.layout import REGROUPING
 from ..channels import filter_of, own_weight
-from ..regions import Region, is_projection, rebuilt, token_regions
+from ..regions import Region, first_source, is_projection, rebuilt, token_regions
 from ..rewrite_builder import RewriteBuilder
 from ..table import rewrite
 from ..views import perm_of
@@ -76,6 +76,8 @@ def project_into_image(build: RewriteBuilder, node: Node) -> Value | None:
 @rewrite("Add", "MatMul", after=["MatMul", "Mul", "Transpose", "Gelu", "Relu", "HardSwish"])
 def project_from_image(build: RewriteBuilder, node: Node) -> Value | None:
     """f(tokens(Conv(x))) @ w == tokens(Conv(f(Conv(x)), w)), where w narrows, so that less is transposed."""
+    if not made_by(first_source(node), "Transpose"):
+        return None
     product = node if node.op == "MatMul" else _biased_product(node)
     if product is None or not is_projection(product) or node.output.info.dtype != dtypes.FLOAT:
         return None

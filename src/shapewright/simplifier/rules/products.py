@@ -15,7 +15,7 @@ from ...ops.layout import REGROUPING
 from ...ops.products import equation
 from ..channels import FLOATS, own_weight
 from ..fusable import feeds_fusable_scores
-from ..regions import is_projection, rebuilt, token_regions
+from ..regions import ROW_OPS, is_projection, rebuilt, token_regions
 from ..rewrite_builder import RewriteBuilder
 from ..table import Replacement, rewrite
 from ..views import perm_of
@@ -143,6 +143,11 @@ def flatten_narrow_layers(build: RewriteBuilder, node: Node) -> Value | None:
     last = sole_producer(node.input(0), "MatMul") or sole_producer(node.input(1), "MatMul")
     if last is None or node.output.info.rank < 3 or not is_projection(last) or build.model.opset < 7:
         return None
+    before = [
+        x.producer.op for x in (last.inputs[0], *node.inputs) if x and x.producer and x.producer is not last
+    ]
+    if ROW_OPS.isdisjoint(before):
+        return None  # no other layer is near
     if node.output.info.dtype not in FLOATS or not build.facts.le(
         last.input(0).info.dims[-1], _SHORT_ROW - 1
     ):

@@ -196,6 +196,8 @@ def fold_input_affine(build: RewriteBuilder, node: Node) -> Value | None:
 @rewrite("Add", "Sub", after=["Mul", "Div"])
 def batch_normalization(build: RewriteBuilder, node: Node) -> Value | None:
     """x*scale + shift == BatchNormalization(x), which reads x once, in whatever layout a runtime keeps it."""
+    if not any(map(dense, node.inputs)) or not any(sole_producer(x, "Mul", "Div") for x in node.inputs):
+        return None
     if node.output.info.dtype != dtypes.FLOAT or node.output.info.rank < 3 or not build.may_round(node):
         return None
     outer = affine_of(build, node)
