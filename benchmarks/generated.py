@@ -77,6 +77,20 @@ def write_transformer(path: Path, nodes: int) -> None:
     onnx.save(draft.model(x), path, "protobuf")
 
 
+def write_wide(path: Path, inputs: int, own_lengths: bool) -> None:
+    """Many inputs, each through a layer of its own, and then summed. Each may have its own named length."""
+    draft = _Draft(GRAPH_WIDTH)
+    op, weight = draft.op, draft.weight(GRAPH_WIDTH, GRAPH_WIDTH)
+    heads = draft.constant(np.int64([_HEADS, GRAPH_WIDTH // _HEADS]))
+    shapes = {f"x{i}": ["batch", f"seq{i}" if own_lengths else "seq", GRAPH_WIDTH] for i in range(inputs)}
+    pooled = []
+    for name in shapes:
+        x = op("MatMul", name, weight)
+        x = op("Reshape", x, op("Concat", op("Shape", x, end=2), heads, axis=0))
+        pooled.append(op("ReduceMax", op("Softmax", x), axes=[1], keepdims=0))
+    onnx.save(draft.with_ports(shapes, {"y": op("Sum", *pooled)}), path, "protobuf")
+
+
 def write_heavy(path: Path, gibibytes: int, external: bool) -> None:
     """A stack of different 64 MiB matrices over the flattened rows."""
     draft, data = _Draft(WEIGHTS_WIDTH), path.with_suffix(".data")

@@ -152,14 +152,6 @@ class _Page:
         head = ["Job", "In process", "Command", "Verified command", "Fastest peer's command", "Speed-up"]
         self._table("Other options", head, rows)
 
-    def scaling(self) -> None:
-        rows = []
-        for job in "infer", "simplify", "pin", "batch", "lengths", "explain", "page":
-            ours = self._ours(job)
-            if growth := _ratio(ours.get("50k"), ours.get("5k")):
-                rows.append([job, growth])
-        self._table("Scaling", ["Job", "Time for ten times the nodes"], rows)
-
     def others(self) -> None:
         rows, find = [], self._results.get
         if shown := find(("help", "", "shapewright")):
@@ -185,6 +177,5 @@ def page(results: Results) -> str:
     made.beside_infer("explain", "explain", "infer")
     made.beside_infer("page", "explain, with its page", "infer")
     made.features()
-    made.scaling()
     made.others()
     return "\n\n".join([setting("onnx-shape-inference"), *made.blocks])
