@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from ..errors import Mismatch, Refusal, ShapewrightError, UsageError
 from ..graph import Value
@@ -61,27 +62,7 @@ def check_equal(
     `against` is what messages call the first model. A check that cannot run is a Refusal if it is `required`,
     and if the result is pinned to sizes at which the original fails.
     """
-
-    def check(ours: InferredModel, theirs: InferredModel) -> Verification:
-        whole = _Equality(ours, theirs, dims or {}, sample, against)
-        size = weight_bytes(ours.model) if len(whole.rounds) > 1 else 0
-        around = _around_weights(ours, theirs, dims or {}, against, progress) if size > _LARGE_BYTES else None
-        is_costly = around is not None or (size > _SMALL_BYTES and whole.work() > _MUCH_WORK)
-        found, doubt = None, ""
-        if is_costly and not each_sample(sample):
-            try:
-                found = _replayed(whole, around is not None, against, progress)
-            except Unsettled as reason:
-                doubt, whole = str(reason), _Equality(ours, theirs, dims or {}, sample, against)
-        # Only a whole run gives each layer values of the scale that it really gets.
-        plan = whole.plan if around is None else whole.plan_one_run
-        found = found or compare(ours, theirs, plan, progress, against=against)
-        if doubt and is_noisy(found):
-            found += Verification(
-                skipped=(f"{doubt}, and rounding hides whether that matters to the outputs",)
-            )
-        return found if around is None else found + around
-
+    check = partial(_compared, dims=dims or {}, sample=sample, against=against, progress=progress)
     try:
         return around_foreign_ops(original, result, check)
     except CannotCheck as reason:
@@ -98,6 +79,35 @@ def check_equal(
                 hint="`explain` lists the sizes that it takes; if yours are right, give inputs with --sample",
             ) from None
         return reason.record()
+
+
+def _compared(
+    original: InferredModel,
+    result: InferredModel,
+    dims: Mapping[str, int],
+    sample: Samples,
+    against: str,
+    progress: Progress,
+) -> Verification:
+    """Compares them layer by layer where that saves time and settles it, and otherwise as a whole."""
+    whole = _Equality(original, result, dims, sample, against)
+    size = weight_bytes(original.model) if len(whole.rounds) > 1 else 0
+    around = _around_weights(original, result, dims, against, progress) if size > _LARGE_BYTES else None
+    # Beside that, one run is needed, in which each layer gets values of the scale that it really gets.
+    once = around is not None
+    found, doubt = None, ""
+    if not each_sample(sample) and (once or (size > _SMALL_BYTES and whole.work() > _MUCH_WORK)):
+        try:
+            found = _replayed(whole, once, against, progress)
+        except Unsettled as reason:
+            doubt = str(reason)
+            whole = _Equality(original, result, dims, sample, against)  # its inputs start afresh
+    if found is None:
+        plan = whole.plan_one_run if once and not doubt else whole.plan
+        found = compare(original, result, plan, progress, against=against)
+    if doubt and is_noisy(found):
+        found += Verification(skipped=(f"{doubt}, and rounding hides whether that matters to the outputs",))
+    return found + (around or Verification())
 
 
 def _replayed(equality: _Equality, once: bool, against: str, progress: Progress) -> Verification | None:
