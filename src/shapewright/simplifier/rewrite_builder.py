@@ -168,9 +168,10 @@ class RewriteBuilder(Builder):
                 and dtypes.is_native(tensor.dtype)
                 and tensor.dtype != dtypes.STRING
             ):
-                flat = tensor.array().reshape(-1)
-                if flat.size == 1 or (flat[0] == flat[-1] and (flat == flat[0]).all()):
-                    self._fills[tensor] = np.array(flat[0])
+                array = tensor.array()
+                first = array.item(0)
+                if tensor.size == 1 or (first == array.item(-1) and (array == first).all()):
+                    self._fills[tensor] = np.array(first, array.dtype)
         return self._fills[tensor]
 
     def detach(self, folded: Mapping[Value, Tensor], sizes: set[Value]) -> None:

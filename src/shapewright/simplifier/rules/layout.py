@@ -36,33 +36,35 @@ class _Cost(NamedTuple):
 
 
 def _cost(steps: Sequence[Step]) -> _Cost:
-    ranks = [len(step.perm) for step in steps if step.perm is not None]
     # Runtimes match attention by its Reshape and Transpose of rank 4, so a pair is not lowered further.
-    floor = _LOW_RANK if len(steps) < 3 else 0
-    return _Cost(len(steps), len(ranks), max([floor, *ranks]))
+    transposes, rank = 0, _LOW_RANK if len(steps) < 3 else 0
+    for _, perm in steps:
+        if perm is not None:
+            transposes, rank = transposes + 1, max(rank, len(perm))
+    return _Cost(len(steps), transposes, rank)
 
 
-def _may_be_idle(source: Shape, step: Step) -> bool:
+def _may_be_idle(source: Shape, shape: Shape, transposes: bool) -> bool:
     """Whether a step by itself may have a shorter form."""
-    return source == step.shape or (step.perm is not None and 1 in source)
+    return source == shape or (transposes and 1 in source)
 
 
 @lru_cache(maxsize=4096)
 def _shorter(shapes: tuple[Shape, ...], steps: tuple[Step, ...], dying: int) -> list[tuple[int, list[Step]]]:
     """Better ways to the end of a chain whose last `dying` steps serve nothing else, each with its start."""
-    found = []
+    found, (shape, perm) = [], steps[-1]
     for start in range(len(steps)):
-        if start == len(steps) - 1 and not _may_be_idle(shapes[start], steps[start]):
+        if start == len(steps) - 1 and not _may_be_idle(shapes[start], shape, perm is not None):
             break
         view = view_of(shapes[start], steps[start:])
         old = _cost(steps[max(start, len(steps) - dying) :])
-        for chain in spellings(shapes[start], view, steps[-1].shape) if view else ():
+        for chain in spellings(shapes[start], view, shape) if view else ():
             new = _cost(chain)
             # At an equal cost, a chain that starts earlier may leave the shared steps without a use.
             if new.transposes <= old.transposes and (
                 new < old or (new == old and start < len(steps) - dying)
             ):
-                ends_alike = bool(chain) and (chain[-1].perm is None) == (steps[-1].perm is None)
+                ends_alike = bool(chain) and (chain[-1].perm is None) == (perm is None)
                 found.append(((new.nodes - old.nodes, new[1:], not ends_alike, start), start, chain))
     return [(start, chain) for _, start, chain in sorted(found, key=lambda option: option[0])]
 
@@ -116,9 +118,12 @@ def _is_worth_respelling(shared: list[Node], replaced: list[Node], steps: list[S
 @rewrite(*LAYOUT)
 def collapse_chain(build: RewriteBuilder, node: Node) -> Value | None:
     """A chain is at most Reshape, Transpose, Reshape, where axes that move together are one axis."""
-    chain, dying = _chain(node)
-    if len(chain) == 1 and not _may_be_idle(node.input(0).info.dims, step_of(node)):
+    x = node.input(0)
+    if not made_by(x, *LAYOUT) and not _may_be_idle(
+        x.info.dims, node.output.info.dims, node.op == "Transpose"
+    ):
         return None
+    chain, dying = _chain(node)
     if len(chain) == 2 and chain[0].op == node.op == "Unsqueeze" and masks_attention(node.output):
         return None
     for start, steps in _options(chain, dying):

@@ -107,12 +107,12 @@ def normalization(build: RewriteBuilder, node: Node) -> Value | None:
     shape: Any = d.info.dims[axis:]
     if not is_static(shape) or not 0 < math.prod(shape) <= _MAX_GAIN:
         return _by_instance(build, *found)
-    x, gain = _uncentred(build, d, axis), np.ones(shape, np.float32)
+    x = _uncentred(build, d, axis)
     settings = {"axis": axis - d.info.rank, "epsilon": epsilon}
     if x and build.model.opset >= 17:
-        return build.op("LayerNormalization", x, gain, **settings)
+        return build.op("LayerNormalization", x, np.ones(shape, np.float32), **settings)
     if build.model.opset >= 23:
-        return build.op("RMSNormalization", d, gain, **settings)
+        return build.op("RMSNormalization", d, np.ones(shape, np.float32), **settings)
     if x and len(d.uses) == 2 and not _is_fusable(d) and build.model.opset >= 11:
         return _fusable(build, x, range(axis - d.info.rank, 0), epsilon)
     return None

@@ -35,7 +35,7 @@ def _is_plain_product(build: RewriteBuilder, node: Node) -> bool:
 @rewrite("Add", after=["MatMul", "Gemm"])
 def add_in_gemm(build: RewriteBuilder, node: Node) -> Value | None:
     """a @ b + c == Gemm(a, b, c) for matrices, where c does not widen the result."""
-    for y, c in orders(node):
+    for y, c in orders(node) if node.output.info.rank == 2 else ():
         product = sole_producer(y, "MatMul", "Gemm")
         if product is None or y is c or product.optional_input(2) or not _is_plain_product(build, product):
             continue

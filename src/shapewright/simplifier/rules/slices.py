@@ -68,6 +68,9 @@ def _run(build: RewriteBuilder, node: Node) -> tuple[int, Dim, Dim] | None:
 @rewrite("Slice", "Gather")
 def drop_whole_slice(build: RewriteBuilder, node: Node) -> Value | None:
     """x[:] == x, and taking the only element of an axis is a Reshape."""
+    sizes = zip(node.input(0).info.dims, node.output.info.dims) if node.op == "Slice" else ()
+    if any(isinstance(old, int) and isinstance(new, int) and old != new for old, new in sizes):
+        return None
     return None if taken_by(build, node) else build.reshape(node.input(0), node.output.info.dims)
 
 

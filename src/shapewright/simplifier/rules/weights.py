@@ -55,7 +55,7 @@ def _scaled(build: RewriteBuilder, weight: Value, scale: Array, axis: int, group
 @rewrite(*AFFINE, after=_LAYERS)
 def fold_into_layer(build: RewriteBuilder, node: Node) -> Value | None:
     """(x @ w + b)*scale + shift == x @ (w*scale) + (b*scale + shift), for Conv and BatchNorm too."""
-    if not any(sole_producer(value, *_LAYERS) for value in node.inputs[:2]):
+    if not any(map(dense, node.inputs)) or not any(sole_producer(x, *_LAYERS) for x in node.inputs[:2]):
         return None
     affine = affine_of(build, node)
     return affine and _into_layer(build, affine)
@@ -92,10 +92,17 @@ def _into_layer(build: RewriteBuilder, affine: Affine) -> Value | None:
 @rewrite("Mul", "Div", after=["MatMul", "Add"])
 def scale_matmul_weight(build: RewriteBuilder, node: Node) -> Value | None:
     """(x @ w + b) * scale == x @ (w*scale) + b*scale"""
-    if not any(sole_producer(value, "MatMul", "Add") for value in node.inputs):
+    if not any(map(_is_weighed, node.inputs)):
         return None
     affine = affine_of(build, node, node.output.info.rank - 1)
     return None if affine is None or feeds_fusable_scores(node.output) else _into_matmul(build, affine)
+
+
+def _is_weighed(value: Value | None) -> bool:
+    """Returns whether `value` is a private `x @ w` or `x @ w + b` with a stored `w`."""
+    add = sole_producer(value, "Add")
+    products = [sole_producer(x, "MatMul") for x in (add.inputs if add else [value])]
+    return any(product and dense(product.input(1)) for product in products)
 
 
 def _into_matmul(build: RewriteBuilder, outer: Affine) -> Value | None:
