@@ -94,7 +94,7 @@ DOUBLED = "s = Constant<value=float[4] {1,1,2,2}>()"
         ('p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x) s = Shape(x) r = Resize<mode="linear">(p, , , s)'
          " c = Concat<axis=1>(r, x) y = Conv(c, W[3,8,1,1], W[3])", "MaxPool Conv Conv * Resize Add"),
         ('p = GlobalMaxPool(x) s = Shape(x) r = Resize<mode="linear">(p, , , s) n = Neg(x)'
-         " c = Concat<axis=1>(n, r, x) y = Conv(c, W[7,12,1,1], W[7])",
+         " c = Concat<axis=1>(n, r, x) y = Conv(c, W[4,12,1,1], W[4])",
          "GlobalMaxPool Neg Concat Conv Conv Add"),
         ("p = Conv(x, W[6,4,1,1], W[6]) y = AveragePool<kernel_shape=[2,2], strides=[2,2]>(p)",
          "AveragePool Conv"),
@@ -154,12 +154,13 @@ TOKENS = "f = Reshape(c, I[0,8,-1]) p = Transpose<perm=[0,2,1]>(f)"
 @pytest.mark.parametrize(
     "shape, body, expected",
     [
-        ("a,h,w,4", f"q = MatMul(x, W[4,16]) p = Add(q, W[16]) {GELU} v = MatMul(g, W[16,4]) b = Add(v, W[4])"
+        ("a,5,3,4", f"q = MatMul(x, W[4,16]) p = Add(q, W[16]) {GELU} v = MatMul(g, W[16,4]) b = Add(v, W[4])"
          " s = Mul(b, W[4]) y = Transpose<perm=[0,3,1,2]>(s)", f"Transpose Conv {GELU_OPS} Conv"),
         ("a,12,4", "q = MatMul(x, W[4,8]) b = Add(q, W[8]) t = Transpose<perm=[0,2,1]>(b)"
          " y = Reshape(t, I[0,8,3,4])", "Transpose Reshape Conv"),
-        ("a,h,w,4", "q = MatMul(x, W[4,2]) y = Transpose<perm=[0,3,1,2]>(q)", "MatMul Transpose"),
-        ("a,h,w,4", "q = MatMul(x, W[4,8]) y = Transpose<perm=[0,3,2,1]>(q)", "MatMul Transpose"),
+        ("a,h,w,4", "q = MatMul(x, W[4,8]) y = Transpose<perm=[0,3,1,2]>(q)", "MatMul Transpose"),
+        ("a,5,3,4", "q = MatMul(x, W[4,2]) y = Transpose<perm=[0,3,1,2]>(q)", "MatMul Transpose"),
+        ("a,5,3,4", "q = MatMul(x, W[4,8]) y = Transpose<perm=[0,3,2,1]>(q)", "MatMul Transpose"),
         (IMAGE, f"c = {SAME3}(x, W[8,4,3,3]) {TOKENS} {GELU} q = MatMul(g, W[8,2]) y = Add(q, W[2])",
          f"Conv {GELU_OPS} Conv Reshape Transpose"),
         (IMAGE, f"c = {SAME3}(x, W[8,4,3,3]) {TOKENS} y = MatMul(p, W[8,9])",
@@ -273,3 +274,8 @@ def test_the_weights_of_a_conv_stay_in_its_branch():
         assert len(attribute.g.initializer) == 1
     for c in np.array(True), np.array(False):
         assert_alike(run(small, x=x, c=c)[0], run(source, x=x, c=c)[0], atol=1e-5)
+
+
+def test_transposes_that_copy_rows_are_not_merged_into_one_that_copies_elements():
+    body = "t = Transpose<perm=[0,2,1,3,4]>(x) r = Reshape(t, I[0,-1,256]) y = Transpose<perm=[0,2,1]>(r)"
+    check("a,2,3,5,256", body, "Transpose Reshape Transpose")

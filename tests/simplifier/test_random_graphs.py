@@ -244,6 +244,44 @@ def convolve(s, x):
     return s.op(rng.choice(["Add", "Mul"]), y, floats(4, *[1] * sides))
 
 
+def convs_together(s, x):
+    """Convs side by side, in a row, or beside a pool or an upsampling."""
+    if len(s.pool[x]) not in (3, 4) or not isinstance(width := s.pool[x][1], int) or not 0 < width < 50:
+        return x
+    sides, rng, kind = len(s.pool[x]) - 2, s.rng, s.rng.randrange(4)
+
+    def conv(y, inputs, outputs, size=1, group=1):
+        bias = [floats(outputs, seed=len(s.nodes))] * rng.randrange(2)
+        weight = floats(outputs, inputs // group, *[size] * sides, seed=len(s.nodes)) / 3
+        return s.op("Conv", y, weight, *bias, pads=[size // 2] * (2 * sides), group=group)
+
+    if kind == 0:
+        group = rng.choice([1, width])
+        other = rng.choice([x, s.op("Mul", x, 0.5), conv(x, width, width, 1, group)])
+        return s.op(rng.choice(["Add", "Sub"]), *rng.sample([conv(x, width, width, 3, group), other], 2))
+    if kind == 1:
+        return conv(conv(x, width, 8, rng.choice([1, 3])), 8, 4, rng.choice([1, 3]))
+    if kind == 2:
+        window = {"kernel_shape": [2] * sides, "strides": [2] * sides, "pads": [1] * (2 * sides)}
+        return s.op("AveragePool", conv(x, width, 4), count_include_pad=rng.randrange(2), **window)
+    small = rng.choice([s.op("GlobalMaxPool", x), s.op("Slice", x, [0], [END], [2], [2])])
+    large = s.op("Resize", small, np.zeros(0), np.zeros(0), s.op("Shape", x), mode="nearest")
+    return conv(s.op("Concat", *rng.sample([x, large], 2), axis=1), 2 * width, rng.choice([1, 4]))
+
+
+def mlp(s, x):
+    """Two layers with a residual, and then a cut or a Transpose that they may pass."""
+    if not isinstance(width := s.pool[x][-1], int) or not 0 < width < 50:
+        return x
+    rank, seed = len(s.pool[x]), len(s.nodes)
+    y = s.op("Add", s.op("MatMul", x, floats(width, 8, seed=seed)), floats(8))
+    y = s.op("MatMul", s.op("Mul", y, s.op("Sigmoid", y)), floats(8, width, seed=seed) / 3)
+    y = s.op("Add", y, s.rng.choice([x, floats(width)]))
+    if s.rng.random() < 0.4:
+        return s.op("Transpose", y, perm=[0, rank - 1, *range(1, rank - 1)][:rank])
+    return s.op("Gather", y, s.rng.choice([0, -1, [0]]), axis=s.axis(x))
+
+
 def repeat(s, x):
     axis, sizes = s.axis(x), s.sizes(x)
     copies = [2 if index == axis + 1 else 1 for index in range(len(sizes) + 1)]
@@ -285,6 +323,9 @@ EVERYTHING += [
     in_other_order,
     convolve,
     convolve,
+    convs_together,
+    convs_together,
+    mlp,
     repeat,
     repeat,
     attend,

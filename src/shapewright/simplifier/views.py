@@ -50,6 +50,14 @@ def is_in_order(shape: Shape, perm: Perm) -> bool:
     return moved == sorted(moved)
 
 
+def scatters(perm: Perm) -> bool:
+    """Returns whether runtimes transpose element by element: the last axis moves, and not just one axis."""
+    if perm[-1] == len(perm) - 1:
+        return False
+    others = [[axis for axis in perm if axis != moved] for moved in (perm[-1], len(perm) - 1)]
+    return all(rest != sorted(rest) for rest in others)
+
+
 def _cut(factor: Factor, outer: Dim, inner: Dim) -> tuple[Factor, Factor]:
     return ((*factor[0], 0), outer), ((*factor[0], 1), inner)
 

@@ -64,6 +64,8 @@ def project_into_image(build: RewriteBuilder, node: Node) -> Value | None:
         or shape[:2] != transpose.output.info.dims[:2]
     ):
         return None
+    if not all(build.facts.le(1, side) for side in shape[2:]):  # a Conv takes no empty image
+        return None
     regions = [region for region in token_regions(last) if is_projection(region.nodes[-1])]
     for region in reversed(regions):
         x = region.sources[0]

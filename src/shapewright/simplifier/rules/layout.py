@@ -17,7 +17,7 @@ from ...ops.reductions import REDUCTIONS, reduced_axes
 from ..fusable import masks_attention
 from ..rewrite_builder import PLACEHOLDER, RewriteBuilder
 from ..table import rewrite
-from ..views import Step, perm_of, spellings, step_of, view_of
+from ..views import Step, perm_of, scatters, spellings, step_of, view_of
 from .activations import ends_gelu
 
 LAYOUT = (*sorted(REGROUPING), "Transpose")
@@ -26,6 +26,7 @@ _POINTWISE = frozenset([*UNARY, *ARITHMETIC, *COMPARISONS, "Cast", "Clip"])
 _REDUCING = (*REDUCTIONS, "ArgMax", "ArgMin")
 _MAX_CHAIN = 8
 _LOW_RANK = 4
+_LARGE = 4096
 
 
 class _Cost(NamedTuple):
@@ -44,6 +45,12 @@ def _cost(steps: Sequence[Step]) -> _Cost:
     return _Cost(len(steps), transposes, rank)
 
 
+def _scatters(steps: Sequence[Step]) -> bool:
+    """Returns whether a step copies a large tensor element by element, which is slower than two others."""
+    shapes = [step.shape for step in steps if step.perm and scatters(step.perm)]
+    return any(math.prod(dim for dim in shape if isinstance(dim, int)) >= _LARGE for shape in shapes)
+
+
 def _may_be_idle(source: Shape, shape: Shape, transposes: bool) -> bool:
     """Whether a step by itself may have a shorter form."""
     return source == shape or (transposes and 1 in source)
@@ -57,9 +64,12 @@ def _shorter(shapes: tuple[Shape, ...], steps: tuple[Step, ...], dying: int) -> 
         if start == len(steps) - 1 and not _may_be_idle(shapes[start], shape, perm is not None):
             break
         view = view_of(shapes[start], steps[start:])
-        old = _cost(steps[max(start, len(steps) - dying) :])
+        replaced = steps[max(start, len(steps) - dying) :]
+        old = _cost(replaced)
         for chain in spellings(shapes[start], view, shape) if view else ():
             new = _cost(chain)
+            if _scatters(chain) and not _scatters(replaced):
+                continue
             # At an equal cost, a chain that starts earlier may leave the shared steps without a use.
             if new.transposes <= old.transposes and (
                 new < old or (new == old and start < len(steps) - dying)

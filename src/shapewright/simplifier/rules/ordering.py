@@ -31,7 +31,7 @@ def _lane(build: RewriteBuilder, node: Node, axis: int) -> Lane | None:
 
 
 def _enlargement(build: RewriteBuilder, value: Value, channels: int) -> Node | None:
-    """Returns the node that makes `value` of a smaller map, if it would as well make one of `channels`."""
+    """Returns the node that makes `value` of a smaller map, if that map has `channels` or more."""
     node = sole_producer(value, *_ENLARGING)
     if node is None or made_by(node.input(0), *QUANTIZING):
         return None
@@ -43,16 +43,13 @@ def _enlargement(build: RewriteBuilder, value: Value, channels: int) -> Node | N
         return None
     if node.op != "Expand" and _lane(build, node, 1) is None:
         return None
-    return node if _is_one_pixel(node.input(0)) or build.facts.le(channels, small[1]) else None
-
-
-def _is_one_pixel(x: Value) -> bool:
-    return all(size == 1 for size in x.info.dims[2:])
+    return node if build.facts.le(channels, small[1]) else None
 
 
 def _enlarged(build: RewriteBuilder, node: Node, x: Value) -> Value:
     """Returns `x`, enlarged as `node` enlarges its input."""
-    lane = None if node.op == "Expand" or _is_one_pixel(x) else _lane(build, node, 1)
+    is_one_pixel = all(size == 1 for size in x.info.dims[2:])
+    lane = None if node.op == "Expand" or is_one_pixel else _lane(build, node, 1)
     if lane is None:
         return build.expand(x, (*x.info.dims[:2], *node.output.info.dims[2:]))
     return build.like(node, x, **(lane.edit(x.info.dims[1]) if lane.edit else {}))
