@@ -148,7 +148,8 @@ def test_the_evaluator_takes_what_onnxruntime_cannot(kind, ir):
         check_equal(of("Neg"), of("Abs"))
 
 
-def test_one_model_is_loaded_at_a_time(monkeypatch):
+def test_one_large_model_is_loaded_at_a_time(monkeypatch):
+    monkeypatch.setattr(sessions, "_WHOLE_BYTES", -1)
     live, most = set(), []
 
     class Counted:

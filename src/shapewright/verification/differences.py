@@ -130,7 +130,9 @@ class Difference:
         self.largest = float(self._gaps.max())
         self._sizes = _magnitudes(pair.expected) if is_inexact(pair.expected) else np.zeros_like(self._gaps)
         self._tolerance = tolerance
-        self._excess = np.maximum(self._gaps - tolerance * self._sizes - slack, 0)
+        excess = self._gaps - tolerance * self._sizes
+        if not excess.max() <= slack:
+            self._excess = np.maximum(excess - slack, 0)
 
     def within(self, noise: Noise | None = None) -> bool:
         if not self._excess.any():

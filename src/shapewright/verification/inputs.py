@@ -121,6 +121,10 @@ class InputGenerator:
             styles += [Style(values="high"), Style(values="low")]
         return styles
 
+    def edge_levels(self) -> tuple[Values, ...]:
+        """Returns those of `EDGES` that differ, which they do only in the integers that have a round."""
+        return EDGES if any(value.info.dtype in dtypes.INTEGERS for value in self._edgy_inputs) else EDGES[:1]
+
     def _is_delicate(self, value: Value) -> bool:
         return any(value.name in own.delicate for own in self._thresholds)
 

@@ -14,7 +14,7 @@ from ..ops import has_trait, input_holds
 from .draws import all_nodes
 from .limits import RunFailure
 from .records import Feeds, InferredModel, Oracle, Outputs
-from .sessions import REFERENCE, open_session
+from .sessions import REFERENCE, Session, open_session
 from .thresholds import ValueThresholds
 
 _QUANTIZED_NUDGE = 2.5e-4
@@ -33,11 +33,12 @@ def _quantizes(node: Node) -> bool:
 
 
 def rerunners(
-    subject: InferredModel | Oracle, runtime: str, tolerance: float
+    subject: InferredModel | Oracle, runtime: str, tolerance: float, loaded: Session | None = None
 ) -> Iterator[tuple[Oracle, bool]]:
     """Yields ways to run the model that differ only in rounding. Each ends when the next begins.
 
-    With each comes whether a change of shape that it causes would be rounding too.
+    With each comes whether a change of shape that it causes would be rounding too. `loaded` is a session
+    of the model that is open already.
     """
     nudges = [tolerance / 32, tolerance / 8, tolerance / 4]
     if isinstance(subject, InferredModel) and any(map(_quantizes, all_nodes(subject.model))):
@@ -50,7 +51,10 @@ def rerunners(
     model = subject.model
     if any(_takes_floats(subject, value) for value in model.graph.feeds):
         exact = ValueThresholds(model.graph).of_input
-        with suppress(RunFailure), open_session(model, subject.file, runtime, as_given=True) as session:
+        with (
+            suppress(RunFailure),
+            loaded or open_session(model, subject.file, runtime, as_given=True) as session,
+        ):
             yield from ((partial(_run_nudged, session, exact, nudge, seed), True) for nudge, seed in signed)
     if runtime != REFERENCE:
         with (
@@ -91,8 +95,10 @@ def _nudged(value: Any, exact: list[float], nudge: float, seed: int) -> Any:
         return value
     signs = np.random.default_rng(seed).integers(0, 2, value.shape, np.int8) * 2 - 1
     moved = (value * (1 + signs * nudge)).astype(value.dtype)
-    is_whole = value == np.round(value)  # such numbers are masks and counts
-    return np.where(is_whole | np.isin(value, np.array(exact, value.dtype)), value, moved)
+    stays = value == np.round(value)  # whole numbers are masks and counts
+    if exact:
+        stays |= np.isin(value, np.array(exact, value.dtype))
+    return np.where(stays, value, moved)
 
 
 def _with_rounding_errors(model: Model) -> tuple[Model, dict[Value, int]]:

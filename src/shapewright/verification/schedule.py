@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..dims import symbols_of
 from .footprint import Footprint
-from .inputs import EDGES, EVER_TAMER, InputGenerator, Style
+from .inputs import EVER_TAMER, InputGenerator, Style
 from .records import CannotCheck, InferredModel, Sizes
 from .size_search import ROUNDS, SPARE_ROUNDS
 from .sizes import ValidSizes
@@ -139,7 +139,8 @@ class Schedule:
         for style in self._generator.aimed_styles(is_cheap=self._work(chosen) <= _CHEAP):
             if not recorder.has_time_to_spare():
                 return
-            styles = [style._replace(values=values) for values in EDGES] if style.has_edges else [style]
+            levels = self._generator.edge_levels() if style.has_edges else [style.values]
+            styles = [style._replace(values=values) for values in levels]
             recorder.add(
                 _aimed(make(sizes, own), _describe(own))
                 for sizes in self._then_others(space, 0, chosen)

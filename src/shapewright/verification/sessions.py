@@ -52,6 +52,8 @@ class Session:
         self.runtime, self.seconds = runtime, seconds
         self.rejection: RunFailure | None = None
         """Why onnxruntime did not load it, if the evaluator had to."""
+        self.is_light = False
+        """Whether it takes so little memory that another may be loaded beside it."""
 
     @staticmethod
     def of_function(function: Oracle, runtime: str = "") -> Session:
@@ -69,7 +71,11 @@ class Session:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._run = None  # frees the weights, whoever still refers to the session
+        self.release()
+
+    def release(self) -> None:
+        """Frees the weights, whoever still refers to the session."""
+        self._run = None
 
 
 def open_session(
@@ -102,9 +108,12 @@ def open_session(
                 ways.append(lambda: load(_unannotated(_in_one_piece(model))))
         for way in ways:
             try:
-                return Session(partial(_run_bounded, ort, way()), _name(ort), seconds)
+                session = Session(partial(_run_bounded, ort, way()), _name(ort), seconds)
             except RunFailure as failure:
                 failures.append(failure)
+            else:
+                session.is_light = size <= _WHOLE_BYTES and len(model.graph.nodes) <= _WHOLE_NODES
+                return session
         if runtime or size > MOST_IN_MEMORY:
             raise failures[0]
     if size > machine_memory() // _EVALUATOR_COPIES:

@@ -59,7 +59,7 @@ def compare(
     slack: Mapping[str, float] | None = None,
     runtime: str = "",
 ) -> Verification:
-    """Runs the trials that `plan` adds, on both sides. The oracle is released before the result is loaded."""
+    """Runs the trials that `plan` adds, on both sides. A large oracle is released before the result loads."""
     notes = []
     if isinstance(oracle, InferredModel) and isinstance(result, InferredModel) and has_draws(oracle.model):
         notes.append(DRAWS_NOTE)
@@ -69,22 +69,31 @@ def compare(
     else:
         original, session = None, Session.of_function(oracle)
     with session:
-        recorder = Recorder(session, against, progress)
-        try:
-            plan(recorder)
-        except CannotCheck as reason:
-            if session.runtime != REFERENCE or not recorder.failure:
-                raise
-            # The evaluator lacks many ops, so its failure says nothing of the model.
-            why = f"{session.rejection}; {REFERENCE} fails{recorder.failure}" if session.rejection else reason
-            raise CannotLoad(f"{against} cannot be run here: {why}") from None
-    if not recorder.trials:
-        return Verification()
-    if recorder.failure and original is None:
-        notes.append(f"{against} itself fails{recorder.failure}")
-    judge = Judge(result, against, progress, original, slack)
-    verdict = judge.verdict(judge.load(session.runtime or runtime), recorder.trials)
+        recorder = _recorded(session, plan, against, progress)
+        if not recorder.trials:
+            return Verification()
+        if recorder.failure and original is None:
+            notes.append(f"{against} itself fails{recorder.failure}")
+        if not session.is_light:
+            session.release()
+        judge = Judge(result, against, progress, original, slack, session if session.is_light else None)
+        verdict = judge.verdict(judge.load(session.runtime or runtime), recorder.trials)
     return verdict + Verification(notes=(*notes, *recorder.notes))
+
+
+def _recorded(
+    session: Session, plan: Callable[[Recorder], None], against: str, progress: Progress
+) -> Recorder:
+    recorder = Recorder(session, against, progress)
+    try:
+        plan(recorder)
+    except CannotCheck as reason:
+        if session.runtime != REFERENCE or not recorder.failure:
+            raise
+        # The evaluator lacks many ops, so its failure says nothing of the model.
+        why = f"{session.rejection}; {REFERENCE} fails{recorder.failure}" if session.rejection else reason
+        raise CannotLoad(f"{against} cannot be run here: {why}") from None
+    return recorder
 
 
 def is_noisy(found: Verification) -> bool:
@@ -147,7 +156,10 @@ class Judge:
         progress: Progress,
         original: InferredModel | None = None,
         slack: Mapping[str, float] | None = None,
+        loaded: Session | None = None,
     ) -> None:
+        """`loaded` is the original's session, if that is still open."""
+        self._loaded = loaded
         self._result, self._against, self._progress, self._original = result, against, progress, original
         self._gauge, self._slack = original or result, slack or {}
         models = [side.model for side in (result, original) if isinstance(side, InferredModel)]
@@ -194,7 +206,8 @@ class Judge:
         tell(self._progress, "measuring the model's rounding noise")
         gauge = self._gauge if isinstance(self._gauge, InferredModel) else Session.of_function(self._gauge)
         start = time.process_time()
-        for count, (run, excuses_shapes) in enumerate(rerunners(gauge, runtime, self._tolerance), 1):
+        ways = rerunners(gauge, runtime, self._tolerance, self._loaded)
+        for count, (run, excuses_shapes) in enumerate(ways, 1):
             for outcome in outcomes:
                 with suppress(RunFailure):
                     outcome.measure(run, self._original is not None, excuses_shapes)

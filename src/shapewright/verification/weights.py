@@ -71,7 +71,10 @@ class WeightReader:
         rooms = [-(-tensor.nbytes // _ALIGNMENT) * _ALIGNMENT for tensor in tensors.values()]
         if sum(rooms) > self._buffer.size:
             # A page takes memory only once it is written. NumPy would ask for huge ones, which can be slow.
-            self._buffer = np.frombuffer(mmap.mmap(-1, sum(rooms), access=mmap.ACCESS_COPY), np.uint8)
+            # The spare room serves a later call that needs a little more.
+            self._buffer = np.frombuffer(
+                mmap.mmap(-1, sum(rooms) * 5 // 4, access=mmap.ACCESS_COPY), np.uint8
+            )
         arrays, start = {}, 0
         for (name, tensor), room in zip(tensors.items(), rooms):
             array = _from_file(tensor, self._buffer[start : start + tensor.nbytes])
