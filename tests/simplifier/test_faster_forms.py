@@ -279,3 +279,65 @@ def test_the_weights_of_a_conv_stay_in_its_branch():
 def test_transposes_that_copy_rows_are_not_merged_into_one_that_copies_elements():
     body = "t = Transpose<perm=[0,2,1,3,4]>(x) r = Reshape(t, I[0,-1,256]) y = Transpose<perm=[0,2,1]>(r)"
     check("a,2,3,5,256", body, "Transpose Reshape Transpose")
+
+
+ROTARY = (
+    "s = ReduceMean(x, I[0,1]) sin = Sin(s) l, r = Split<axis=-1, num_outputs=2>(x) n = Neg(r)"
+    " t = Concat<axis=-1>(n, l) m = Mul(t, sin)"
+)
+
+
+@pytest.mark.parametrize(
+    "body, expected",
+    [
+        (f"{ROTARY} y = Add(m, sin)", "ReduceMean Sin Split Concat Mul Mul Add"),
+        (f"{ROTARY} y = Relu(m)", "ReduceMean Sin Split Neg Concat Mul Relu"),
+        (f"{ROTARY.replace('-1', '1')} y = Add(m, sin)", "ReduceMean Sin Split Neg Concat Mul Add"),
+        (f"{ROTARY.replace('I[0,1]', 'I[0,3]')} y = Add(m, sin)", "ReduceMean Sin Split Neg Concat Mul Add"),
+    ],
+)
+def test_rotary_embeddings_take_their_sign_from_shared_sines(body, expected):
+    check("a,2,b,8", body, expected)
+
+
+def guarded_attention(length, axis=-1):
+    body = f"""(float[a,{length},{length}] x, float[a,{length},2] v) => (float[] y) {{
+        p = Softmax<axis={axis}>(x) n = IsNaN(p) w = Where(n, zero, p) y = MatMul(w, v) }}"""
+    return model(body, 18, zero=np.zeros(1, np.float32))
+
+
+@pytest.mark.parametrize(
+    "length, axis, expected",
+    [
+        ("n", -1, "Softmax ReduceSum IsNaN MatMul Where"),
+        ("n", 1, "Softmax IsNaN Where MatMul"),
+        (3, -1, "Softmax IsNaN Where MatMul"),
+    ],
+)
+def test_rows_that_a_mask_hides_are_cleared_after_the_product(length, axis, expected):
+    source = guarded_attention(length, axis)
+    small = sw.simplify(source).to_proto()
+    assert " ".join(ops(small)) == expected
+    for n in (3, 40, 0) if length == "n" else (length,):
+        x, v = floats(2, n, n), floats(2, n, 2)
+        x[0, :1], x[1, 1:2, :2], x[1, 2:3, :1] = -np.inf, -np.inf, np.nan
+        assert_alike(run(small, x=x, v=v)[0], run(source, x=x, v=v)[0], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "layer, fill, expected",
+    [
+        ("y = LSTM<hidden_size=3>(x, W[1,12,4], W[1,12,3], , , z, z)", 0, "LSTM"),
+        ('"", y = GRU<hidden_size=3, linear_before_reset=1>(x, W[1,9,4], W[1,9,3], W[1,18], , z)', 0, "GRU"),
+        ("y = RNN<hidden_size=3>(x, W[1,3,4], W[1,3,3], , , z)", 1, "Shape Concat Expand RNN"),
+    ],
+)
+def test_a_recurrent_layer_starts_from_zeros_by_itself(layer, fill, expected):
+    state = f"n = Shape<start=1, end=2>(x) s = Concat<axis=0>(I[1], n, I[3]) z = Expand(F[{fill}], s)"
+    small = check("b,a,4", f"{state} {layer}", expected)
+    assert [name for name in small.graph.node[-1].output if name] == ["y"]
+
+
+def test_a_hard_sigmoid_is_found_after_a_layer_has_taken_its_shift():
+    body = "c = Conv(x, W[4,4,1,1]) s = Add(c, F[3]) r = Clip(s, F[0], F[6]) y = Div(r, F[6])"
+    check(IMAGE, body, "Conv HardSigmoid")

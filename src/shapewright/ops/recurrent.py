@@ -11,6 +11,8 @@ from .registry import cost_rule, shape_rule
 
 _QUANTIZED = "com.microsoft.DynamicQuantizeLSTM"
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4, _QUANTIZED: 4}
+INITIAL_STATES = 5, 6
+"""Their places among the inputs. One that is left out is zero."""
 
 
 def _hidden(op: Op) -> Dim:
@@ -40,7 +42,7 @@ def recurrent(op: Op, x: Info, weight: Info, *_: Info | None) -> list[Info]:
     if (lengths := op.optional(4)) is not None:
         batch = op.equal(batch, op.shape_of(lengths, 1)[0], "one length for each row")
     state = (batch, directions, hidden) if batch_first else (directions, batch, hidden)
-    for index in 5, 6:
+    for index in INITIAL_STATES:
         if (initial := op.optional(index)) is not None:
             state = op.same_shape(state, op.shape_of(initial, 3))  # type: ignore[assignment]
     every = (state[0], steps, *state[1:]) if batch_first else (steps, *state)

@@ -80,3 +80,9 @@ def feeds_fusable_scores(value: Value) -> bool:
     return (
         bool(later) and later[-1].op == "MatMul" and (is_like_bert(later[-1]) or is_like_whisper(later[-1]))
     )
+
+
+def has_fusable_scores(softmax: Node) -> bool:
+    """Returns whether a Softmax is that of an attention that can be fused."""
+    scores = made_by(_before(softmax.input(0), "Add", "Mul", "Div"), "MatMul")
+    return scores is not None and (is_like_bert(scores) or is_like_whisper(scores))

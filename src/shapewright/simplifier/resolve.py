@@ -11,6 +11,7 @@ from ..graph import Graph
 from ..inference import taken_branch
 from .common_subexpressions import CommonSubexpressions
 from .constant_folding import Folder
+from .invariants import READ_INVARIANTS, read_invariants
 
 
 def resolve(build: Builder, folder: Folder, seen: CommonSubexpressions) -> None:
@@ -24,6 +25,8 @@ def resolve(build: Builder, folder: Folder, seen: CommonSubexpressions) -> None:
             continue
         if node.op == "Gemm":
             flatten_operands(build, node)
+        if node.op in ("Loop", "Scan") and READ_INVARIANTS not in build.model.skipped:
+            read_invariants(node, build.model.opset)
         # Before inference, which would name a size that depends on data anew for each of the two.
         if twin := seen.earlier(node):
             for old, new in zip(node.outputs, twin.outputs):

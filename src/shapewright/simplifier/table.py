@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 from ..builder import GUARDS
 from ..errors import UsageError
 from ..graph import Node, Value
+from .invariants import READ_INVARIANTS
 from .rewrite_builder import RewriteBuilder
 from .transposes import SINK_TRANSPOSES
 
@@ -28,6 +29,7 @@ FAMILIES: dict[str, list[str]] = {
     MERGE_DUPLICATES: [],
     GUARDS: [],
     "layout": [SINK_TRANSPOSES],
+    "loops": [READ_INVARIANTS],
 }
 """The names of the rewrites in each family."""
 

@@ -121,9 +121,9 @@ def base_of(value: Value, exponent: int) -> Value | None:
 def _ramp(build: RewriteBuilder, value: Value) -> tuple[Value, float, float] | None:
     """The `x`, `shift` and `top` of a private `clip(x + shift, 0, top)`."""
     clip = sole_producer(value, "Clip")
-    shifted = shift_of(clip.input(0)) if clip else None
-    if clip is None or shifted is None:
+    if clip is None:
         return None
+    shifted = shift_of(clip.input(0)) or (clip.input(0), 0.0)  # a layer may have taken the shift
     op = build.inference.call(clip)
     low, top = op.entries("min"), op.entries("max")
     return (*shifted, top[0]) if low == (0,) and top and isinstance(top[0], float) and top[0] > 0 else None

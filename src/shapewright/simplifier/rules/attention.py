@@ -6,13 +6,13 @@ import operator
 
 import numpy as np
 
-from ...builder.editing import made_by, sole_producer
+from ...builder.editing import made_by, orders, sole_producer
 from ...builder.emitter import is_static
 from ...dims import Dim, Shape, product
 from ...dims.factors import quotient
 from ...graph import Node, Value, dtypes
 from ...ops.layout import REGROUPING
-from ..fusable import is_like_bert, is_like_whisper, masks_attention
+from ..fusable import has_fusable_scores, is_like_bert, is_like_whisper, masks_attention
 from ..regions import typical_size
 from ..rewrite_builder import RewriteBuilder
 from ..table import Replacement, rewrite
@@ -23,6 +23,31 @@ from .layout import LAYOUT
 _MAX_STEPS = 5
 _ABSORBING = -1e38
 """No score changes a number this low by being added to it."""
+
+
+@rewrite("MatMul", after=["Where"])
+def clear_rows_last(build: RewriteBuilder, node: Node) -> Value | None:
+    """Where(IsNaN(p), 0, p) @ v == Where(IsNaN(sum(p)), 0, p @ v), where p is a Softmax with long rows.
+
+    PyTorch clears in that way the rows that a mask hides whole. A Softmax's row is all NaN or has none.
+    """
+    where = sole_producer(node.input(0), "Where")
+    test = where and sole_producer(where.input(0), "IsNaN")
+    if where is None or test is None or where.inputs[2] is not test.inputs[0]:
+        return None
+    zero, weights = where.input(1), where.input(2)
+    softmax, rank = made_by(weights, "Softmax"), weights.info.rank
+    if softmax is None or softmax.attrs.get("axis", -1) not in (-1, rank - 1) or build.model.opset < 13:
+        return None
+    if build.fill(zero) != 0 or zero.info.dims not in ((), (1,)) or min(rank, node.input(1).info.rank) < 2:
+        return None
+    length = weights.info.dims[-1]
+    if weights.info.dtype != dtypes.FLOAT or has_fusable_scores(softmax):
+        return None
+    if isinstance(length, int) and length <= 2 * typical_size(node.output.info.dims[-1:]):
+        return None
+    is_hidden = build.like(test, build.op("ReduceSum", weights, axes=(-1,)))
+    return build.like(where, is_hidden, zero, build.like(node, weights))
 
 
 @rewrite("MatMul", after=[*LAYOUT, "Mul", "Div"])
@@ -189,3 +214,28 @@ def add_mask(build: RewriteBuilder, node: Node) -> Value | None:
 def _weighs_values(softmax: Node) -> bool:
     """A NaN among the keys then reaches the result through the values, whatever the mask does with it."""
     return all(user.op == "MatMul" or user.op in REGROUPING for user in softmax.output.uses)
+
+
+@rewrite("Mul", after=["Concat"])
+def negate_sines(build: RewriteBuilder, node: Node) -> Value | None:
+    """concat(-b, a) * sin == concat(b, a) * (sin * signs), where rotary embeddings share a computed sin."""
+    for turned, sines in orders(node):
+        concat = sole_producer(turned, "Concat")
+        negation = concat and sole_producer(concat.input(0), "Neg")
+        if concat is None or negation is None or sines.const or len(concat.inputs) != 2:
+            continue
+        width, half = turned.info.dims[-1], negation.output.info.dims[-1]
+        if not isinstance(width, int) or not isinstance(half, int) or half == width:
+            continue
+        if node.output.info.dtype != dtypes.FLOAT or sines.info.dims[-1:] != (width,):
+            continue
+        if _is_shared(sines) and typical_size(sines.info.dims) < typical_size(turned.info.dims):
+            signs = np.where(np.arange(width) < half, -1, 1).astype(np.float32)
+            return build.like(node, build.like(concat, negation.input(0)), build.op("Mul", sines, signs))
+    return None
+
+
+def _is_shared(value: Value) -> bool:
+    """Returns whether other nodes read the value too, or else the tensor that it is a view of."""
+    view = made_by(value, *LAYOUT)
+    return len(value.uses) > 1 or (view is not None and len(view.input(0).uses) > 1)

@@ -10,8 +10,9 @@ from ...dims import Shape
 from ...graph import Node, Value, dtypes
 from ...ops.elementwise import ARITHMETIC, COMPARISONS, UNARY
 from ...ops.layout import REGROUPING
+from ...ops.recurrent import INITIAL_STATES
 from ..rewrite_builder import RewriteBuilder
-from ..table import rewrite
+from ..table import Replacement, rewrite
 
 _REPEATING = ("Expand", "ConstantOfShape")
 _BROADCASTING = [*ARITHMETIC, *COMPARISONS, "Where"]
@@ -101,3 +102,20 @@ def broadcast_in_matmul(build: RewriteBuilder, node: Node) -> Value | None:
         if seed.info.dims[-2:] == expand.output.info.dims[-2:] and other.info.dims[:-2] == batch:
             return build.like(node, *((other, seed) if index else (seed, other)))
     return None
+
+
+@rewrite("LSTM", "GRU", "RNN", after=_REPEATING)
+def drop_zero_state(build: RewriteBuilder, node: Node) -> Replacement:
+    """LSTM(x, zeros, zeros) == LSTM(x), and likewise GRU and RNN."""
+    inputs = list(node.inputs)
+    for index in INITIAL_STATES:
+        state = node.optional_input(index)
+        if state is not None and build.fill(seed_of(build, state)) == 0:
+            inputs[index] = None
+    if inputs == list(node.inputs):
+        return None
+    results = dict(zip(node.outputs, build.ops(node.op, len(node.outputs), *inputs, **node.attrs)))
+    for old, new in results.items():
+        if not old.name:  # an output that was left out stays so
+            new.name = ""
+    return results
