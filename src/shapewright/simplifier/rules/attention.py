@@ -81,9 +81,12 @@ def group_queries(build: RewriteBuilder, node: Node) -> Value | None:
     shared = _unrepeated(build, expand, steps, (*lead[:-1], groups))
     if shared is None:
         return None
-    if scale != 1:
-        queries = build.op("Mul", queries, np.array(scale, dtypes.to_numpy(node.output.info.dtype)))
+    own = scaling(sole_producer(queries, "Mul", "Div"))
+    if own and build.may_round(node):
+        queries, scale = own[0], scale * own[1]
     queries = build.reshape(queries, (*lead[:-1], groups, group * queries.info.dims[-2], rows))
+    if scale != 1:  # right before a MatMul, runtimes make it part of that
+        queries = build.op("Mul", queries, np.array(scale, dtypes.to_numpy(node.output.info.dtype)))
     return build.reshape(build.like(node, queries, shared), node.output.info.dims)
 
 
