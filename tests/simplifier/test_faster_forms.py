@@ -341,3 +341,7 @@ def test_a_recurrent_layer_starts_from_zeros_by_itself(layer, fill, expected):
 def test_a_hard_sigmoid_is_found_after_a_layer_has_taken_its_shift():
     body = "c = Conv(x, W[4,4,1,1]) s = Add(c, F[3]) r = Clip(s, F[0], F[6]) y = Div(r, F[6])"
     check(IMAGE, body, "Conv HardSigmoid")
+
+
+def test_a_cut_that_leaves_nothing_of_one_row_stays_after_the_layer():
+    check("a,1,4", "p = MatMul(x, W[4,8]) y = Slice(p, I[0], I[-1], I[1])", "MatMul Slice")

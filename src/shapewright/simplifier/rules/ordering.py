@@ -124,7 +124,9 @@ def cut_first(build: RewriteBuilder, node: Node) -> Value | None:
     if len(taken) != 1 or build.model.opset < 7:
         return None
     ((axis, cut),) = taken.items()
-    if 2 * typical_size([cut.count]) > typical_size([x.info.dims[axis]]):
+    size = x.info.dims[axis]
+    # An axis of 1 would pass for a broadcast, and stay uncut.
+    if size == 1 or 2 * typical_size([cut.count]) > typical_size([size]):
         return None
     region = _region_before(build, x.producer, axis)
     if region is None:
