@@ -272,6 +272,7 @@ def test_the_weights_of_a_conv_stay_in_its_branch():
     for attribute in small.graph.node[0].attribute:
         assert [node.op_type for node in attribute.g.node] == ["Conv"]
         assert len(attribute.g.initializer) == 1
+    assert sw.simplify(small).to_proto().graph.node == small.graph.node
     for c in np.array(True), np.array(False):
         assert_alike(run(small, x=x, c=c)[0], run(source, x=x, c=c)[0], atol=1e-5)
 

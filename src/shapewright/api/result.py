@@ -50,8 +50,7 @@ class Result:
     def shapes(self) -> dict[str, Shape | None]:
         """Of every tensor of the main graph, by name. None is an unknown rank."""
         main = self._model.graph
-        values = [*main.inputs, *main.initializers, *[value for node in main.nodes for value in node.outputs]]
-        return {value.name: value.info.shape for value in values if value.name}
+        return {value.name: value.info.shape for value in main.own_values() if value.name}
 
     @cached_property
     def report(self) -> Report:

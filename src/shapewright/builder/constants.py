@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
@@ -56,7 +57,7 @@ def content_key(tensor: Tensor) -> tuple[int, tuple[int, ...], bytes]:
 def pool_constants(model: Model) -> None:
     """Makes every dense constant an initializer of the main graph, and merges equal ones."""
     root, found = model.graph, dict[Tensor, list[Value]]()
-    _collect(model, root, found)
+    _collect(model, root, found, _repeated_names(root))
     alike: dict[object, list[Tensor]] = {}
     for tensor in found:
         small = tensor.size <= SHARED_ELEMENTS
@@ -71,7 +72,18 @@ def pool_constants(model: Model) -> None:
                         value.replace_with(first)
 
 
-def _collect(model: Model, graph: Graph, found: dict[Tensor, list[Value]]) -> None:
+def _repeated_names(root: Graph) -> set[str]:
+    """Returns the names that a value shares with an output, or with a value of another graph."""
+    inner = root.subgraphs()
+    if not inner:
+        return set()
+    counts = Counter(
+        [value.name for graph in (root, *inner) for value in (*graph.own_values(), *graph.ports)]
+    )
+    return {name for name, count in counts.items() if count > 1}
+
+
+def _collect(model: Model, graph: Graph, found: dict[Tensor, list[Value]], repeated: set[str]) -> None:
     values: list[Value] = []
     sparse: list[Value] = []
     for value in graph.initializers:
@@ -84,9 +96,9 @@ def _collect(model: Model, graph: Graph, found: dict[Tensor, list[Value]]) -> No
         else:
             graph.nodes.append(node)
             for inner in node.graphs.values() if node.graphs else ():
-                _collect(model, inner, found)
+                _collect(model, inner, found, repeated)
     for value in values:
-        if graph is not model.graph:  # sibling subgraphs may use the same name
+        if graph is not model.graph and value.name in repeated:
             value.rename(model.fresh_name(value.name))
         assert value.const is not None
         found.setdefault(value.const, []).append(value)

@@ -68,8 +68,7 @@ def cut(model: Model, start: Names = None, end: Names = None) -> Step:
 
 def tensors_of(graph: Graph) -> dict[str, Value]:
     """Returns the values of `graph` by name, without those of its subgraphs."""
-    values = [*graph.inputs, *graph.initializers, *[value for node in graph.nodes for value in node.outputs]]
-    return {value.name: value for value in values if value.name}
+    return {value.name: value for value in graph.own_values() if value.name}
 
 
 def _found(graph: Graph, known: dict[str, Value], name: str) -> Value:

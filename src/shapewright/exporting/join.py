@@ -83,7 +83,7 @@ def _branch(
         for value in (*node.outputs, *inner):
             if value.name:
                 value.rename(model.fresh_name(value.name))
-    for body in (branch, *[body for node in branch.walk() for body in node.graphs.values()]):
+    for body in (branch, *branch.subgraphs()):
         for port, value in zip(body.ports, body.outputs):
             port.name = value.name if value.producer in body.nodes else model.fresh_name(port.name)
     return branch

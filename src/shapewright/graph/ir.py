@@ -199,6 +199,14 @@ class Graph:
                 for graph in node.graphs.values():
                     yield from graph.walk()
 
+    def own_values(self) -> list[Value]:
+        """The values that it defines, without those of its subgraphs."""
+        return [*self.inputs, *self.initializers, *[value for node in self.nodes for value in node.outputs]]
+
+    def subgraphs(self) -> list[Graph]:
+        """The graphs inside it, at any depth."""
+        return [graph for node in self.walk() if node.graphs for graph in node.graphs.values()]
+
     def captures(self) -> list[Value]:
         """The values that it reads from the graphs around it."""
         own = {*self.inputs, *self.initializers}

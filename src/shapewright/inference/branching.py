@@ -68,7 +68,7 @@ def export(outer: Inference, conditions: Iterable[Condition], *unless: Relation)
 
 
 def forget_scopes(inference: Inference, graph: Graph) -> None:
-    for unused in (graph, *[inner for node in graph.walk() for inner in node.graphs.values()]):
+    for unused in (graph, *graph.subgraphs()):
         inference.scopes.pop(unused, None)
 
 

@@ -78,7 +78,7 @@ def declare(model: Model, opaque: Mapping[str, object]) -> None:
             port.declared = port.declared._replace(dims=dims)
         elif port.declared is None and value.info.dtype:
             port.declared = declaration(value.info)
-    for body in [body for node in graph.walk() if node.graphs for body in node.graphs.values()]:
+    for body in graph.subgraphs():
         for value, port in (*zip(body.inputs, body.inputs), *zip(body.outputs, body.ports)):
             _correct(port, value.info)
 

@@ -8,7 +8,7 @@ from ..graph.model import Model
 
 def separate_values(model: Model, graph: Graph, outer: tuple[set[str], ...] = ()) -> None:
     """Renames each value that has the name of another in its graph or in a graph around it."""
-    values = [*graph.inputs, *graph.initializers, *[value for node in graph.nodes for value in node.outputs]]
+    values = graph.own_values()
     spelled = [value.name for value in values if value.name]
     names = set(spelled)
     model.names |= names

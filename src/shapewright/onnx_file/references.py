@@ -41,7 +41,7 @@ def true_graph_notes(
     (annotations,), rest = wire.split(notes, (GraphField.QUANTIZATION,))
     if not annotations:
         return notes, {}
-    values = [*graph.inputs, *graph.initializers, *[value for node in graph.nodes for value in node.outputs]]
+    values = graph.own_values()
     names = {value.name for value in values}
     kept = [annotation for annotation in annotations if _text(annotation, _TENSOR_NAME) in names]
     needed = [name for annotation in kept for name in _parameters(annotation) if name not in names]

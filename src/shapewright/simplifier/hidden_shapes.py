@@ -35,7 +35,7 @@ def hide_shapes(inference: Inference) -> None:
 
 def _hide_captures(model: Model, node: Node, branch: Graph) -> None:
     inner = list(branch.walk())
-    graphs = [branch, *[graph for owner in inner for graph in owner.graphs.values()]]
+    graphs = [branch, *branch.subgraphs()]
     for value in [value for owner in inner for value in owner.outputs]:
         value.info = UNKNOWN  # of an inference that stopped halfway
     for port in [port for graph in graphs for port in graph.ports if port.declared]:

@@ -52,9 +52,7 @@ def _original(value: Value) -> Value:
 
 def _names_in(graph: Graph) -> set[str]:
     """Returns the names that the graph and its subgraphs define. An outer value cannot be read by one."""
-    graphs = [graph, *[inner for node in graph.walk() for inner in node.graphs.values()]]
-    given = [value for own in graphs for value in (*own.inputs, *own.initializers)]
-    return {value.name for value in given} | {value.name for node in graph.walk() for value in node.outputs}
+    return {value.name for own in (graph, *graph.subgraphs()) for value in own.own_values()}
 
 
 def _without(items: Sequence[_Item], slots: list[int], first: int) -> list[_Item]:

@@ -73,7 +73,7 @@ class Solved:
     def __init__(self, view: View, inference: Inference) -> None:
         self.view, self.inference = view, inference
         graphs = [inference.model.graph]
-        graphs += [inner for node in graphs[0].walk() for inner in node.graphs.values()]
+        graphs += graphs[0].subgraphs()
         self.by_name: dict[str, Value] = {}
         for graph in graphs:
             made = [value for node in graph.nodes for value in node.outputs]

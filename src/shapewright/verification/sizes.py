@@ -124,7 +124,7 @@ def _branch_conditions(subject: InferredModel) -> list[list[Condition]]:
     found: dict[tuple[str, bool], list[Condition]] = {}
     for node in subject.model.graph.nodes:
         for name, branch in node.graphs.items():
-            inner = [graph for held in branch.walk() for graph in held.graphs.values()]
+            inner = branch.subgraphs()
             for is_deep, graphs in (False, [branch]), (True, [branch, *inner]):
                 scopes = dict.fromkeys(
                     inference.scopes[graph] for graph in graphs if graph in inference.scopes
