@@ -346,3 +346,12 @@ def test_a_hard_sigmoid_is_found_after_a_layer_has_taken_its_shift():
 
 def test_a_cut_that_leaves_nothing_of_one_row_stays_after_the_layer():
     check("a,1,4", "p = MatMul(x, W[4,8]) y = Slice(p, I[0], I[-1], I[1])", "MatMul Slice")
+
+
+def test_two_masks_become_one_that_is_added_to_the_scores():
+    body = (
+        "k = Transpose<perm=[0,1,3,2]>(x) s = MatMul(x, k) r = ReduceSum(s, I[0,1]) causal = Less(r, F[0])"
+        " w = Where(causal, s, F[-3e38]) n = ReduceMin(k, I[1,2]) padding = Mul(n, F[9]) t = Add(w, padding)"
+        " p = Softmax(t) y = MatMul(p, x)"
+    )
+    assert ops(check("a,2,b,4", body, None))[-5:] == ["Where", "Add", "Add", "Softmax", "MatMul"]

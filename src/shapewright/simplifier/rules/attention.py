@@ -195,10 +195,13 @@ def multiply_mask(build: RewriteBuilder, node: Node) -> Value | None:
     return build.op("Mul", build.op("Sub", one, kept), low)
 
 
-@rewrite("Softmax", after=["Where"])
+@rewrite("Softmax", after=["Where", "Add"])
 def add_mask(build: RewriteBuilder, node: Node) -> Value | None:
-    """Softmax(Where(m, lowest, scores)) == Softmax(scores + Where(m, lowest, 0)), where m is the smaller."""
-    where = sole_producer(node.input(0), "Where")
+    """Softmax(Where(m, lowest, scores)) == Softmax(scores + Where(m, lowest, 0)), where m is the smaller.
+
+    A second mask that is added after the Where, as in GPT-2, joins the first.
+    """
+    where, second = _masked_scores(node.input(0))
     if where is None or where.output.info.dtype != dtypes.FLOAT:
         return None
     mask, *choices = map(where.input, range(3))
@@ -210,8 +213,19 @@ def add_mask(build: RewriteBuilder, node: Node) -> Value | None:
         if typical_size(mask.info.dims) < typical_size(scores.info.dims) and low.info.dims in ((), (1,)):
             zero = np.array(0, np.float32)
             bias = build.like(where, mask, *[zero if x is scores else x for x in choices])
+            bias = build.op("Add", bias, second) if second else bias
             return build.like(node, build.op("Add", scores, bias))
     return None
+
+
+def _masked_scores(x: Value) -> tuple[Node | None, Value | None]:
+    """Returns the Where that makes `x`, and the smaller tensor that is added to its result, if any."""
+    add = sole_producer(x, "Add")
+    for masked, other in orders(add) if add else ():
+        where = sole_producer(masked, "Where")
+        if where and typical_size(other.info.dims) < typical_size(masked.info.dims):
+            return where, other
+    return sole_producer(x, "Where"), None
 
 
 def _weighs_values(softmax: Node) -> bool:
