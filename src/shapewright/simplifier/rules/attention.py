@@ -46,7 +46,8 @@ def clear_rows_last(build: RewriteBuilder, node: Node) -> Value | None:
         return None
     if isinstance(length, int) and length <= 2 * typical_size(node.output.info.dims[-1:]):
         return None
-    is_hidden = build.like(test, build.op("ReduceSum", weights, axes=(-1,)))
+    # onnxruntime 1.21 does not reduce an empty tensor along a negative axis.
+    is_hidden = build.like(test, build.op("ReduceSum", weights, axes=(rank - 1,)))
     return build.like(where, is_hidden, zero, build.like(node, weights))
 
 
