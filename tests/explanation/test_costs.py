@@ -119,3 +119,30 @@ def test_brief_formula_is_close_to_the_exact_one(pyramid):
     assert eval(cost["brief"].removeprefix("about "), dict(sizes)) == pytest.approx(
         at(cost, **sizes), rel=0.02
     )
+
+
+def many_products(long, short):
+    """One product with a wide matrix, and many with a narrow one, each at a length of its own."""
+    names = [f"x{index}" for index in range(long + short)]
+    ports = ", ".join(f"float[seq_{name}, 4] {name}" for name in names)
+    results = ", ".join(f"float[seq_{name}, ?] y_{name}" for name in names)
+    nodes = [
+        f"y_{name} = MatMul ({name}, {'wide' if index < long else 'narrow'})"
+        for index, name in enumerate(names)
+    ]
+    return model(
+        f"({ports}) => ({results}) {{ {' '.join(nodes)} }}", wide=floats(4, 100), narrow=floats(4, 1)
+    )
+
+
+def test_brief_formula_keeps_small_terms_that_add_up():
+    sizes = {f"seq_x{index}": 10 for index in range(31)}
+    brief = costs(many_products(1, 30), **sizes)["multiply_adds"]["brief"]
+
+    assert eval(brief.removeprefix("about "), sizes) == pytest.approx(10 * 4 * (100 + 30), rel=0.01)
+
+
+def test_no_brief_formula_where_too_many_terms_count():
+    cost = costs(many_products(0, 150), **{f"seq_x{index}": 10 for index in range(150)})["multiply_adds"]
+
+    assert (cost["value"], cost["brief"]) == (150 * 10 * 4, "")

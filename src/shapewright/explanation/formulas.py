@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from itertools import accumulate
 from typing import NamedTuple, TypeAlias
 
 from ..dims import Atom, Dim, evaluate
@@ -92,13 +93,22 @@ def _rounded(total: Total, probes: list[dict[str, int]]) -> str:
     smooth = _smooth(total, probes[0])
     kept: set[tuple[str, ...]] = set()
     for sizes in probes:
-        parts = {names: abs(c) * math.prod(sizes[name] for name in names) for names, c in smooth.items()}
-        kept.update(names for names, part in parts.items() if part * _PARTS > sum(parts.values()))
+        kept.update(_main_terms(smooth, sizes))
+    if len(kept) > _MAX_SMOOTH_TERMS:
+        raise OverflowError
     terms = []
     for names in sorted(kept, key=lambda names: (-len(names), names)):
         weight = smooth[names]
         terms.append("*".join([f"{weight:.3g}" if abs(weight) < 100 else str(round(weight)), *names]))
     return " + ".join(terms).replace("+ -", "- ") or "0"
+
+
+def _main_terms(smooth: _Smooth, sizes: Mapping[str, int]) -> list[tuple[str, ...]]:
+    """Returns all but the smallest terms, which are negligible even when taken together."""
+    parts = {names: abs(c) * math.prod(sizes[name] for name in names) for names, c in smooth.items()}
+    rising, whole = sorted(parts, key=parts.__getitem__), sum(parts.values())
+    so_far = accumulate(parts[names] for names in rising)
+    return [names for names, part in zip(rising, so_far) if part * _PARTS > whole]
 
 
 def _smooth(total: Mapping[Monomial, int], sizes: Mapping[str, int]) -> _Smooth:
