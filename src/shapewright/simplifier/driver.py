@@ -11,6 +11,7 @@ from ..errors import Refusal, TooComplex
 from ..graph import Node, Unknown, Value
 from .common_subexpressions import CommonSubexpressions
 from .constant_folding import FREE_GROWTH, evaluated
+from .residuals import FLATTEN_RESIDUALS, flatten_residuals
 from .resolve import runnable
 from .rewrite_builder import RewriteBuilder
 from .table import CONSTANT, FOLD_CONSTANTS, MERGE_DUPLICATES, Replacement, candidates
@@ -42,14 +43,20 @@ class Driver:
         self._limit = _STEPS_PER_NODE * (1 + len(self._due))
         self._settle(build)
         for _ in range(0 if SINK_TRANSPOSES in self._skip else _MAX_SINKINGS):
-            moved = sink_transposes(build)
-            if not moved:
+            if not self._settle_around(build, sink_transposes(build)):
                 break
+        if FLATTEN_RESIDUALS not in self._skip:
+            self._settle_around(build, flatten_residuals(build))
+        return self._changes > 0
+
+    def _settle_around(self, build: RewriteBuilder, changed: list[Node]) -> bool:
+        """Applies rewrites around the nodes that another pass has changed. Returns whether there are any."""
+        if changed:
             drop_dead(build.graph)
             self._changes += 1
-            self._due.update(dict.fromkeys(moved, _REACH))
+            self._due.update(dict.fromkeys(changed, _REACH))
             self._settle(build)
-        return self._changes > 0
+        return bool(changed)
 
     def _settle(self, build: RewriteBuilder) -> None:
         before = -1

@@ -54,6 +54,18 @@ def is_projection(node: Node) -> bool:
     return node.op == "MatMul" and dense(node.input(1)) is not None and node.input(1).info.rank == 2
 
 
+def biases(product: Node) -> Iterator[Node]:
+    """Yields the Add of a stored bias, if that alone reads `product`."""
+    for user in product.output.uses if len(product.output.uses) == 1 else ():
+        if user.op == "Add" and any(x is not None and dense(x) and x.info.rank == 1 for x in user.inputs):
+            yield user
+
+
+def is_quantized(value: Value) -> bool:
+    """Returns whether a new node on `value` would come between an op and its quantizer."""
+    return bool(made_by(value, *QUANTIZING)) or any(user.op in QUANTIZING for user in value.uses)
+
+
 def token_regions(last: Node) -> Iterator[Region]:
     """Yields the regions that end at `last`, read one tensor, and treat all rows of its last axis alike."""
     for region in private_regions(last, _treats_rows_alike) if _treats_rows_alike(last) else ():

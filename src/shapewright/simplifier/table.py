@@ -10,6 +10,7 @@ from ..builder import GUARDS
 from ..errors import UsageError
 from ..graph import Node, Value
 from .invariants import READ_INVARIANTS
+from .residuals import FLATTEN_RESIDUALS
 from .rewrite_builder import RewriteBuilder
 from .transposes import SINK_TRANSPOSES
 
@@ -29,6 +30,7 @@ FAMILIES: dict[str, list[str]] = {
     MERGE_DUPLICATES: [],
     GUARDS: [],
     "layout": [SINK_TRANSPOSES],
+    "products": [FLATTEN_RESIDUALS],
     "loops": [READ_INVARIANTS],
 }
 """The names of the rewrites in each family."""

@@ -19,7 +19,6 @@ from typing import Any, NamedTuple
 
 from ..builder.constants import SHARED_ELEMENTS, dense
 from ..builder.editing import made_by
-from ..builder.evaluation import QUANTIZING
 from ..dims import Shape
 from ..errors import Refusal
 from ..graph import Node, Unknown, Value
@@ -27,6 +26,7 @@ from ..ops import Op, has_trait
 from ..ops.elementwise import ARITHMETIC, COMPARISONS, UNARY
 from ..ops.joining import padding
 from ..ops.reductions import REDUCTIONS, reduced_axes
+from .regions import is_quantized
 from .resolve import runnable
 from .rewrite_builder import RewriteBuilder
 from .views import Perm, inverse, is_in_order, perm_of
@@ -132,7 +132,7 @@ class _Region:
             return _FORBIDDEN if is_shared and tensor.size > SHARED_ELEMENTS else 0
         if node and node.op == "Transpose" and node in self._own and value.info.dims == shape:
             return int(is_shared) - (perm_of(node) == self._perm)
-        if _is_quantized(value):
+        if is_quantized(value):
             return _PATIENCE
         only_regroups = is_in_order(shape, inverse(self._perm))
         if only_regroups and node and has_trait(node, "regroups") and not is_shared:
@@ -148,14 +148,9 @@ class _Region:
         others = [user for user in users if user not in transposes or _is_part_of_product(user, back)]
         if is_in_order(value.info.dims, back):
             others = [user for user in others if not has_trait(user, "regroups")]
-        if others and _is_quantized(value):
+        if others and is_quantized(value):
             return _PATIENCE
         return bool(others) - len(gone)
-
-
-def _is_quantized(value: Value) -> bool:
-    """Returns whether a new node on `value` would come between an op and its quantizer."""
-    return bool(made_by(value, *QUANTIZING)) or any(user.op in QUANTIZING for user in value.uses)
 
 
 def _is_part_of_product(transpose: Node, back: Perm) -> bool:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-from ...builder.constants import dense, derived
+from ...builder.constants import derived
 from ...builder.editing import made_by, sole_producer
 from ...dims import Shape
 from ...graph import Node, Unknown, Value, dtypes
 from ...ops.layout import REGROUPING
 from ..channels import filter_of, own_weight
-from ..regions import Region, first_source, is_projection, rebuilt, token_regions
+from ..regions import Region, biases, first_source, is_projection, rebuilt, token_regions
 from ..rewrite_builder import RewriteBuilder
 from ..table import rewrite
 from ..views import perm_of
@@ -84,7 +82,7 @@ def project_from_image(build: RewriteBuilder, node: Node) -> Value | None:
     if product is None or not is_projection(product) or node.output.info.dtype != dtypes.FLOAT:
         return None
     inputs, outputs = product.input(1).info.dims
-    if not build.facts.le(outputs + 1, inputs) or (node is product and any(_biases(product))):
+    if not build.facts.le(outputs + 1, inputs) or (node is product and any(biases(product))):
         return None
     for region in token_regions(node):
         transpose = made_by(region.sources[0], "Transpose")
@@ -103,14 +101,7 @@ def project_from_image(build: RewriteBuilder, node: Node) -> Value | None:
 
 def _biased_product(add: Node) -> Node | None:
     product = sole_producer(add.input(0), "MatMul") or sole_producer(add.input(1), "MatMul")
-    return product if product and any(_biases(product)) else None
-
-
-def _biases(product: Node) -> Iterator[Node]:
-    """Yields the Add of a stored bias, if that alone reads `product`."""
-    for user in product.output.uses if len(product.output.uses) == 1 else ():
-        if user.op == "Add" and any(x is not None and dense(x) and x.info.rank == 1 for x in user.inputs):
-            yield user
+    return product if product and any(biases(product)) else None
 
 
 @rewrite("Conv")
