@@ -57,13 +57,15 @@ def _row(work: Path, name: str, folder: Path) -> list[str]:
     for peer in "onnxsim", "onnxslim":
         task = SimpleNamespace(job="simplify", source=str(source), target=str(paths[peer]), shapes=None)
         tools.TOOLS[peer](task)()
+    paths["pinned"] = folder / "pinned.onnx"
+    sw.reshape(source, case.pinned, verify=False).save(paths["pinned"])
     if case.is_baked:
         paths["freed"] = folder / "freed.onnx"
         sw.reshape(baked_file(work, name), case.free, verify=False).save(paths["freed"])
     best = _best_times(paths, case.pinned)
     ratios = [
         f"{best[key] / best['source']:.2f}" if key in best else ""
-        for key in ("ours", "onnxsim", "onnxslim", "freed")
+        for key in ("ours", "onnxsim", "onnxslim", "pinned", "freed")
     ]
     return [case.title, tables.duration(best["source"]), *ratios]
 
@@ -78,7 +80,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             rows.append(_row(arguments.work, name, Path(folder)))
         print(*rows[-1], file=sys.stderr)
-    text = tables.table(["Input", "Source", "`simplify`", "onnxsim", "onnxslim", "Pinned, then freed"], rows)
+    text = tables.table(
+        ["Input", "Source", "`simplify`", "onnxsim", "onnxslim", "Pinned", "Pinned, then freed"], rows
+    )
     print(text)
     if arguments.update:
         tables.update("latency.py", text)
