@@ -17,7 +17,7 @@ import numpy as np
 import onnxruntime
 import tables
 import tools
-from cases import CASES, WORK, baked_file, dynamic_file
+from cases import CASES, WORK, dynamic_file
 
 import shapewright as sw
 
@@ -61,7 +61,7 @@ def _row(work: Path, name: str, folder: Path) -> list[str]:
     sw.reshape(source, case.pinned, verify=False).save(paths["pinned"])
     if case.is_baked:
         paths["freed"] = folder / "freed.onnx"
-        sw.reshape(baked_file(work, name), case.free, verify=False).save(paths["freed"])
+        sw.reshape(paths["pinned"], case.free, verify=False).save(paths["freed"])
     best = _best_times(paths, case.pinned)
     ratios = [
         f"{best[key] / best['source']:.2f}" if key in best else ""
